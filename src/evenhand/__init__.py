@@ -1,0 +1,35 @@
+"""Share unequal machines fairly. Everything public is exported here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evenhand.api.simulate import simulate as simulate
+    from evenhand.client import Client as Client
+    from evenhand.engine.policy import Policy as Policy
+    from evenhand.model.errors import EvenhandError as EvenhandError
+    from evenhand.model.errors import InputError as InputError
+    from evenhand.model.errors import ServiceError as ServiceError
+    from evenhand.replay.simulation import Simulation as Simulation
+
+# Imported on first use, so that client commands never load NumPy, Numba or Polars.
+_HOMES = {
+    "Client": "client",
+    "EvenhandError": "model.errors",
+    "InputError": "model.errors",
+    "Policy": "engine.policy",
+    "ServiceError": "model.errors",
+    "Simulation": "replay.simulation",
+    "simulate": "api.simulate",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'evenhand' has no attribute {name!r}")
+    return getattr(import_module(f"evenhand.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

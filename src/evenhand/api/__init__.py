@@ -1,0 +1,1 @@
+"""The offline calls, from files to results."""

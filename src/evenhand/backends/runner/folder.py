@@ -1,0 +1,93 @@
+"""The runner's files.
+
+Each run has a record in `runs/`. Creating it claims the run, so that it starts once. Its keeper
+holds a lock on it for as long as it lives, and writes two lines: its process id, and the exit.
+"""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from evenhand.backends.contract import Exit
+from evenhand.backends.runner.wire import Decoder, encode
+from evenhand.model.home import is_locked, open_private, try_lock
+
+
+@dataclass(frozen=True)
+class RunnerFolder:
+    path: Path
+
+    @property
+    def socket(self) -> Path:
+        return self.path / "socket"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "lock"
+
+    @property
+    def own_log(self) -> Path:
+        return self.path / "runner.log"
+
+    def create(self) -> None:
+        for folder in (self.path, self.path / "runs", self.path / "logs"):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+    def runs(self) -> list[str]:
+        return [record.name for record in (self.path / "runs").iterdir()]
+
+    def claim(self, run: str) -> int | None:
+        """The run's new, locked record, or None if it was claimed before."""
+        try:
+            record = open_private(self._record(run), os.O_WRONLY | os.O_APPEND | os.O_EXCL)
+        except FileExistsError:
+            return None
+        try_lock(record)
+        return record
+
+    def note_keeper(self, record: int) -> None:
+        """Make the claim survive a power cut, before anything is started."""
+        os.write(record, encode({"keeper": os.getpid()}))
+        folder = os.open(self.path / "runs", os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+
+    def note_exit(self, record: int, exit: Exit) -> None:
+        os.write(record, encode({"exit": asdict(exit)}))
+        os.fsync(record)
+
+    def is_kept(self, run: str) -> bool:
+        return is_locked(self._record(run))
+
+    def keeper(self, run: str) -> int | None:
+        return self._read(run).get("keeper")
+
+    def exit(self, run: str) -> Exit | None:
+        fields = self._read(run).get("exit")
+        return Exit(**fields) if fields else None
+
+    def forget(self, run: str) -> None:
+        self._record(run).unlink(missing_ok=True)
+
+    def log(self, name: str, stderr: bool) -> Path:
+        return self.path / "logs" / f"{name}.{'err' if stderr else 'log'}"
+
+    def read_log(self, name: str, stderr: bool, offset: int, most: int) -> bytes:
+        try:
+            with self.log(name, stderr).open("rb") as file:
+                file.seek(offset)
+                return file.read(most)
+        except FileNotFoundError:
+            return b""
+
+    def _record(self, run: str) -> Path:
+        return self.path / "runs" / run
+
+    def _read(self, run: str) -> dict[str, Any]:
+        try:
+            lines = Decoder().feed(self._record(run).read_bytes())
+        except (FileNotFoundError, ValueError):
+            # A power cut can leave a record unreadable, which makes the run lost.
+            return {}
+        return {key: value for line in lines for key, value in line.items()}

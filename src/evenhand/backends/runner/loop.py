@@ -1,0 +1,85 @@
+"""The runner's socket. One thread, so that forking is safe."""
+
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+from evenhand.backends.contract import Exit, Launch
+from evenhand.backends.runner import processes
+from evenhand.backends.runner.folder import RunnerFolder
+from evenhand.backends.runner.runs import Runs
+from evenhand.backends.runner.wire import Decoder, encode
+from evenhand.model.home import open_private, socket_address, try_lock
+
+_FIRST_CONNECTION_SECONDS = 10.0
+_POLL_SECONDS = 0.2
+
+
+def run_runner(folder: RunnerFolder) -> None:
+    """Serve one server at a time, and end when there is neither a server nor a job."""
+    if not try_lock(open_private(folder.lock, os.O_RDWR), patience=0.5):
+        return
+    processes.adopt_orphans()
+    folder.socket.unlink(missing_ok=True)
+    with socket.create_server(socket_address(folder.socket), family=socket.AF_UNIX) as listener:
+        _Loop(Runs(folder), listener).run()
+
+
+class _Loop:
+    def __init__(self, runs: Runs, listener: socket.socket) -> None:
+        self._runs = runs
+        self._listener = listener
+        self._server: socket.socket | None = None
+        self._decoder = Decoder()
+        self._expect_until = time.monotonic() + _FIRST_CONNECTION_SECONDS
+
+    def run(self) -> None:
+        child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        while self._server or self._runs.busy or time.monotonic() < self._expect_until:
+            timeout = _POLL_SECONDS if self._runs.needs_polling or not self._server else None
+            # The old connection is read to its end before the next, so that orders keep in order.
+            source = (self._server or self._listener).fileno()
+            ready, _, _ = select.select([child_ended, source], [], [], timeout)
+            if child_ended in ready:
+                os.read(child_ended, 4096)
+            if source in ready:
+                self._receive(self._server) if self._server else self._accept()
+            self._report(self._runs.collect())
+
+    def _accept(self) -> None:
+        self._server, _ = self._listener.accept()
+        self._decoder, self._expect_until = Decoder(), 0.0
+        self._report(self._runs.ended.values())
+
+    def _receive(self, server: socket.socket) -> None:
+        try:
+            data = server.recv(1 << 16)
+        except ConnectionError:
+            data = b""
+        for message in self._decoder.feed(data):
+            self._obey(message)
+        if not data:
+            server.close()
+            self._server = None
+
+    def _obey(self, message: dict[str, Any]) -> None:
+        match message:
+            case {"start": launch}:
+                self._runs.start(Launch(**launch))
+            case {"stop": run}:
+                self._runs.stop(run)
+            case {"forget": run}:
+                self._runs.forget(run)
+
+    def _report(self, exits: Iterable[Exit]) -> None:
+        if self._server and (data := b"".join(encode(asdict(exit)) for exit in exits)):
+            with suppress(ConnectionError):
+                self._server.sendall(data)

@@ -1,0 +1,39 @@
+"""The flat arrays that the kernels scan."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Records = NDArray[Any]
+
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+NONE = -1
+
+SHAPE = np.dtype(
+    [
+        ("first_lane", np.int64),
+        # False once the shape is known to fit nowhere: then only a freed machine can take it.
+        ("anywhere", np.bool_),
+        ("listed", np.bool_),
+        ("last_fit", np.int64),
+    ],
+    align=True,
+)
+
+LANE = np.dtype(
+    [("user", np.int64), ("shape", np.int64), ("turn", np.int64), ("next", np.int64)], align=True
+)
+
+
+def with_room(array: _Array, index: int, axis: int = 0) -> _Array:
+    """The array itself if `index` is inside it, or else a copy padded with zeros to twice that."""
+    if index < array.shape[axis]:
+        return array
+    padding = list(array.shape)
+    padding[axis] = index + 1
+    grown: _Array = np.concatenate((array, np.zeros(padding, array.dtype)), axis)  # type: ignore[assignment]
+    return grown

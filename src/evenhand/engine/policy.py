@@ -1,0 +1,66 @@
+"""A policy is three choices: who is next, where it goes, and what happens if it does not fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, get_args
+
+from evenhand.model.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
+
+    Rule = Callable[[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]], ArrayLike]
+
+OrderName = Literal["submission", "slots", "share", "share_drw"]
+PlacementName = Literal["first_fit", "best_fit", "entropy"]
+WhenBlocked = Literal["skip", "wait"]
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """How to schedule. The defaults are those of `mdrf`.
+
+    `placement` may be a function `(demand, free, capacity)`, with one row of `free` and `capacity`
+    for each machine where the task fits. It returns a score for each, and the highest wins.
+
+    `order` may be a function `(demand, held, weight)`, with one row for each user who has a task
+    that could start. It returns a rank for each, and the lowest goes first.
+
+    Amounts are fractions of the cluster, with a column for each resource that it has.
+    """
+
+    name: str
+    order: OrderName | Rule = "share_drw"
+    placement: PlacementName | Rule = "entropy"
+    when_blocked: WhenBlocked = "skip"
+
+    def __post_init__(self) -> None:
+        for choice, value, names in (
+            ("order", self.order, get_args(OrderName)),
+            ("placement", self.placement, get_args(PlacementName)),
+            ("when_blocked", self.when_blocked, get_args(WhenBlocked)),
+        ):
+            if value not in names and (choice == "when_blocked" or not callable(value)):
+                raise InputError(f"Unknown {choice} {value!r}. {suggest(str(value), names)}")
+
+    @staticmethod
+    def named(name: str) -> Policy:
+        """The built-in policy of that name."""
+        if policy := POLICIES.get(name.strip().lower()):
+            return policy
+        raise InputError(f"Unknown policy {name!r}. Choose from: {', '.join(POLICIES)}.")
+
+
+POLICIES = {
+    policy.name: policy
+    for policy in (
+        Policy("mdrf", "share_drw", "entropy", "skip"),
+        Policy("drfh", "share", "best_fit", "skip"),
+        Policy("drf", "share", "first_fit", "skip"),
+        Policy("slots", "slots", "first_fit", "skip"),
+        Policy("fifo", "submission", "first_fit", "wait"),
+    )
+}

@@ -1,0 +1,64 @@
+"""TOML files checked against a schema, with one message that names the key at fault."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from evenhand.model.errors import InputError, suggest
+from evenhand.model.files import read_text
+from evenhand.model.units import parse_duration
+
+Duration = Annotated[float, BeforeValidator(lambda value: parse_duration(str(value)))]
+
+
+class Document(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.parse(tomllib.loads(read_text(path)), str(path))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{path}: not valid TOML. {error}.") from None
+
+    @classmethod
+    def parse(cls, content: Mapping[str, Any], source: str) -> Self:
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            raise InputError(describe_fault(error.errors()[0], source)) from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, content: Any) -> Any:
+        if not isinstance(content, Mapping):
+            return content
+        known: dict[str, Any] = {}
+        for key, value in content.items():
+            name = str(key).lower()
+            if name not in cls.model_fields:
+                raise InputError(f"unknown key {key!r}. {suggest(name, cls.model_fields)}")
+            if name in known:
+                raise InputError(f"the key {name!r} is given twice. Remove one.")
+            known[name] = value
+        return known
+
+
+def describe_fault(fault: Mapping[str, Any], source: str) -> str:
+    """One of pydantic's errors, as place and cause."""
+    place = ", ".join(filter(None, (source, _key_path(fault["loc"]))))
+    if fault["type"] == "value_error":
+        return f"{place}: {fault['ctx']['error']}"
+    if fault["type"] == "missing":
+        return f"{place}: this key is missing. Add it."
+    cause = fault["msg"].replace("Input should", "must", 1)
+    found = "" if isinstance(fault["input"], Mapping | list) else f", not {fault['input']!r:.60}"
+    return f"{place}: {cause}{found}."
+
+
+def _key_path(keys: Sequence[str | int]) -> str:
+    steps = (f"[{key + 1}]" if isinstance(key, int) else f".{key}" for key in keys)
+    return "".join(steps).removeprefix(".")

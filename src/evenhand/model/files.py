@@ -1,0 +1,49 @@
+"""Reading and writing users' files, with failures turned into messages."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from evenhand.model.errors import InputError
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {_cause(error)}. Check the path.") from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {_cause(error)}. Choose another path.") from None
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def check_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
+    """Refuse an output path before the work, not after it."""
+    if path is None:
+        return
+    with writing(path):
+        if not path.exists():
+            path.touch()
+            path.unlink()
+        elif any(each and each.exists() and path.samefile(each) for each in inputs):
+            raise InputError(f"{path} is also an input, and would be lost. Choose another path.")
+        elif not path.is_fifo():
+            path.open("ab").close()
+
+
+def _cause(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()

@@ -1,0 +1,32 @@
+"""The sizes past which input is refused at once."""
+
+from dataclasses import dataclass
+
+from evenhand.model.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    most: int
+    counts: str
+
+    def check(self, count: float, place: str) -> None:
+        if count > self.most:
+            raise InputError(
+                f"{place}: {count:,.0f} {self.counts} is past the limit of {self.most:,}. "
+                "Use fewer."
+            )
+
+
+TASKS = Limit(100_000_000, "tasks in a replay")
+MACHINES = Limit(200_000, "machines")
+USERS = Limit(100_000, "users")
+RESOURCES = Limit(32, "resources")
+REQUEST_BYTES = Limit(1 << 20, "bytes in a request")
+
+# Shares are compared to nine decimals, so a wider range would turn real differences into ties.
+LEAST_WEIGHT = 0.001
+MOST_WEIGHT = 10_000
+
+# Three thousand years. Past it a float no longer holds a time to a fraction of a millisecond.
+MOST_SECONDS = 1e11

@@ -1,0 +1,33 @@
+"""Machines, in the units that the user wrote."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+CPU = "cpu"
+MEMORY = "memory"
+GPU = "gpu"
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    name: str
+    capacity: Mapping[str, float]
+    gpu_model: str | None = None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    machines: tuple[Machine, ...]
+    source: str = "the cluster"
+    in_bytes: frozenset[str] = frozenset()
+    """The resources that were written with a unit."""
+
+    @cached_property
+    def totals(self) -> dict[str, float]:
+        """The capacity of each resource, in the order the resources were listed."""
+        totals: dict[str, float] = {}
+        for machine in self.machines:
+            for resource, amount in machine.capacity.items():
+                totals[resource] = totals.get(resource, 0.0) + amount
+        return totals

@@ -1,0 +1,1 @@
+"""The requests and replies that the service and its client share."""

@@ -1,0 +1,74 @@
+"""A workload and a cluster, checked against each other and put in the engine's terms."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from evenhand.engine.tasks import Demand
+from evenhand.model.amounts import Resources
+from evenhand.model.errors import InputError, located
+from evenhand.model.machines import Cluster
+from evenhand.model.notices import notice
+from evenhand.model.workload import Workload
+
+
+def sample_machines(cluster: Cluster, count: int, seed: int) -> Cluster:
+    available = len(cluster.machines)
+    if not 1 <= count <= available:
+        raise InputError(
+            f"Cannot draw {count:,} machines from the {available:,} of {cluster.source}. "
+            f"Give --sample-machines 1 to {available}."
+        )
+    if seed < 0:
+        raise InputError(f"The seed {seed} is negative. Give --seed 0 or more.")
+    drawn = np.sort(np.random.default_rng(seed).choice(available, count, replace=False))
+    return replace(cluster, machines=tuple(cluster.machines[index] for index in drawn))
+
+
+def fit_to_cluster(workload: Workload, cluster: Cluster) -> Workload:
+    """The workload with exactly the cluster's resources, and no task that asks for none of them."""
+    names = Resources.of(cluster).names
+    tasks = workload.tasks
+    for name in workload.resources:
+        if name not in names:
+            notice(f"{workload.source}: ignored {name!r}, which {cluster.source} does not list.")
+            tasks = tasks.drop(name)
+        elif tasks[name].sum() and cluster.totals.get(name):
+            _check_units(name, workload, cluster)
+    tasks = tasks.with_columns(pl.lit(0.0).alias(n) for n in names if n not in tasks.columns)
+    asking = tasks.filter(pl.any_horizontal(tasks[name] > 0 for name in names))
+    skipped = dict(workload.skipped)
+    if idle := tasks.height - asking.height:
+        skipped["asks for no resources"] = skipped.get("asks for no resources", 0) + idle
+    if asking.is_empty():
+        raise InputError(
+            f"{workload.source}: no job asks for any of {', '.join(names)}. Give each an amount."
+        )
+    return replace(workload, tasks=asking, skipped=skipped)
+
+
+def _check_units(name: str, workload: Workload, cluster: Cluster) -> None:
+    if (name in workload.in_bytes) == (name in cluster.in_bytes):
+        return
+    sized, bare = (workload, cluster) if name in workload.in_bytes else (cluster, workload)
+    raise InputError(
+        f"{bare.source}, column {name}: the amounts are bare numbers, but those in {sized.source} "
+        "have units. Add a unit, such as 16G."
+    )
+
+
+def demands_of(workload: Workload, resources: Resources) -> list[Demand]:
+    """Each task's demand. Tasks of one shape share one object."""
+    asked = pl.DataFrame(
+        workload.tasks[name].alias(str(index))
+        for index, name in enumerate(("time_limit", *resources.names))
+    )
+    shapes = asked.unique(maintain_order=True).with_row_index()
+    rows = asked.join(shapes, on=asked.columns, how="left", nulls_equal=True, maintain_order="left")
+    with located(workload.source):
+        demands = [
+            Demand(resources.to_units(dict(zip(resources.names, amounts, strict=True))), time_limit)
+            for _, time_limit, *amounts in shapes.iter_rows()
+        ]
+    return [demands[shape] for shape in rows["index"].to_list()]

@@ -1,0 +1,63 @@
+"""A replay's summary for the terminal."""
+
+from evenhand.model.units import format_amount, format_duration
+from evenhand.replay.metrics import Summary
+from evenhand.replay.simulation import Simulation
+from evenhand.report.terminal import counted, percent, print_table, say, shorten
+
+_MOST_USERS = 20
+
+
+def print_simulation(simulation: Simulation) -> None:
+    summary = simulation.summary
+    jobs, wait = summary.jobs, summary.wait
+    say(
+        f"{summary.policy}: {jobs.finished:,} of {counted(jobs.read, 'task')} finished, "
+        f"from {counted(len(summary.users), 'user')} on {counted(summary.machines, 'machine')}."
+    )
+    if jobs.unplaceable:
+        say(f"Unplaceable: {jobs.unplaceable:,} (too large for every machine).")
+    for reason, count in jobs.skipped.items():
+        say(f"Skipped: {count:,} ({reason}).")
+    say(
+        f"Wait: mean {format_duration(wait.mean)}, median {format_duration(wait.p50)}, "
+        f"95th percentile {format_duration(wait.p95)}, longest {format_duration(wait.max)}.",
+        f"Mean bounded slowdown: {summary.bounded_slowdown.mean:,.2f}. "
+        f"The last task ends after {format_duration(summary.last_end - summary.window.start)}.",
+        "",
+    )
+    window = format_duration(summary.window.end - summary.window.start)
+    print_table(
+        ("resource", ">capacity", f">used in the first {window}"),
+        (
+            (name, format_amount(total, name in simulation._cluster.in_bytes), percent(used))
+            for (name, total), used in zip(
+                summary.capacity.items(), summary.utilization.values(), strict=True
+            )
+        ),
+    )
+    say()
+    _print_users(summary)
+
+
+def _print_users(summary: Summary) -> None:
+    users = sorted(summary.users, key=lambda user: -user.share)
+    print_table(
+        ("user", ">tasks", ">share", "of", ">mean wait", ">p95 wait", ">longest", ">slowdown"),
+        (
+            (
+                shorten(user.user, 24),
+                f"{user.tasks:,}",
+                percent(user.share),
+                user.dominant_resource or "",
+                *(
+                    format_duration(wait) if user.finished else "-"
+                    for wait in (user.wait.mean, user.wait.p95, user.wait.max)
+                ),
+                f"{user.bounded_slowdown.mean:,.2f}" if user.finished else "-",
+            )
+            for user in users[:_MOST_USERS]
+        ),
+    )
+    if (others := len(users) - _MOST_USERS) > 0:
+        say(f"... and {counted(others, 'user')} with smaller shares. --json lists them all.")

@@ -1,0 +1,45 @@
+"""Printing in which users' text stays text: no markup, and no escape sequences."""
+
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def say(*lines: str) -> None:
+    print("\n".join(map(printable, lines or ("",))))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A heading that starts with `>` aligns its column to the right.
+
+    No cell is wrapped or cut, so each row is one line for grep, however narrow the window.
+    """
+    lines = [[heading.removeprefix(">") for heading in headings]]
+    lines += [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        cells = []
+        for heading, width, cell in zip(headings, widths, line, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if heading.startswith(">") else cell + padding)
+        text = "  ".join(cells).rstrip()
+        print(f"\x1b[1m{text}\x1b[0m" if not number and sys.stdout.isatty() else text)
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""The live driver: controller, store and HTTP API."""

@@ -1,0 +1,1 @@
+"""Files to workloads and clusters, with one module for each format."""

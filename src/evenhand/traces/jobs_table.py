@@ -1,0 +1,76 @@
+"""jobs.csv, and the same table in Parquet or in memory."""
+
+from collections.abc import Collection
+
+import numpy as np
+import polars as pl
+
+from evenhand.model import limits
+from evenhand.model.errors import InputError, suggest
+from evenhand.model.machines import CPU, GPU, MEMORY
+from evenhand.model.notices import notice
+from evenhand.model.workload import Workload
+from evenhand.traces.cells import Cells
+from evenhand.traces.table import Table, TableSource, read_table
+
+_REQUIRED = ("user", "submit", "duration")
+_TEXT = ("job", "user", "team", "gpu_model")
+JOB_COLUMNS = (
+    *_REQUIRED,
+    "job",
+    "task",
+    "count",
+    "team",
+    "time_limit",
+    "gpu_model",
+    "nodes",
+    "start",
+)
+
+
+def read_jobs_table(source: TableSource, resources: Collection[str]) -> Workload:
+    table = read_table(source, (*_REQUIRED, CPU, MEMORY, GPU, *JOB_COLUMNS, *resources), "jobs")
+    table.require(*_REQUIRED)
+    if not len(table):
+        raise InputError(f"{table.source}: there are no jobs below the header. Add a row.")
+    cells = Cells(table, _TEXT)
+    counts = cells.counts("count")
+    limits.TASKS.check(float(counts.sum()), table.source)
+    limits.USERS.check(table.column("user").n_unique(), table.source)
+    amounts = {name: cells.amounts(name) for name in _resource_columns(table, resources)}
+    (submit,), dated = cells.times("submit")
+    row_numbers = pl.int_range(1, len(table) + 1, eager=True).cast(pl.String)
+    jobs = pl.DataFrame(
+        {
+            "job": cells.names("job").fill_null(row_numbers),
+            "user": cells.names("user"),
+            "submit": (submit - submit.min()).round(6) if dated else submit,
+            "duration": cells.durations("duration"),
+            "time_limit": cells.durations("time_limit").replace(0, None),
+            **{name: values for name, (values, _) in amounts.items()},
+        }
+    )
+    tasks = jobs[repeated_rows(counts)].with_columns(task=pl.int_range(pl.len()).over("job"))
+    in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
+    return Workload(tasks, table.source, in_bytes)
+
+
+def repeated_rows(counts: pl.Series) -> pl.Series:
+    """Each row's number, as many times as its count."""
+    return pl.Series(np.repeat(np.arange(len(counts)), counts.cast(pl.Int64).to_numpy()))
+
+
+def _resource_columns(table: Table, resources: Collection[str]) -> list[str]:
+    others = [name for name in table.cells.columns if name not in JOB_COLUMNS]
+    found = [name for name in others if name in resources]
+    if not found:
+        fix = suggest(others[0], resources) if others else f"Add one of: {', '.join(resources)}."
+        named = f" ({', '.join(others)} is not one)" if others else ""
+        raise InputError(f"{table.source}: no column is a resource of the machines{named}. {fix}")
+    for name in others:
+        if name not in found:
+            notice(
+                f"{table.source}: ignored the column {name!r}, "
+                f"which is not a resource of the machines ({', '.join(resources)})."
+            )
+    return found

@@ -1,0 +1,54 @@
+"""machines.csv, and the same table in Parquet or in memory."""
+
+from evenhand.model import limits
+from evenhand.model.errors import InputError
+from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
+from evenhand.model.notices import notice
+from evenhand.traces.cells import Cells
+from evenhand.traces.jobs_table import JOB_COLUMNS
+from evenhand.traces.table import Table, TableSource, read_table
+
+_TEXT = ("machine", "gpu_model")
+_NOT_RESOURCES = (*_TEXT, "count")
+
+
+def read_machines_table(source: TableSource) -> Cluster:
+    table = read_table(source, ("machine", CPU, MEMORY, GPU, *_NOT_RESOURCES), "machines")
+    table.require("machine")
+    cells = Cells(table, _TEXT)
+    counts = cells.counts("count")
+    limits.MACHINES.check(float(counts.sum()), table.source)
+    if not counts.sum():
+        raise InputError(f"{table.source}: there are no machines below the header. Add a row.")
+    amounts = {name: cells.amounts(name) for name in _resource_columns(table, cells)}
+    capacities = zip(*(values for values, _ in amounts.values()), strict=True)
+    rows = zip(cells.names("machine"), counts, capacities, cells.names("gpu_model"), strict=True)
+    machines: dict[str, Machine] = {}
+    for row, (label, count, values, gpu_model) in enumerate(rows):
+        capacity = dict(zip(amounts, values, strict=True))
+        for name in [label] if count == 1 else (f"{label}-{n + 1}" for n in range(int(count))):
+            if name in machines:
+                table.fail(row, "machine", f"a machine is already named {name!r}. Rename one.")
+            machines[name] = Machine(name, capacity, gpu_model)
+    in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
+    return Cluster(tuple(machines.values()), table.source, in_bytes)
+
+
+def _resource_columns(table: Table, cells: Cells) -> list[str]:
+    found = []
+    for name in table.cells.columns:
+        if name in _NOT_RESOURCES:
+            continue
+        if name not in (CPU, MEMORY, GPU) and not cells.holds_amounts(name):
+            notice(f"{table.source}: ignored the column {name!r}, which does not hold amounts.")
+        elif name in JOB_COLUMNS:
+            raise InputError(
+                f"{table.source}: {name!r} is a column of the jobs table, so it cannot be a "
+                "resource. Rename it; the number of machines goes in 'count'."
+            )
+        else:
+            found.append(name)
+    if not found:
+        raise InputError(f"{table.source}: no column is a resource. Add one, such as cpu.")
+    limits.RESOURCES.check(len(found), table.source)
+    return found

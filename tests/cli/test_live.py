@@ -1,0 +1,73 @@
+import json
+import signal
+import subprocess
+
+import pytest
+
+from tests.live import PATIENCE, eventually, gated, is_alive, pids_in
+
+
+def test_the_first_commands_start_one_server_between_them(site):
+    clients = [site.popen("submit", "--", "true", stdout=subprocess.PIPE) for _ in range(3)]
+    ids = sorted(client.communicate(timeout=2 * PATIENCE)[0] for client in clients)
+    assert ids == ["1\n", "2\n", "3\n"]
+    assert site.cli("wait", "all").returncode == 0
+    jobs = json.loads(site.cli("queue", "--all", "--json").stdout)["jobs"]
+    assert [(job["state"], job["exit_code"], job["attempt"]) for job in jobs] == [
+        ("done", 0, 1)
+    ] * 3
+    assert "already runs" in site.cli("serve").stderr
+    assert site.cli("stop").returncode == 0
+    assert "No server" in site.cli("stop").stderr
+
+
+def test_run_keeps_the_streams_apart_and_returns_the_exit_code(served):
+    result = served.cli("run", "--", "sh", "-c", "echo out; echo err >&2; exit 7")
+    assert (result.returncode, result.stdout, result.stderr) == (7, "out\n", "err\n")
+
+
+def test_interrupting_run_cancels_the_job(served, tmp_path):
+    client = served.popen("run", "sh", "-c", f"echo $$ > {tmp_path}/pid; exec sleep 600")
+    (pid,) = pids_in(tmp_path / "pid")
+    client.send_signal(signal.SIGTERM)
+    assert client.wait(PATIENCE) == 130
+    eventually(lambda: not is_alive(pid))
+
+
+def test_wait_logs_shares_and_cancel(served, tmp_path):
+    failing = served.cli("submit", "sh", "-c", "echo one; echo two >&2; exit 3").stdout.strip()
+    assert served.cli("wait", failing).returncode == 1
+    assert served.cli("logs", failing).stdout == "one\ntwo\n"
+
+    job = served.cli("submit", "--user", "[b]cy", "--mem", "3G", *gated(tmp_path / "g")).stdout
+    assert served.cli("wait", job.strip(), "--timeout", "0.1s").returncode == 1
+    line = next(each for each in served.cli("shares").stdout.splitlines() if "[b]cy" in each)
+    assert line.split()[4:6] == ["75.0%", "memory"]
+    assert "running" in served.cli("queue").stdout
+    cancelled = json.loads(served.cli("cancel", job.strip(), "--json").stdout)["jobs"]
+    assert [job["state"] for job in cancelled] == ["cancelled"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (("submit", "-c", "3", "true"), "The largest that would fit is 2 cpu"),
+        (("submit", "-c", "-1", "true"), "-1 cpu is out of range"),
+        (("submit", "--mem", "8", "true"), "--mem: '8' needs a unit"),
+        (("submit", "-t", "5x", "true"), "unknown unit"),
+        (("submit", "--resource", "license=1", "true"), "Did you mean 'licence'"),
+        (("logs", "99999"), "There is no job '99999'"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(served, arguments, complaint):
+    result = served.cli(*arguments)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert complaint in result.stderr
+
+
+@pytest.mark.parametrize("arguments", [("--help",), ("queue",), ("submit", "true")])
+def test_client_commands_import_nothing_heavy(served, arguments):
+    result = served.cli(*arguments, env={**served.environment, "PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "numba", "scipy", "polars", "fastapi"}

@@ -1,0 +1,79 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+JOBS = """\
+job,user,submit,duration,count,cpu,memory,gpu
+sweep,ana,0,2h,40,4,16G,1
+etl,ben,10m,30m,1,16,64G,
+"""
+MACHINES = "machine,count,cpu,memory,gpu,gpu_model\nbig,2,64,512G,8,a100\nold,4,32,128G,0,\n"
+SIMULATE = ("simulate", "jobs.csv", "--cluster", "machines.csv")
+
+
+@pytest.fixture(autouse=True)
+def _files(write):
+    write("jobs.csv", JOBS)
+    write("machines.csv", MACHINES)
+
+
+def test_json_and_the_schedule_have_their_public_keys(evenhand, tmp_path):
+    result = json.loads(evenhand(*SIMULATE, "--json", "--schedule", "out.csv").stdout)
+    assert result["jobs"] == {"read": 41, "finished": 41, "unplaceable": 0, "skipped": {}}
+    assert result["utilization"]["gpu"] == 1
+    assert result["wait"]["max"] == 4 * 3600
+    assert [user["user"] for user in result["users"]] == ["ana", "ben"]
+    lines = (tmp_path / "out.csv").read_text().splitlines()
+    assert lines[:2] == [
+        "job,task,user,machine,submit,start,end,outcome",
+        "sweep,0,ana,big-1,0,0,7200,finished",
+    ]
+    assert len(lines) == 42
+
+
+def test_the_summary_shows_names_as_text(evenhand, write):
+    write("jobs.csv", JOBS.replace("ana", "[bold]\x1b[2J"))
+    output = evenhand(*SIMULATE).stdout
+    assert "41 of 41 tasks finished" in output
+    assert "[bold]\\x1b[2J" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (("simulate", "absent.csv", "--cluster", "machines.csv"), "Cannot read absent.csv"),
+        (("simulate", "jobs.csv"), "--cluster"),
+        (("simulate", "."), "Google 2011"),
+        ((*SIMULATE, "--policy", "best"), "Unknown policy 'best'. Choose from:"),
+        ((*SIMULATE, "--slot", "5x"), "--slot: '5x' has the unknown unit"),
+        ((*SIMULATE, "--sample-machines", "7"), "Cannot draw 7 machines from the 6"),
+        ((*SIMULATE, "--schedule", "no/such/out.csv"), "Cannot write"),
+        ((*SIMULATE, "--schedule", "jobs.csv"), "also an input"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(evenhand, arguments, complaint):
+    result = evenhand(*arguments)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert complaint in result.stderr
+
+
+def test_a_terminal_gets_a_progress_bar_and_stdout_stays_json(tmp_path):
+    terminal, device = pty.openpty()
+    command = [sys.executable, "-m", "evenhand", *SIMULATE, "--json"]
+    environment = {**os.environ, "TERM": "xterm"}
+    process = subprocess.Popen(
+        command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=device, env=environment
+    )
+    os.close(device)
+    shown = b""
+    with suppress(OSError):
+        while data := os.read(terminal, 4096):
+            shown += data
+    os.close(terminal)
+    assert json.loads(process.communicate(timeout=60)[0])["jobs"]["finished"] == 41
+    assert b"Replaying" in shown

@@ -1,0 +1,122 @@
+"""Real servers for tests, each in a state folder of its own."""
+
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from evenhand import Client
+
+PATIENCE = 60
+TWO_CPUS = "machine,cpu,memory,licence\nbox,2,4G,1\n"
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def gated(gate):
+    """A command that runs until the file `gate` exists."""
+    return ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done', str(gate)]
+
+
+def pids_in(path, count=1):
+    eventually(lambda: path.exists() and path.read_text().count("\n") >= count)
+    return [int(pid) for pid in path.read_text().split()]
+
+
+class Site:
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+        self.environment = {**os.environ, "EVENHAND_HOME": str(self.home)}
+        self.environment.pop("EVENHAND_SERVER", None)
+        self.client = Client(self.home / "socket")
+        self.server = None
+
+    def popen(self, *arguments, **options):
+        options = {"env": self.environment, "cwd": self.folder, "text": True, **options}
+        return subprocess.Popen([sys.executable, "-m", "evenhand", *map(str, arguments)], **options)
+
+    def cli(self, *arguments, **options):
+        process = self.popen(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+        output = process.communicate(timeout=2 * PATIENCE)
+        return subprocess.CompletedProcess(arguments, process.returncode, *output)
+
+    def serve(self, machines=TWO_CPUS, config=""):
+        (self.folder / "machines.csv").write_text(machines)
+        (self.folder / "evenhand.toml").write_text(config)
+        (self.home / "socket").unlink(missing_ok=True)
+        self.server = self.popen("serve", "--cluster", "machines.csv", "--config", "evenhand.toml")
+        eventually(lambda: (self.home / "socket").exists() or self.server.poll() is not None)
+        assert self.server.poll() is None
+        return self
+
+    def kill_server(self):
+        self.server.kill()
+        self.server.wait(PATIENCE)
+
+    def finish(self, command, **options):
+        """The job, once it has ended, and its output."""
+        (job,) = self.client.wait(self.client.submit(command, **options), timeout=PATIENCE)
+        return job, b"".join(data for _, data in self.client.logs(job.id))
+
+    def states(self):
+        return {job.id: job.state for job in self.client.queue(all=True)}
+
+    def runner_processes(self):
+        """The runner first, and then its keepers."""
+        found = [
+            process
+            for process in psutil.process_iter(["cmdline"])
+            if str(self.home / "runner") in (process.info["cmdline"] or ())
+        ]
+        return sorted(found, key=lambda process: (process.create_time(), process.pid))
+
+    def drain(self):
+        self.client.cancel_all()
+        self.client.wait_all(timeout=PATIENCE)
+
+    def close(self):
+        if self.runner_processes():
+            self.cli("cancel", "all")
+        self.cli("stop")
+        if self.server:
+            self.server.wait(PATIENCE)
+        eventually(lambda: not self.runner_processes())
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A state folder with no server yet."""
+    site = Site(tmp_path)
+    yield site
+    site.close()
+
+
+@pytest.fixture(scope="session")
+def _shared_site(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("site")).serve()
+    yield site
+    site.close()
+
+
+@pytest.fixture
+def served(_shared_site):
+    """An idle server with two CPUs, which earlier tests have used."""
+    yield _shared_site
+    _shared_site.drain()

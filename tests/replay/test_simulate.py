@@ -1,0 +1,86 @@
+import polars as pl
+import pytest
+
+from evenhand import InputError, simulate
+from evenhand.traces.formats import read_workload
+
+
+@pytest.fixture
+def replay(write):
+    def replay(jobs, machines="machine,cpu,memory\nbox,2,8\n", **options):
+        return simulate(write("jobs.csv", jobs), write("machines.csv", machines), **options)
+
+    return replay
+
+
+def test_the_figures_of_a_case_worked_by_hand(replay):
+    jobs = "user,submit,duration,cpu,memory\nana,100,60,2,2\nben,120,80,1,6\nben,120,5,1,1\n"
+    summary = replay(jobs).summary
+    # ana runs from 100 to 160; ben's tasks then start, and the window ends at 200.
+    assert summary.utilization == pytest.approx({"cpu": 165 / 200, "memory": 365 / 800})
+    assert (summary.wait.p50, summary.wait.max, summary.last_end) == (40, 40, 240)
+    assert summary.bounded_slowdown.mean == pytest.approx((1 + 120 / 80 + 45 / 10) / 3)
+    ben = summary.users[1]
+    assert (ben.dominant_resource, ben.share) == ("memory", 245 / 800)
+    assert ben.resource_seconds == {"cpu": 85, "memory": 485}
+
+
+def test_finishes_come_before_arrivals_and_both_before_the_pass(replay):
+    jobs = "user,submit,duration,count,cpu\nana,0,10,4,1\nben,10,10,1,1\n"
+    starts = replay(jobs).schedule.select("user", "start").rows()
+    assert starts[2:] == [("ana", 10), ("ben", 10), ("ana", 20)]
+
+
+def test_an_oversized_job_is_counted_and_the_rest_go_on(replay, caplog):
+    jobs = "job,user,submit,duration,cpu,gpu\nhuge,ana,0,1,9,\nml,ana,0,1,1,1\nok,ben,0,1,1,\n"
+    counts = replay(jobs, policy="fifo").summary.jobs
+    assert (counts.read, counts.finished, counts.unplaceable) == (3, 1, 2)
+    assert "Job 'huge': No machine can hold 9 cpu" in caplog.text
+
+
+def test_a_replay_in_which_nothing_fits_still_reports(replay):
+    summary = replay("user,submit,duration,cpu\nana,0,1,9\n").summary
+    assert (summary.jobs.finished, summary.wait.max, summary.utilization["cpu"]) == (0, 0, 0)
+
+
+def test_a_job_that_asks_for_nothing_is_skipped_with_its_reason(replay):
+    counts = replay("user,submit,duration,cpu\nana,0,1,\nana,0,1,1\n").summary.jobs
+    assert (counts.read, counts.skipped) == (1, {"asks for no resources": 1})
+
+
+def test_bare_memory_against_units_is_refused(replay):
+    with pytest.raises(InputError, match=r"machines\.csv, column memory: .* bare numbers"):
+        replay("user,submit,duration,memory\nana,0,1,4G\n")
+
+
+def test_an_argument_overrides_the_configuration(replay):
+    config = {"policy": "fifo", "slot": "1m"}
+    result = replay("user,submit,duration,cpu\nana,5,1,1\n", config=config, slot="10s")
+    assert (result.summary.policy, result.schedule["start"].item()) == ("fifo", 10)
+
+
+def test_the_seed_decides_which_machines_are_drawn(replay):
+    def drawn(seed):
+        jobs = "user,submit,duration,count,cpu\nana,0,1,5,1\n"
+        result = replay(jobs, "machine,count,cpu\nm,100,1\n", sample_machines=5, seed=seed)
+        return set(result.schedule["machine"])
+
+    assert len(drawn(1)) == 5
+    assert drawn(1) == drawn(1) != drawn(2)
+
+
+@pytest.mark.parametrize("name", ["=1+1", "@x", "-x", "'=x", "'x", 'a,"b"'])
+def test_a_name_in_a_schedule_is_no_formula_and_reads_back(tmp_path, name):
+    written = name if not name.startswith("'=") else "'" + name
+    jobs = pl.DataFrame({"user": [written], "submit": [0], "duration": [1], "cpu": [1]})
+    result = simulate(jobs, pl.DataFrame({"machine": ["m"], "cpu": [1]}))
+    result.write_schedule(tmp_path / "out.csv")
+    saved = pl.read_csv(tmp_path / "out.csv").with_columns(duration=1, cpu=1)
+    assert saved["user"].item()[0] not in "=@-"
+    assert read_workload(saved, ["cpu"]).tasks["user"].item() == name
+
+
+def test_the_google_trace_reaches_the_reference_utilisation(traces):
+    summary = simulate(traces / "google-2011", sample_machines=1500, seed=1, policy="mdrf").summary
+    assert summary.jobs.finished == summary.jobs.read == 695_149
+    assert summary.utilization["cpu"] == pytest.approx(0.876, abs=0.02)

@@ -121,6 +121,8 @@ def test_machines_are_numbered_and_any_numeric_column_is_a_resource(write):
         ("machine,cpu\na,1\na,2\n", "line 3, column machine: a machine is already named 'a'"),
         ("machine,count,cpu\na,2,1\na-2,1,2\n", "already named 'a-2'"),
         ("machine,count,cpu\na,1e9,1\n", "limit of 200,000"),
+        ("machine,cpu\na,1\nb,2\nTotal,3\n", "line 4, column machine: .*a sum of other rows"),
+        ("machine,cpu\na,1\nsee below\n", "'see below' has no resources"),
         ("machine,rack\na,north\n", "no column is a resource"),
         ("machine,nodes,cpu\na,3,1\n", "goes in 'count'"),
         ("machine,disk\na,1T\nb,2Q\n", "line 3, column disk"),
@@ -130,3 +132,20 @@ def test_machines_are_numbered_and_any_numeric_column_is_a_resource(write):
 def test_a_bad_machines_file_names_the_place_and_the_cause(write, text, complaint):
     with pytest.raises(InputError, match=f"m.csv.*{complaint}"):
         read_cluster(write("m.csv", text))
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        (CLEAN.replace("ben", "Ana"), "'Ana' and 'ana' count as two"),
+        (dated("45355.41", "45356.5"), "a spreadsheet's day numbers"),
+    ],
+)
+def test_a_likely_slip_gets_a_notice(write, caplog, text, doubt):
+    rows(write("jobs.csv", text))
+    assert doubt in caplog.text
+
+
+def test_an_accent_is_the_same_however_it_is_stored(write):
+    text = CLEAN.replace("ana", "zo\u00eb").replace("ben", "zoe\u0308")
+    assert {row[1] for row in rows(write("jobs.csv", text))} == {"zo\u00eb"}

@@ -25,9 +25,10 @@ class Cluster:
 
     @cached_property
     def totals(self) -> dict[str, float]:
-        """The capacity of each resource, in the order the resources were listed."""
+        """The capacity of each resource, in an order that does not depend on the file's."""
         totals: dict[str, float] = {}
         for machine in self.machines:
             for resource, amount in machine.capacity.items():
                 totals[resource] = totals.get(resource, 0.0) + amount
-        return totals
+        usual = [name for name in (CPU, MEMORY, GPU) if name in totals]
+        return {name: totals[name] for name in (*usual, *sorted(totals.keys() - usual))}

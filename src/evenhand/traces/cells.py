@@ -1,5 +1,6 @@
 """A table's columns as names, amounts, durations and times."""
 
+import unicodedata
 from collections.abc import Callable, Collection
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import polars as pl
 from evenhand.model.errors import InputError
 from evenhand.model.limits import MOST_SECONDS
 from evenhand.model.machines import CPU, GPU
+from evenhand.model.notices import notice
 from evenhand.model.spreadsheets import from_sheet_text
 from evenhand.model.units import parse_amount, parse_duration
 from evenhand.traces.dates import LOOKS_LIKE_A_DATE, DateReader
@@ -15,6 +17,8 @@ from evenhand.traces.numbers import EITHER_WAY, decimal_marks, plain_number
 from evenhand.traces.table import Table
 
 _LOOKS_LIKE_AN_AMOUNT = r"(?i)^[-+]?[\d.,][\d.,'\s]*(?:e[-+]?\d+)?\s*(?:[kmgtp]i?b?|b)?$"
+# The years 2000 to 2050, as a spreadsheet numbers its days.
+_SERIAL_DAYS = (36_526, 54_789)
 _ENDS_IN_A_UNIT = r"[a-zA-Z]$"
 
 
@@ -26,7 +30,21 @@ class Cells:
         self._text_columns = text_columns
 
     def names(self, column: str) -> pl.Series:
-        return from_sheet_text(self._table.column(column))
+        return from_sheet_text(self._table.column(column)).str.normalize("NFC")
+
+    def owners(self, column: str) -> pl.Series:
+        """Names that each get a share, so that a slip of the keyboard would make a new one."""
+        names = self.names(column)
+        seen: dict[str, str] = {}
+        for name in names.drop_nulls().unique(maintain_order=True):
+            first = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip("."), name)
+            if first != name:
+                notice(
+                    f"{self._table.place((names == name).arg_true()[0], column)}: {name!r} and "
+                    f"{first!r} count as two. If they are one, spell them alike."
+                )
+                break
+        return names
 
     def holds_amounts(self, column: str) -> bool:
         """Mostly amounts, so that one mistyped cell is reported and does not hide the column."""
@@ -71,7 +89,13 @@ class Cells:
         texts = [table.column(column) for column in columns]
         is_date = [each.str.contains(LOOKS_LIKE_A_DATE) for each in texts]
         if not any(each.any() for each in is_date):
-            return [self.durations(column) for column in columns], False
+            seconds = [self.durations(column) for column in columns]
+            if seconds[0].is_between(*_SERIAL_DAYS).all() and (seconds[0] % 1).sum():
+                notice(
+                    f"{table.source}, column {columns[0]}: read as seconds, though these look "
+                    "like a spreadsheet's day numbers. If they are, format them as dates."
+                )
+            return seconds, False
         reader = DateReader(pl.concat(texts).drop_nulls().unique())
         for column, dated in zip(columns, is_date, strict=True):
             table.refuse(~dated, column, "{} is not a date, but other times are. Use one kind.")

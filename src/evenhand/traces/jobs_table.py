@@ -43,7 +43,7 @@ def read_jobs_table(source: TableSource, resources: Collection[str]) -> Workload
     jobs = pl.DataFrame(
         {
             "job": cells.names("job").fill_null(row_numbers),
-            "user": cells.names("user"),
+            "user": cells.owners("user"),
             "submit": (submit - submit.min()).round(6) if dated else submit,
             "duration": cells.durations("duration"),
             "time_limit": cells.durations("time_limit").replace(0, None),

@@ -1,5 +1,7 @@
 """machines.csv, and the same table in Parquet or in memory."""
 
+import re
+
 from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
@@ -26,6 +28,10 @@ def read_machines_table(source: TableSource) -> Cluster:
     machines: dict[str, Machine] = {}
     for row, (label, count, values, gpu_model) in enumerate(rows):
         capacity = dict(zip(amounts, values, strict=True))
+        if not any(values):
+            table.fail(row, "machine", f"{label!r} has no resources. Give it some, or remove it.")
+        if re.fullmatch(r"(?i)(grand |sub)?(totals?|sum):?", label):
+            table.fail(row, "machine", f"{label!r} looks like a sum of other rows. Remove it.")
         for name in [label] if count == 1 else (f"{label}-{n + 1}" for n in range(int(count))):
             if name in machines:
                 table.fail(row, "machine", f"a machine is already named {name!r}. Rename one.")

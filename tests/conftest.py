@@ -8,7 +8,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, database=Non
 settings.register_profile("thorough", deadline=None, database=None, max_examples=3000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
-pytest_plugins = ["tests.live"]
+pytest_plugins = ["tests.live", "tests.browser"]
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evenhand.api.allocate import allocate as allocate
+    from evenhand.api.compare import Comparison as Comparison
+    from evenhand.api.compare import compare as compare
     from evenhand.api.simulate import simulate as simulate
     from evenhand.client import Client as Client
     from evenhand.engine.policy import Policy as Policy
+    from evenhand.fairness.audit import Allocation as Allocation
     from evenhand.model.errors import EvenhandError as EvenhandError
     from evenhand.model.errors import InputError as InputError
     from evenhand.model.errors import ServiceError as ServiceError
@@ -14,12 +18,16 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that client commands never load NumPy, Numba or Polars.
 _HOMES = {
+    "Allocation": "fairness.audit",
     "Client": "client",
+    "Comparison": "api.compare",
     "EvenhandError": "model.errors",
     "InputError": "model.errors",
     "Policy": "engine.policy",
     "ServiceError": "model.errors",
     "Simulation": "replay.simulation",
+    "allocate": "api.allocate",
+    "compare": "api.compare",
     "simulate": "api.simulate",
 }
 __all__ = list(_HOMES)

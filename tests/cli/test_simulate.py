@@ -24,7 +24,14 @@ def _files(write):
 
 def test_json_and_the_schedule_have_their_public_keys(evenhand, tmp_path):
     result = json.loads(evenhand(*SIMULATE, "--json", "--schedule", "out.csv").stdout)
-    assert result["jobs"] == {"read": 41, "finished": 41, "unplaceable": 0, "skipped": {}}
+    assert result["jobs"] == {
+        "read": 41,
+        "finished": 41,
+        "skipped": {},
+        "unplaceable": 0,
+        "withdrawn": 0,
+        "stranded": 0,
+    }
     assert result["utilization"]["gpu"] == 1
     assert result["wait"]["max"] == 4 * 3600
     assert [user["user"] for user in result["users"]] == ["ana", "ben"]
@@ -51,6 +58,9 @@ def test_the_summary_shows_names_as_text(evenhand, write):
         (("simulate", "."), "Google 2011"),
         ((*SIMULATE, "--policy", "best"), "Unknown policy 'best'. Choose from:"),
         ((*SIMULATE, "--slot", "5x"), "--slot: '5x' has the unknown unit"),
+        ((*SIMULATE, "--load", "0"), "--load 0 is out of range"),
+        ((*SIMULATE, "--from", "3d"), "no job is submitted between"),
+        ((*SIMULATE, "--until", "2024-01-31"), "--until: this is a date"),
         ((*SIMULATE, "--sample-machines", "7"), "Cannot draw 7 machines from the 6"),
         ((*SIMULATE, "--schedule", "no/such/out.csv"), "Cannot write"),
         ((*SIMULATE, "--schedule", "jobs.csv"), "also an input"),
@@ -77,3 +87,18 @@ def test_a_terminal_gets_a_progress_bar_and_stdout_stays_json(tmp_path):
     os.close(terminal)
     assert json.loads(process.communicate(timeout=60)[0])["jobs"]["finished"] == 41
     assert b"Replaying" in shown
+
+
+def test_compare_leads_with_the_verdict(evenhand, write):
+    write("few.csv", MACHINES.replace("big,2", "big,1"))
+    lines = evenhand("compare", *SIMULATE[1:], "--cluster", "few.csv").stdout.splitlines()
+    assert lines[0].startswith("few against machines: mean wait rises from 1h33m to 3h54m")
+    assert "  1 user loses in mean wait: ana (2h24m)." in lines
+
+
+def test_allocate_prints_each_witness(evenhand, write):
+    write("jobs.csv", "user,count,cpu,memory\nana,9,1,1\nben,9,2,1\n")
+    write("machines.csv", "machine,cpu,memory\na,1,4\nb,4,2\n")
+    output = evenhand("allocate", *SIMULATE[1:]).stdout
+    assert "ben runs 1 task, but 0.5 of each machine would run 1.25." in output
+    assert json.loads(evenhand("allocate", *SIMULATE[1:], "--json").stdout)["optimum"]["users"]

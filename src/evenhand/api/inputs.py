@@ -1,16 +1,25 @@
 """The arguments that the offline calls share, turned into the model's types."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from evenhand.engine.policy import Policy
+from evenhand.model.amounts import Resources
 from evenhand.model.config import Config
-from evenhand.model.errors import located
+from evenhand.model.errors import InputError, located, suggest
+from evenhand.model.events import Event
 from evenhand.model.machines import Cluster
+from evenhand.model.notices import notice
 from evenhand.model.units import parse_duration
+from evenhand.model.workload import Workload
+from evenhand.replay.reshape import cut, scale_load
 from evenhand.replay.setup import sample_machines
-from evenhand.traces.formats import read_cluster, read_own_cluster
+from evenhand.traces.dates import LOOKS_LIKE_A_DATE, DateReader
+from evenhand.traces.events_table import read_events
+from evenhand.traces.formats import read_cluster, read_own_cluster, read_workload
 from evenhand.traces.table import TableSource
 
 ConfigSource = str | Path | Mapping[str, Any]
@@ -32,6 +41,46 @@ def load_config(source: ConfigSource | None, slot: Duration | None = None) -> Co
 def load_duration(duration: Duration, option: str) -> float:
     with located(option):
         return parse_duration(str(duration))
+
+
+def load_workload(
+    jobs: TableSource,
+    clusters: Iterable[Cluster],
+    events: TableSource | None,
+    load: float,
+    since: Duration | None,
+    until: Duration | None,
+) -> tuple[Workload, tuple[Event, ...]]:
+    resources = dict.fromkeys(name for each in clusters for name in Resources.of(each).names)
+    workload = read_workload(jobs, resources)
+    changes = () if events is None else read_events(events, workload)
+    users = dict.fromkeys(workload.tasks["user"].unique().sort())
+    for event in changes:
+        if not event.is_about_a_machine and event.target not in users:
+            raise InputError(
+                f"{event.place}: no job has the user {event.target!r}. "
+                f"{suggest(event.target, users)}"
+            )
+    start = -math.inf if since is None else _load_time(since, "--from", workload)
+    end = math.inf if until is None else _load_time(until, "--until", workload)
+    return scale_load(cut(workload, start, end), load), changes
+
+
+def _load_time(time: Duration, option: str, workload: Workload) -> float:
+    text = str(time)
+    if not re.search(LOOKS_LIKE_A_DATE, text):
+        return load_duration(time, option)
+    with located(option):
+        if workload.epoch is None:
+            raise InputError("this is a date, but the jobs' times are not. Give one such as 2h.")
+        return DateReader([text]).timestamp(text) - workload.epoch
+
+
+def check_users(config: Config, workload: Workload) -> None:
+    """A misspelt name would leave a what-if unchanged without a word."""
+    if absent := sorted(config.users.keys() - set(workload.tasks["user"].unique())):
+        more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
+        notice(f"Configured, but with no job here: {', '.join(map(repr, absent[:3]))}{more}.")
 
 
 def load_policy(policy: str | Policy | None, config: Config) -> Policy:

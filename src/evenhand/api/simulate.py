@@ -1,11 +1,18 @@
 """`evenhand.simulate`."""
 
-from evenhand.api.inputs import ConfigSource, Duration, load_cluster, load_config, load_policy
+from evenhand.api.inputs import (
+    ConfigSource,
+    Duration,
+    check_users,
+    load_cluster,
+    load_config,
+    load_policy,
+    load_workload,
+)
 from evenhand.engine.policy import Policy
-from evenhand.model.amounts import Resources
-from evenhand.replay.driver import Progress
-from evenhand.replay.simulation import Simulation, run_simulation
-from evenhand.traces.formats import read_workload
+from evenhand.replay.driver import Progress, replay
+from evenhand.replay.setup import Setup, fit_to_cluster
+from evenhand.replay.simulation import Simulation
 from evenhand.traces.table import TableSource
 
 
@@ -16,6 +23,10 @@ def simulate(
     policy: str | Policy | None = None,
     config: ConfigSource | None = None,
     slot: Duration | None = None,
+    events: TableSource | None = None,
+    load: float = 1.0,
+    since: Duration | None = None,
+    until: Duration | None = None,
     sample_machines: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
@@ -23,10 +34,12 @@ def simulate(
     """Replay `jobs` on `cluster`. Each is a path or a Polars table.
 
     `config` is the path of an evenhand.toml, or its content as a dict; `policy` and `slot` override
-    it. Bad input raises `InputError`.
+    it. `since` and `until` are the command's `--from` and `--until`. Bad input raises `InputError`.
     """
     settings = load_config(config, slot)
     rules = load_policy(policy, settings)
     machines = load_cluster(cluster, jobs, sample_machines, seed)
-    workload = read_workload(jobs, Resources.of(machines).names)
-    return run_simulation(workload, machines, rules, settings, progress)
+    workload, changes = load_workload(jobs, [machines], events, load, since, until)
+    check_users(settings, workload)
+    setup = Setup(fit_to_cluster(workload, machines), machines, rules, settings, changes)
+    return Simulation(setup, replay(setup, progress))

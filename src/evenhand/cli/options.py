@@ -10,6 +10,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="An evenhand.toml.")
 ]
+Report = Annotated[
+    Path | None, typer.Option(metavar="OUT.html", help="Write a report that works offline.")
+]
 
 
 def print_json(content: dict[str, Any]) -> None:

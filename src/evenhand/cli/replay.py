@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli.options import ConfigFile, Json, print_json
+from evenhand.cli.options import ConfigFile, Json, Report, print_json
 from evenhand.engine.policy import POLICIES
 from evenhand.model.files import check_writable
 
@@ -20,21 +20,37 @@ Slot = Annotated[
 SampleMachines = Annotated[
     int | None, typer.Option(metavar="N", help="Use N machines, drawn at random.")
 ]
+Events = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A table of timed changes to apply.")
+]
+Load = Annotated[float, typer.Option(metavar="FACTOR", help="Make jobs arrive this much faster.")]
+Since = Annotated[
+    str | None, typer.Option("--from", metavar="TIME", help="Leave out jobs submitted earlier.")
+]
+Until = Annotated[
+    str | None, typer.Option(metavar="TIME", help="Leave out jobs submitted then or later.")
+]
+Machines = Annotated[
+    Path | None,
+    typer.Option(metavar="MACHINES", help="machines.csv. Default: the trace's own machines."),
+]
+PolicyName = Annotated[
+    str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(POLICIES)}.")
+]
 Seed = Annotated[int, typer.Option(metavar="S", help="The seed of that draw.")]
 
 
 @commands.command()
 def simulate(
     jobs: Jobs,
-    cluster: Annotated[
-        Path | None,
-        typer.Option(metavar="MACHINES", help="machines.csv. Default: the trace's own machines."),
-    ] = None,
-    policy: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(POLICIES)}.")
-    ] = None,
+    cluster: Machines = None,
+    policy: PolicyName = None,
     config: ConfigFile = None,
     slot: Slot = None,
+    events: Events = None,
+    load: Load = 1.0,
+    since: Since = None,
+    until: Until = None,
     sample_machines: SampleMachines = None,
     seed: Seed = 0,
     schedule: Annotated[
@@ -47,7 +63,7 @@ def simulate(
     from evenhand.report.progress import progress_bar
     from evenhand.report.simulation import print_simulation
 
-    check_writable(schedule, inputs=(jobs, cluster, config))
+    check_writable(schedule, inputs=(jobs, cluster, config, events))
     with progress_bar("Replaying") as progress:
         simulation = simulate(
             jobs,
@@ -55,6 +71,10 @@ def simulate(
             policy=policy,
             config=config,
             slot=slot,
+            events=events,
+            load=load,
+            since=since,
+            until=until,
             sample_machines=sample_machines,
             seed=seed,
             progress=progress,
@@ -62,3 +82,70 @@ def simulate(
     if schedule:
         simulation.write_schedule(schedule)
     print_json(simulation.to_dict()) if json else print_simulation(simulation)
+
+
+@commands.command()
+def compare(
+    jobs: Jobs,
+    cluster: Annotated[
+        list[Path] | None, typer.Option(metavar="MACHINES", help="machines.csv. Repeatable.")
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help=f"One of {', '.join(POLICIES)}. Repeatable."),
+    ] = None,
+    config: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="An evenhand.toml. Repeatable.")
+    ] = None,
+    slot: Slot = None,
+    events: Events = None,
+    load: Load = 1.0,
+    since: Since = None,
+    until: Until = None,
+    sample_machines: SampleMachines = None,
+    seed: Seed = 0,
+    report: Report = None,
+    json: Json = False,
+) -> None:
+    """Replay every mix of clusters, configurations and policies, against the first."""
+    from evenhand.api.compare import compare
+    from evenhand.report.comparison import print_comparison
+    from evenhand.report.progress import progress_bar
+
+    check_writable(report, inputs=(jobs, events, *(cluster or ()), *(config or ())))
+    with progress_bar("Replaying") as progress:
+        comparison = compare(
+            jobs,
+            cluster or (),
+            policies=policy or (),
+            configs=config or (),
+            slot=slot,
+            events=events,
+            load=load,
+            since=since,
+            until=until,
+            sample_machines=sample_machines,
+            seed=seed,
+            progress=progress,
+        )
+    if report:
+        comparison.write_report(report)
+    print_json(comparison.to_dict()) if json else print_comparison(comparison.runs)
+
+
+@commands.command()
+def allocate(
+    jobs: Jobs,
+    cluster: Machines = None,
+    policy: PolicyName = None,
+    config: ConfigFile = None,
+    json: Json = False,
+) -> None:
+    """Allocate all the jobs at once, beside the divisible optimum, and audit both for fairness."""
+    from evenhand.api.allocate import allocate
+    from evenhand.report.allocation import print_allocation
+    from evenhand.report.progress import progress_bar
+
+    with progress_bar("Auditing"):
+        allocation = allocate(jobs, cluster, policy=policy, config=config)
+    print_json(allocation.to_dict()) if json else print_allocation(allocation)

@@ -123,6 +123,17 @@ class Engine:
         self._users.set_weight(user, weight)
         self._changed(now)
 
+    def is_running(self, task: int) -> bool:
+        return bool(self._tasks[task].machines)
+
+    def tasks_on(self, machine: str) -> list[int]:
+        return list(self._machines.running[self._machines.index(machine)])
+
+    def tasks_of(self, user: str | None) -> list[int]:
+        """The waiting and running tasks of one user, or of all."""
+        names = self._users.names
+        return [task.id for task in self._tasks.values() if user in (None, names[task.user])]
+
     def standings(self) -> list[Standing]:
         self._machines.refresh()
         names, users = self.resources.names, self._users
@@ -169,6 +180,10 @@ class Engine:
     def _book(self, task: Task, sign: int) -> None:
         machines = self._machines
         for machine in task.machines:
+            if sign > 0:
+                machines.running[machine][task.id] = task
+            else:
+                del machines.running[machine][task.id]
             kernels.book(
                 self._shapes.need,
                 task.shape,

@@ -4,6 +4,7 @@ import numpy as np
 
 from evenhand.engine import kernels
 from evenhand.engine.arrays import Floats, Ints, with_room
+from evenhand.engine.tasks import Task
 from evenhand.model import limits
 from evenhand.model.amounts import MOST_UNITS, Resources
 from evenhand.model.errors import InputError, suggest
@@ -17,6 +18,7 @@ class Machines:
         self.resources = resources
         self.names: list[str] = []
         self.up: list[bool] = []
+        self.running: list[dict[int, Task]] = []
         self.capacity: Ints = np.zeros((rows, 1), np.int64)
         self.free: Ints = np.zeros((rows, 1), np.int64)
         self.everyone: Ints = np.zeros(1, np.int64)
@@ -59,6 +61,7 @@ class Machines:
         self.everyone[index] = self._indices[machine.name] = index
         self.names.append(machine.name)
         self.up.append(False)
+        self.running.append({})
         return index
 
     def set_up(self, machine: int, up: bool) -> None:

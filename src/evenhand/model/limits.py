@@ -22,6 +22,7 @@ TASKS = Limit(100_000_000, "tasks in a replay")
 MACHINES = Limit(200_000, "machines")
 USERS = Limit(100_000, "users")
 RESOURCES = Limit(32, "resources")
+OPTIMUM_VARIABLES = Limit(100_000, "pairs of a user's shape and a kind of machine")
 REQUEST_BYTES = Limit(1 << 20, "bytes in a request")
 
 # Shares are compared to nine decimals, so a wider range would turn real differences into ties.

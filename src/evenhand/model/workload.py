@@ -1,7 +1,8 @@
 """The tasks of a trace, whatever file they came from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import polars as pl
 
@@ -22,6 +23,8 @@ class Workload:
     source: str
     in_bytes: frozenset[str] = frozenset()
     skipped: Mapping[str, int] = field(default_factory=dict)
+    epoch: float | None = None
+    """Where the trace has dates, the seconds from 1970 to its time zero."""
 
     def __post_init__(self) -> None:
         absent = (
@@ -35,3 +38,11 @@ class Workload:
     @property
     def resources(self) -> list[str]:
         return [name for name in self.tasks.columns if name not in TASK_COLUMNS]
+
+    def keep(self, wanted: pl.Series, otherwise: str) -> Self:
+        """The wanted tasks, with the rest counted as skipped for the reason `otherwise`."""
+        if wanted.all():
+            return self
+        count = self.skipped.get(otherwise, 0) + int((~wanted).sum())
+        skipped = {**self.skipped, otherwise: count}
+        return replace(self, tasks=self.tasks.filter(wanted), skipped=skipped)

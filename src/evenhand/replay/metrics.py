@@ -1,18 +1,23 @@
 """What a replay measured, overall and for each user."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from evenhand.model.machines import Cluster
+from evenhand.engine.arrays import Floats
 from evenhand.model.units import Seconds
 from evenhand.model.workload import Workload
 from evenhand.replay.driver import Replayed
+from evenhand.replay.setup import Setup
+from evenhand.replay.timeline import capacity_levels, fraction
 
 # Keeps a short wait for a very short task from dominating the mean slowdown.
 _SHORTEST_RUN = 10.0
+
+_PerUser = dict[str, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,9 @@ class TaskCounts:
     read: int
     finished: int
     unplaceable: int
+    withdrawn: int
+    stranded: int
+    """Still waiting at the end, for a machine that never came up."""
     skipped: dict[str, int]
 
 
@@ -63,31 +71,77 @@ class Summary:
     utilization: dict[str, float]
     wait: Spread
     bounded_slowdown: Spread
+    work_lost: dict[str, float]
+    """The resource-seconds of runs that were cut short and had to start again."""
     users: list[UserSummary]
 
 
-def summarize(workload: Workload, cluster: Cluster, policy: str, replayed: Replayed) -> Summary:
-    tasks, runs = workload.tasks, replayed.runs
+def summarize(setup: Setup, replayed: Replayed) -> Summary:
+    workload, runs = setup.workload, replayed.runs
     window = window_of(workload)
-    totals = {name: total for name, total in cluster.totals.items() if total}
-    ran = tasks[runs["row"]]
-    wait, length = runs["start"] - ran["submit"], runs["end"] - runs["start"]
+    edges = np.array([window.start, max(window.end, window.start + 1e-3)])
+    offered = {name: up * np.diff(edges) for name, up in capacity_levels(setup, edges).items()}
+    ran = workload.tasks[runs["row"]]
+    length = runs["end"] - runs["start"]
     inside = runs["end"].clip(None, window.end) - runs["start"].clip(None, window.end)
-    times = pl.DataFrame(
-        {
-            "user": ran["user"],
-            "wait": wait,
-            "slowdown": ((wait + length) / length.clip(_SHORTEST_RUN)).clip(1),
-        }
+    wasted = length * (runs["outcome"] != "finished") * (runs["outcome"] != "withdrawn")
+    used = _by_user(ran["user"], {name: (ran[name] * length).to_numpy() for name in offered})
+    held = _by_user(
+        ran["user"], {n: fraction((ran[n] * inside).to_numpy(), offered[n]) for n in offered}
     )
-    span = (window.end - window.start) or 1.0
-    used = _by_user(ran["user"], {name: ran[name] * length for name in totals})
-    held = _by_user(ran["user"], {n: ran[n] * inside / (span * totals[n]) for n in totals})
-    overall = times.select(_spread("wait"), _spread("slowdown")).row(0)
+    times = task_times(workload, replayed)
+    wait, slowdown = times.select(_spread("wait"), _spread("slowdown")).row(0)
+    outcomes = Counter[str]()
+    for ends in (runs, replayed.dropped):
+        outcomes.update(dict(ends["outcome"].value_counts().iter_rows()))
+    return Summary(
+        setup.policy.name,
+        TaskCounts(
+            workload.tasks.height,
+            outcomes["finished"],
+            outcomes["unplaceable"],
+            outcomes["withdrawn"],
+            outcomes["stranded"],
+            dict(workload.skipped),
+        ),
+        len(setup.cluster.machines),
+        {name: round(setup.cluster.totals[name], 9) for name in offered},
+        window,
+        round(runs.select(pl.col("end").max()).item() or window.start, 6),
+        {name: round(math.fsum(each[name] for each in held.values()), 9) for name in offered},
+        _filled(wait, 0.0),
+        _filled(slowdown, 1.0),
+        {name: round(math.fsum(ran[name] * wasted), 6) for name in offered},
+        _users(workload, times, used, held),
+    )
+
+
+def task_times(workload: Workload, replayed: Replayed) -> pl.DataFrame:
+    """The `row`, `user`, `wait` and `slowdown` of each task that finished."""
+    finished = replayed.runs.filter(pl.col("outcome") == "finished")
+    tasks = workload.tasks.select("user", "submit", "duration")[finished["row"]]
+    wait, duration = finished["start"] - tasks["submit"], tasks["duration"]
+    return tasks.select(
+        "user",
+        row=finished["row"],
+        wait=wait,
+        slowdown=((wait + duration) / duration.clip(_SHORTEST_RUN)).clip(1),
+    )
+
+
+def window_of(workload: Workload) -> Window:
+    submit = pl.col("submit")
+    start, end = workload.tasks.select(submit.min(), end=(submit + pl.col("duration")).max()).row(0)
+    return Window(start, end)
+
+
+def _users(
+    workload: Workload, times: pl.DataFrame, used: _PerUser, held: _PerUser
+) -> list[UserSummary]:
     spreads = times.group_by("user").agg(pl.len(), _spread("wait"), _spread("slowdown"))
     by_user = {user: rest for user, *rest in spreads.iter_rows()}
     users = []
-    for user, count in sorted(tasks["user"].value_counts().iter_rows()):
+    for user, count in sorted(workload.tasks["user"].value_counts().iter_rows()):
         finished, waits, slowdowns = by_user.get(user, (0, {}, {}))
         shares = held.get(user, {})
         dominant = max(shares, key=shares.__getitem__) if any(shares.values()) else None
@@ -100,34 +154,17 @@ def summarize(workload: Workload, cluster: Cluster, policy: str, replayed: Repla
                 _filled(slowdowns, 1.0),
                 dominant,
                 round(shares[dominant], 9) if dominant else 0.0,
-                {name: round(used.get(user, {}).get(name, 0.0), 6) for name in totals},
+                {name: round(seconds, 6) for name, seconds in used.get(user, {}).items()},
             )
         )
-    return Summary(
-        policy,
-        TaskCounts(tasks.height, runs.height, replayed.unplaceable, dict(workload.skipped)),
-        len(cluster.machines),
-        {name: round(total, 9) for name, total in totals.items()},
-        window,
-        round(runs.select(pl.col("end").max()).item() or window.start, 6),
-        {name: round(math.fsum(each[name] for each in held.values()), 9) for name in totals},
-        _filled(overall[0], 0.0),
-        _filled(overall[1], 1.0),
-        users,
-    )
+    return users
 
 
-def window_of(workload: Workload) -> Window:
-    submit = pl.col("submit")
-    start, end = workload.tasks.select(submit.min(), end=(submit + pl.col("duration")).max()).row(0)
-    return Window(start, end)
-
-
-def _by_user(users: pl.Series, columns: dict[str, pl.Series]) -> dict[str, dict[str, float]]:
+def _by_user(users: pl.Series, columns: dict[str, Floats]) -> _PerUser:
     # NumPy adds in one fixed order, so the sums do not depend on how many threads there are.
     distinct = users.unique().sort()
     codes = users.cast(pl.Enum(distinct)).to_physical().to_numpy()
-    sums = {name: np.bincount(codes, values.to_numpy()) for name, values in columns.items()}
+    sums = {name: np.bincount(codes, values) for name, values in columns.items()}
     return {
         user: {name: float(each[code]) for name, each in sums.items()}
         for code, user in enumerate(distinct)

@@ -1,16 +1,41 @@
 """A workload and a cluster, checked against each other and put in the engine's terms."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from evenhand.engine.policy import Policy
 from evenhand.engine.tasks import Demand
 from evenhand.model.amounts import Resources
-from evenhand.model.errors import InputError, located
+from evenhand.model.config import Config
+from evenhand.model.errors import InputError, located, suggest
+from evenhand.model.events import Event
 from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.model.workload import Workload
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Everything that one replay depends on. The workload has been through `fit_to_cluster`."""
+
+    workload: Workload
+    cluster: Cluster
+    policy: Policy
+    config: Config
+    events: tuple[Event, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.events:
+            return
+        machines = dict.fromkeys(machine.name for machine in self.cluster.machines)
+        for event in self.events:
+            if event.is_about_a_machine and event.target not in machines:
+                raise InputError(
+                    f"{event.place}: {self.cluster.source} has no machine {event.target!r}. "
+                    f"{suggest(event.target, machines)}"
+                )
 
 
 def sample_machines(cluster: Cluster, count: int, seed: int) -> Cluster:
@@ -37,15 +62,12 @@ def fit_to_cluster(workload: Workload, cluster: Cluster) -> Workload:
         elif tasks[name].sum() and cluster.totals.get(name):
             _check_units(name, workload, cluster)
     tasks = tasks.with_columns(pl.lit(0.0).alias(n) for n in names if n not in tasks.columns)
-    asking = tasks.filter(pl.any_horizontal(tasks[name] > 0 for name in names))
-    skipped = dict(workload.skipped)
-    if idle := tasks.height - asking.height:
-        skipped["asks for no resources"] = skipped.get("asks for no resources", 0) + idle
-    if asking.is_empty():
+    asking = tasks.select(pl.any_horizontal(tasks[name] > 0 for name in names)).to_series()
+    if not asking.any():
         raise InputError(
             f"{workload.source}: no job asks for any of {', '.join(names)}. Give each an amount."
         )
-    return replace(workload, tasks=asking, skipped=skipped)
+    return replace(workload, tasks=tasks).keep(asking, "asks for no resources")
 
 
 def _check_units(name: str, workload: Workload, cluster: Cluster) -> None:

@@ -1,37 +1,34 @@
-"""One replay, from its inputs to its result."""
+"""The result of one replay."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from evenhand.engine.core import Engine
-from evenhand.engine.policy import Policy
-from evenhand.model.config import Config
-from evenhand.model.machines import Cluster
+from evenhand.model.notices import notice
 from evenhand.model.spreadsheets import write_csv
-from evenhand.model.workload import Workload
-from evenhand.replay.driver import Progress, Replay, Replayed
-from evenhand.replay.metrics import Summary, summarize
-from evenhand.replay.setup import fit_to_cluster
+from evenhand.replay.driver import Replayed
+from evenhand.replay.metrics import summarize
+from evenhand.replay.setup import Setup
 
 
-@dataclass(frozen=True)
 class Simulation:
     """The result of a replay. `summary` has the figures, under the names of the JSON."""
 
-    summary: Summary
-    _workload: Workload = field(repr=False)
-    _cluster: Cluster = field(repr=False)
-    _replayed: Replayed = field(repr=False)
+    def __init__(self, setup: Setup, replayed: Replayed) -> None:
+        self._setup = setup
+        self._replayed = replayed
+        self.summary = summarize(setup, replayed)
+        if count := self.summary.jobs.unplaceable:
+            notice(f"{replayed.first_refusal} Counted as unplaceable: {count:,} in all.")
 
     @cached_property
     def schedule(self) -> pl.DataFrame:
         """One row for each run of a task, in order of starting."""
         runs = self._replayed.runs
-        tasks = self._workload.tasks[runs["row"]]
+        tasks = self._setup.workload.tasks[runs["row"]]
         return pl.DataFrame(
             [
                 *tasks.select("job", "task", "user"),
@@ -49,14 +46,17 @@ class Simulation:
         return asdict(self.summary)
 
 
-def run_simulation(
-    workload: Workload,
-    cluster: Cluster,
-    policy: Policy,
-    config: Config,
-    progress: Progress | None = None,
-) -> Simulation:
-    workload = fit_to_cluster(workload, cluster)
-    replayed = Replay(workload, Engine(cluster, policy, config)).run(progress)
-    summary = summarize(workload, cluster, policy.name, replayed)
-    return Simulation(summary, workload, cluster, replayed)
+class Run(Simulation):
+    """One replay of a comparison, with the names of the cluster and configuration that it used."""
+
+    def __init__(
+        self, setup: Setup, replayed: Replayed, label: str, cluster: str, config: str | None
+    ) -> None:
+        super().__init__(setup, replayed)
+        self.label = label
+        self.cluster = cluster
+        self.config = config
+
+    def to_dict(self) -> dict[str, Any]:
+        names = {"label": self.label, "cluster": self.cluster, "config": self.config}
+        return names | super().to_dict()

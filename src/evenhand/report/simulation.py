@@ -15,10 +15,7 @@ def print_simulation(simulation: Simulation) -> None:
         f"{summary.policy}: {jobs.finished:,} of {counted(jobs.read, 'task')} finished, "
         f"from {counted(len(summary.users), 'user')} on {counted(summary.machines, 'machine')}."
     )
-    if jobs.unplaceable:
-        say(f"Unplaceable: {jobs.unplaceable:,} (too large for every machine).")
-    for reason, count in jobs.skipped.items():
-        say(f"Skipped: {count:,} ({reason}).")
+    say(*left_out(summary))
     say(
         f"Wait: mean {format_duration(wait.mean)}, median {format_duration(wait.p50)}, "
         f"95th percentile {format_duration(wait.p95)}, longest {format_duration(wait.max)}.",
@@ -30,14 +27,30 @@ def print_simulation(simulation: Simulation) -> None:
     print_table(
         ("resource", ">capacity", f">used in the first {window}"),
         (
-            (name, format_amount(total, name in simulation._cluster.in_bytes), percent(used))
+            (name, format_amount(total, name in simulation._setup.cluster.in_bytes), percent(used))
             for (name, total), used in zip(
                 summary.capacity.items(), summary.utilization.values(), strict=True
             )
         ),
     )
-    say()
+    say("")
     _print_users(summary)
+
+
+def left_out(summary: Summary) -> list[str]:
+    """A line for each kind of task or record that did not run to its end."""
+    jobs = summary.jobs
+    kinds = [
+        ("Unplaceable", jobs.unplaceable, "too large for every machine"),
+        ("Withdrawn", jobs.withdrawn, "by their users"),
+        ("Stranded", jobs.stranded, "still waiting when nothing more could happen"),
+        *(("Skipped", count, reason) for reason, count in jobs.skipped.items()),
+    ]
+    lines = [f"{kind}: {count:,} ({reason})." for kind, count, reason in kinds if count]
+    if lost := [name for name, seconds in summary.work_lost.items() if seconds]:
+        hours = format_amount(round(summary.work_lost[lost[0]] / 3600, 2))
+        lines.append(f"Work lost in runs that had to start again: {hours} {lost[0]}-hours.")
+    return lines
 
 
 def _print_users(summary: Summary) -> None:

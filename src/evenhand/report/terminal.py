@@ -17,7 +17,8 @@ def shorten(text: str, most: int) -> str:
 
 
 def say(*lines: str) -> None:
-    print("\n".join(map(printable, lines or ("",))))
+    for line in lines:
+        print(printable(line))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

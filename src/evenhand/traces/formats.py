@@ -15,10 +15,12 @@ from evenhand.traces.machines_table import read_machines_table
 from evenhand.traces.table import TableSource
 
 
-def read_workload(source: TableSource, resources: Collection[str]) -> Workload:
+def read_workload(
+    source: TableSource, resources: Collection[str], *, timed: bool = True
+) -> Workload:
     if folder := _folder(source):
         return read_google_tasks(folder)
-    return read_jobs_table(source, resources)
+    return read_jobs_table(source, resources, timed)
 
 
 def read_cluster(source: TableSource) -> Cluster:

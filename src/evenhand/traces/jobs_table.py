@@ -28,9 +28,10 @@ JOB_COLUMNS = (
 )
 
 
-def read_jobs_table(source: TableSource, resources: Collection[str]) -> Workload:
+def read_jobs_table(source: TableSource, resources: Collection[str], timed: bool) -> Workload:
+    """Unless `timed`, `submit` and `duration` may be left out."""
     table = read_table(source, (*_REQUIRED, CPU, MEMORY, GPU, *JOB_COLUMNS, *resources), "jobs")
-    table.require(*_REQUIRED)
+    table.require(*(_REQUIRED if timed else ["user"]))
     if not len(table):
         raise InputError(f"{table.source}: there are no jobs below the header. Add a row.")
     cells = Cells(table, _TEXT)
@@ -39,12 +40,13 @@ def read_jobs_table(source: TableSource, resources: Collection[str]) -> Workload
     limits.USERS.check(table.column("user").n_unique(), table.source)
     amounts = {name: cells.amounts(name) for name in _resource_columns(table, resources)}
     (submit,), dated = cells.times("submit")
+    epoch = submit.sort(nulls_last=True)[0] if dated else None
     row_numbers = pl.int_range(1, len(table) + 1, eager=True).cast(pl.String)
     jobs = pl.DataFrame(
         {
             "job": cells.names("job").fill_null(row_numbers),
             "user": cells.owners("user"),
-            "submit": (submit - submit.min()).round(6) if dated else submit,
+            "submit": submit if epoch is None else (submit - epoch).round(6),
             "duration": cells.durations("duration"),
             "time_limit": cells.durations("time_limit").replace(0, None),
             **{name: values for name, (values, _) in amounts.items()},
@@ -52,7 +54,7 @@ def read_jobs_table(source: TableSource, resources: Collection[str]) -> Workload
     )
     tasks = jobs[repeated_rows(counts)].with_columns(task=pl.int_range(pl.len()).over("job"))
     in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
-    return Workload(tasks, table.source, in_bytes)
+    return Workload(tasks, table.source, in_bytes, epoch=epoch)
 
 
 def repeated_rows(counts: pl.Series) -> pl.Series:

@@ -1,0 +1,60 @@
+"""`evenhand.allocate`."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from evenhand.api.inputs import ConfigSource, check_users, load_cluster, load_config, load_policy
+from evenhand.engine.policy import Policy
+from evenhand.fairness.audit import Allocation, audit
+from evenhand.fairness.greedy import allocate_by_policy
+from evenhand.fairness.optimum import divisible_optimum
+from evenhand.fairness.problem import Problem
+from evenhand.model import limits
+from evenhand.model.amounts import Resources
+from evenhand.model.config import Config, UserConfig
+from evenhand.model.machines import Cluster
+from evenhand.model.workload import Workload
+from evenhand.replay.setup import fit_to_cluster
+from evenhand.traces.formats import read_workload
+from evenhand.traces.table import TableSource
+
+
+def allocate(
+    jobs: TableSource,
+    cluster: TableSource | None = None,
+    *,
+    policy: str | Policy | None = None,
+    config: ConfigSource | None = None,
+) -> Allocation:
+    """Share the empty cluster among all the jobs at once, and audit the result.
+
+    The arguments are those of `simulate`, but `jobs` needs no `submit` or `duration`.
+    """
+    settings = load_config(config)
+    rules = load_policy(policy, settings)
+    machines = load_cluster(cluster, jobs, None, 0)
+    workload = read_workload(jobs, Resources.of(machines).names, timed=False)
+    check_users(settings, workload)
+    problem = _problem(fit_to_cluster(workload, machines), machines, settings)
+    limits.OPTIMUM_VARIABLES.check(len(problem.owners) * len(problem.kinds[0]), workload.source)
+    by_policy = partial(allocate_by_policy, policy=rules, config=settings)
+    return Allocation(rules.name, audit(problem, by_policy), audit(problem, divisible_optimum))
+
+
+def _problem(workload: Workload, cluster: Cluster, config: Config) -> Problem:
+    resources = Resources.of(cluster).names
+    groups = workload.tasks.group_by("user", *resources, maintain_order=True).len("count")
+    users = groups["user"].unique(maintain_order=True)
+    return Problem(
+        resources,
+        cluster.in_bytes,
+        tuple(machine.name for machine in cluster.machines),
+        np.array([[each.capacity.get(r, 0.0) for r in resources] for each in cluster.machines]),
+        tuple(users),
+        np.array([config.users.get(user, UserConfig()).weight for user in users]),
+        groups["user"].cast(pl.Enum(users)).to_physical().cast(pl.Int64).to_numpy(),
+        np.column_stack([groups[name] for name in resources]),
+        groups["count"].cast(pl.Float64).to_numpy(),
+    )

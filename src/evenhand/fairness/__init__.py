@@ -1,0 +1,1 @@
+"""The divisible optimum, and the audit of an allocation."""

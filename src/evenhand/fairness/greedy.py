@@ -1,0 +1,44 @@
+"""One pass of the engine over empty machines, as a mechanism to audit."""
+
+from collections import Counter
+
+import numpy as np
+
+from evenhand.engine.core import Engine
+from evenhand.engine.policy import Policy
+from evenhand.engine.tasks import Demand
+from evenhand.fairness.problem import Assignment, Problem, room_for
+from evenhand.model.config import Config
+from evenhand.model.errors import InputError
+from evenhand.model.machines import Cluster, Machine
+
+
+def allocate_by_policy(problem: Problem, policy: Policy, config: Config) -> Assignment:
+    machines = tuple(
+        Machine(str(index), dict(zip(problem.resources, row, strict=True)))
+        for index, row in enumerate(problem.capacity.tolist())
+    )
+    engine = Engine(Cluster(machines), policy, config.model_copy(update={"slot": 0.0}))
+    groups: list[int] = []
+    for group, count in enumerate(tasks_worth_submitting(problem)):
+        amounts = dict(zip(problem.resources, problem.demands[group].tolist(), strict=True))
+        user = problem.users[problem.owners[group]]
+        try:
+            demand = Demand(engine.resources.to_units(amounts))
+            for _ in range(count):
+                engine.submit(len(groups), user, demand, 0.0)
+                groups.append(group)
+        except InputError:
+            continue
+    placed = Counter((groups[task], int(where[0])) for task, where in engine.decide(0.0))
+    pairs = np.array(list(placed), np.int64).reshape(-1, 2)
+    return Assignment(problem, True, pairs[:, 0], pairs[:, 1], np.array([*placed.values()], float))
+
+
+def tasks_worth_submitting(problem: Problem) -> list[int]:
+    """One more than the empty cluster could hold decides the same as any larger count."""
+    first, machines = problem.kinds
+    return [
+        int(min(count, room_for(demand, problem.capacity[first], True) @ machines + 1))
+        for demand, count in zip(problem.demands, problem.counts, strict=True)
+    ]

@@ -1,0 +1,96 @@
+"""One HTML file with its charts, its styles and Plotly inside it."""
+
+import html
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from evenhand.model.files import writing
+
+Trace = dict[str, Any]
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555", "#B8A800")
+_TIME_UNITS = (("days", 86400.0), ("hours", 3600.0), ("minutes", 60.0))
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    traces: list[Trace]
+    x: dict[str, Any]
+    y: dict[str, Any]
+    layout: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    note: str
+    charts: list[Chart]
+
+
+def write_page(template: str, path: Path, sections: Sequence[Section], **content: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("evenhand.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    figures = [vars(chart) for section in sections for chart in section.charts]
+    page = environment.get_template(template).render(
+        sections=sections, figures=figures, plotly=Markup(get_plotlyjs()), **content
+    )
+    with writing(path):
+        path.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def plain(text: str) -> str:
+    """Text for a chart. Plotly reads tags and entities in labels, and fields in `%{...}`."""
+    return html.escape(text, quote=False).replace("%{", "&#37;{")
+
+
+def colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
+
+
+def time_unit(longest: float) -> tuple[str, float]:
+    """The name and the seconds of a unit in which `longest` is a handy number."""
+    return next((unit for unit in _TIME_UNITS if longest >= 3 * unit[1]), ("seconds", 1.0))
+
+
+def compact(values: Iterable[float | None]) -> list[float | None]:
+    """Five digits are more than a chart can show, and keep the file small."""
+    return [None if value is None else float(f"{value:.5g}") for value in values]
+
+
+def line(name: str, index: int, x: Iterable[float], y: Iterable[float]) -> Trace:
+    dash = ("solid", "dash", "dot")[index // len(_COLOURS) % 3]
+    return {
+        "type": "scatter",
+        "mode": "lines",
+        "name": plain(name),
+        "x": compact(x),
+        "y": compact(y),
+        "line": {"color": colour(index), "width": 1.6, "dash": dash},
+    }
+
+
+def bars(name: str, index: int, labels: Iterable[str], y: Iterable[float | None]) -> Trace:
+    return {
+        "type": "bar",
+        "name": plain(name),
+        "x": [plain(label) for label in labels],
+        "y": compact(y),
+        "marker": {"color": colour(index)},
+    }
+
+
+def axis(title: str, **settings: Any) -> dict[str, Any]:
+    return {"title": {"text": plain(title)}, **settings}

@@ -1,0 +1,44 @@
+"""The table that `--events` names."""
+
+from typing import get_args
+
+from evenhand.model.events import Event, EventKind
+from evenhand.model.limits import LEAST_WEIGHT, MOST_WEIGHT
+from evenhand.model.notices import notice
+from evenhand.model.workload import Workload
+from evenhand.traces.cells import Cells
+from evenhand.traces.table import TableSource, read_table
+
+_COLUMNS = ("time", "event", "user", "machine", "weight")
+
+
+def read_events(source: TableSource, workload: Workload) -> tuple[Event, ...]:
+    """The events in order of time, on the workload's clock."""
+    table = read_table(source, _COLUMNS, "events")
+    table.require("time", "event")
+    for name in set(table.cells.columns) - set(_COLUMNS):
+        notice(f"{table.source}: ignored the column {name!r}.")
+    cells = Cells(table, ("event", "user", "machine"))
+    kinds = table.choices("event", get_args(EventKind))
+    about_machine, weighs = kinds.is_in(["down", "up"]), kinds == "weight"
+    users, machines, weights = cells.names("user"), cells.names("machine"), cells.numbers("weight")
+    for needed, column in ((about_machine, machines), (~about_machine, users), (weighs, weights)):
+        table.refuse(needed & column.is_null(), column.name, "this event needs one. Fill it in.")
+    table.refuse(
+        weighs & ~weights.is_between(LEAST_WEIGHT, MOST_WEIGHT),
+        "weight",
+        f"{{}} is out of range. Use {LEAST_WEIGHT} to {MOST_WEIGHT:,}.",
+    )
+    (times,), dated = cells.times("time")
+    if dated:
+        if workload.epoch is None:
+            table.fail(0, "time", "these are dates, but the jobs' times are not. Give seconds.")
+        times = (times - workload.epoch).round(6)
+    targets = machines.zip_with(about_machine, users)
+    events = (
+        Event(time, kind, target, weight or 1.0, table.place(row, "machine" if machine else "user"))
+        for row, (time, kind, target, weight, machine) in enumerate(
+            zip(times, kinds, targets, weights, about_machine, strict=True)
+        )
+    )
+    return tuple(sorted(events, key=lambda event: event.time))

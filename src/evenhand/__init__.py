@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from evenhand.api.allocate import allocate as allocate
     from evenhand.api.compare import Comparison as Comparison
     from evenhand.api.compare import compare as compare
+    from evenhand.api.market import MarketSolution as MarketSolution
+    from evenhand.api.market import solve_market as solve_market
     from evenhand.api.simulate import simulate as simulate
     from evenhand.client import Client as Client
     from evenhand.engine.policy import Policy as Policy
@@ -23,12 +25,14 @@ _HOMES = {
     "Comparison": "api.compare",
     "EvenhandError": "model.errors",
     "InputError": "model.errors",
+    "MarketSolution": "api.market",
     "Policy": "engine.policy",
     "ServiceError": "model.errors",
     "Simulation": "replay.simulation",
     "allocate": "api.allocate",
     "compare": "api.compare",
     "simulate": "api.simulate",
+    "solve_market": "api.market",
 }
 __all__ = list(_HOMES)
 

@@ -5,8 +5,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
 Records = NDArray[Any]
 
 _Array = TypeVar("_Array", bound=NDArray[Any])

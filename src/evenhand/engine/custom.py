@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evenhand.engine.arrays import Floats
+from evenhand.model.arrays import Floats
 from evenhand.model.errors import InputError
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ import math
 import numpy as np
 from numba import njit
 
-from evenhand.engine.arrays import NONE, Floats, Ints, Records
+from evenhand.engine.arrays import NONE, Records
+from evenhand.model.arrays import Floats, Ints
 
 
 @njit(cache=True, inline="always")

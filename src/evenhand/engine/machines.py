@@ -3,10 +3,11 @@
 import numpy as np
 
 from evenhand.engine import kernels
-from evenhand.engine.arrays import Floats, Ints, with_room
+from evenhand.engine.arrays import with_room
 from evenhand.engine.tasks import Task
 from evenhand.model import limits
 from evenhand.model.amounts import MOST_UNITS, Resources
+from evenhand.model.arrays import Floats, Ints
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.machines import Machine
 

@@ -3,11 +3,12 @@
 import numpy as np
 
 from evenhand.engine import kernels
-from evenhand.engine.arrays import NONE, Floats, Ints
+from evenhand.engine.arrays import NONE
 from evenhand.engine.custom import call_rule
 from evenhand.engine.machines import Machines
 from evenhand.engine.policy import Policy
 from evenhand.engine.shapes import Shapes
+from evenhand.model.arrays import Floats, Ints
 from evenhand.model.machines import CPU
 
 

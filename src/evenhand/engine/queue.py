@@ -10,10 +10,11 @@ from collections import deque
 import numpy as np
 
 from evenhand.engine import kernels
-from evenhand.engine.arrays import LANE, NONE, SHAPE, Ints, Records, with_room
+from evenhand.engine.arrays import LANE, NONE, SHAPE, Records, with_room
 from evenhand.engine.machines import Machines
 from evenhand.engine.shapes import Shapes
 from evenhand.engine.tasks import Task
+from evenhand.model.arrays import Ints
 
 
 class Queue:

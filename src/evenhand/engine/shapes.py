@@ -3,10 +3,11 @@
 import numpy as np
 
 from evenhand.engine import kernels
-from evenhand.engine.arrays import Ints, with_room
+from evenhand.engine.arrays import with_room
 from evenhand.engine.machines import Machines, reciprocal
 from evenhand.engine.slots import Slots
 from evenhand.engine.tasks import Demand, UnplaceableError
+from evenhand.model.arrays import Ints
 from evenhand.model.errors import InputError
 
 

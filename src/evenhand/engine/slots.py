@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from evenhand.engine.arrays import Ints
 from evenhand.engine.machines import Machines, reciprocal
 from evenhand.model.amounts import Amounts
+from evenhand.model.arrays import Ints
 
 
 class Slots:

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from evenhand.engine.arrays import Floats, Ints, with_room
+from evenhand.engine.arrays import with_room
 from evenhand.model import limits
+from evenhand.model.arrays import Floats, Ints
 from evenhand.model.config import UserConfig
 from evenhand.model.errors import InputError
 

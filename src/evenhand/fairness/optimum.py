@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from evenhand.engine.arrays import Floats
 from evenhand.fairness.problem import Assignment, Problem
 from evenhand.fairness.program import SCALE, Program
+from evenhand.model.arrays import Floats
 from evenhand.model.errors import EvenhandError
 
 _SLACK = 1e-10

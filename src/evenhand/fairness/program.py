@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from evenhand.engine.arrays import Floats
 from evenhand.fairness.problem import Problem, room_for
+from evenhand.model.arrays import Floats
 
 # HiGHS has absolute tolerances, so shares are counted in ten-thousandths of the cluster.
 SCALE = 1e4

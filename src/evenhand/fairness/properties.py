@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.optimize import LinearConstraint, milp
 
-from evenhand.engine.arrays import Floats
 from evenhand.fairness.findings import (
     Finding,
     conclude,
@@ -12,6 +11,7 @@ from evenhand.fairness.findings import (
 )
 from evenhand.fairness.problem import Assignment, Problem, room_for, usable
 from evenhand.fairness.program import Program
+from evenhand.model.arrays import Floats
 
 # Counts, not seconds, so that a verdict does not depend on the computer's speed.
 _MOST_INTEGER_VARIABLES = 2000

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from evenhand.engine.arrays import Floats
+from evenhand.model.arrays import Floats
 from evenhand.model.units import Seconds
 from evenhand.model.workload import Workload
 from evenhand.replay.driver import Replayed

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from evenhand.engine.arrays import Floats
+from evenhand.model.arrays import Floats
 from evenhand.model.events import down_at_first
 from evenhand.replay.driver import Replayed
 from evenhand.replay.setup import Setup

@@ -1,0 +1,1 @@
+"""The bidding game, proportional sharing and its baselines. No I/O."""

@@ -1,0 +1,7 @@
+"""The array types that kernels take."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]

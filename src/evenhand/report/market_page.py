@@ -1,0 +1,79 @@
+"""The charts of `market solve --report`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from evenhand.market.outcome import Outcome
+from evenhand.market.solution import Solution
+from evenhand.model.arrays import Floats
+from evenhand.report.market import tables, verdict
+from evenhand.report.page import Chart, Section, Trace, axis, line, write_page
+from evenhand.report.terminal import shorten
+
+_MOST_USERS = 8
+_MOST_MACHINES = 12
+_MOST_POINTS = 400
+
+
+def write_market_page(
+    solution: Solution, what_if: Solution | None, outcome: Outcome, command: str, path: Path
+) -> None:
+    sections = [_convergence(outcome), _timelines(outcome)]
+    content = {"verdict": verdict(solution), "tables": tables(solution, what_if)}
+    write_page("market.html", path, sections, command=command, **content)
+
+
+def _convergence(outcome: Outcome) -> Section:
+    bidding = outcome.bidding
+    rounds = range(bidding.rounds + 1)
+    followed = zip(outcome.game.users[:_MOST_USERS], bidding.followed.T, strict=False)
+    times = [line(shorten(user, 14), n, rounds, own) for n, (user, own) in enumerate(followed)]
+    change = line("largest change", 0, rounds[1:], bidding.changes) | {"mode": "lines+markers"}
+    scale = {"type": "log", "exponentformat": "power"} if any(bidding.changes) else {}
+    return Section(
+        "Convergence",
+        f"Round 0 has bids in proportion to work. Times are shown for up to {_MOST_USERS} users.",
+        [
+            Chart("Planned time", times, axis("round"), axis("seconds")),
+            Chart("Change in any user's time", [change], axis("round"), axis("seconds", **scale)),
+        ],
+    )
+
+
+def _timelines(outcome: Outcome) -> Section:
+    game = outcome.game
+    dearest = np.argsort(-outcome.prices, stable=True)[:_MOST_MACHINES]
+    x = axis("seconds", range=[0, float(outcome.serial.times.max())])
+    y = axis("share of the machine", tickformat=".0%", range=[0, 1])
+    return Section(
+        "Who holds each machine",
+        "Stages run one after another, and a machine is shared among those present. "
+        f"Up to {_MOST_MACHINES} machines with the highest prices are shown.",
+        [
+            Chart(game.machines[machine], _holders(outcome, machine), x, y)
+            for machine in sorted(dearest)
+            if outcome.prices[machine]
+        ],
+    )
+
+
+def _holders(outcome: Outcome, machine: int) -> list[Trace]:
+    game, serial = outcome.game, outcome.serial
+    stages = np.flatnonzero((game.stage_machines == machine) & (game.stage_work > 0))
+    owners = np.minimum(np.searchsorted(game.stage_starts, stages, side="right") - 1, _MOST_USERS)
+    starts, ends = serial.starts[stages], serial.ends[stages]
+    bids = outcome.bidding.bids[game.stakes.of_stage[stages]]
+    times = np.unique(np.concatenate((starts, ends)))
+    if len(times) > _MOST_POINTS:
+        times = np.linspace(times[0], times[-1], _MOST_POINTS)
+    present = (starts <= times[:, None]) & (times[:, None] < ends)
+    total: Floats = present @ bids
+    traces = []
+    for owner in np.unique(owners).tolist():
+        shares = present @ (bids * (owners == owner)) / np.where(total > 0, total, 1)
+        named = owner < _MOST_USERS
+        trace = line(shorten(game.users[owner], 14) if named else "others", owner, times, shares)
+        trace["line"] |= {"shape": "hv", "width": 0.5} | ({} if named else {"color": "#bbbbbb"})
+        traces.append(trace | {"stackgroup": "shares"})
+    return traces

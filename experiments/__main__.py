@@ -5,7 +5,15 @@ from importlib import import_module
 
 from experiments.inputs import TRACES
 
-NAMES = ("mdrf_shares", "mdrf_theorems", "mdrf_google", "mdrf_ec2", "market_paper")
+NAMES = (
+    "mdrf_shares",
+    "mdrf_theorems",
+    "mdrf_google",
+    "mdrf_ec2",
+    "market_paper",
+    "gpu_fill",
+    "policy_traces",
+)
 
 if not TRACES.is_dir():
     sys.exit(f"{TRACES} does not exist. Set EVENHAND_TRACES to the folder of public traces.")

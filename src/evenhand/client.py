@@ -5,27 +5,27 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self
 from urllib.parse import quote
 
 from evenhand.model.errors import InputError, ServiceError, located
-from evenhand.model.machines import CPU, GPU, MEMORY
+from evenhand.model.machines import CPU, GPU, MEMORY, parse_gpu_models
 from evenhand.model.units import parse_duration, parse_size
 from evenhand.protocol.connection import Connection, NoServerError
+from evenhand.protocol.decoding import decode
 from evenhand.protocol.messages import (
     LOG_COMPLETE_HEADER,
     LONGEST_POLL,
     Job,
-    Share,
     Shares,
     Stopped,
     Stream,
     Submission,
+    WhyReply,
 )
 
-_Reply = TypeVar("_Reply", Job, Share, Shares, Stopped)
 _FOLLOW_SECONDS = 0.1
 _STOP_SECONDS = 30.0
 
@@ -55,10 +55,12 @@ class Client:
         cpu: float = 1,
         memory: str | float = 0,
         gpu: float = 0,
+        gpu_model: str | None = None,
         resources: Mapping[str, float] | None = None,
         time_limit: str | float | None = None,
         name: str | None = None,
         user: str | None = None,
+        team: str | None = None,
         folder: str | Path | None = None,
         environment: Mapping[str, str] | None = None,
         separate_stderr: bool = False,
@@ -84,18 +86,20 @@ class Client:
             time_limit=time_limit,
             name=name,
             user=user,
+            team=team,
+            gpu_models=list(parse_gpu_models(gpu_model)),
             umask=_umask(),
             separate_stderr=separate_stderr,
         )
         return str(self._connection.call("POST", "/jobs", asdict(submission)).json()["id"])
 
     def job(self, id: str) -> Job:
-        return _reply(Job, self._connection.call("GET", _job_route(id)).json())
+        return decode(Job, self._connection.call("GET", _job_route(id)).json())
 
     def queue(self, *, all: bool = False) -> list[Job]:
         """The waiting and running jobs, or with `all` the finished ones too."""
         reply = self._connection.call("GET", "/jobs", all=all).json()
-        return [_reply(Job, job) for job in reply["jobs"]]
+        return [decode(Job, job) for job in reply["jobs"]]
 
     def wait(self, *ids: str, timeout: float | None = None) -> list[Job]:
         """Wait for the jobs and return them. Raises `TimeoutError` after `timeout` seconds."""
@@ -135,8 +139,10 @@ class Client:
                 request("POST", "/wait", {"ids": [id], "timeout": _FOLLOW_SECONDS})
 
     def shares(self) -> Shares:
-        reply = self._connection.call("GET", "/shares").json()
-        return _reply(Shares, {**reply, "users": [_reply(Share, user) for user in reply["users"]]})
+        return decode(Shares, self._connection.call("GET", "/shares").json())
+
+    def why(self, id: str) -> WhyReply:
+        return decode(WhyReply, self._connection.call("GET", f"{_job_route(id)}/why").json())
 
     def stop(self) -> Stopped | None:
         """Stop the server, or return None if none runs. Running jobs carry on."""
@@ -145,7 +151,7 @@ class Client:
         while time.monotonic() < deadline:
             # A server that is still starting holds its lock but does not answer yet.
             with suppress(NoServerError):
-                stopped = stopped or _reply(Stopped, self._connection.send("POST", "/stop").json())
+                stopped = stopped or decode(Stopped, self._connection.send("POST", "/stop").json())
             if not self._connection.server_is_alive():
                 return stopped
             time.sleep(0.02)
@@ -153,7 +159,7 @@ class Client:
 
     def _cancel(self, ids: list[str] | None) -> list[Job]:
         reply = self._connection.call("POST", "/cancel", {"ids": ids}).json()
-        return [_reply(Job, job) for job in reply["jobs"]]
+        return [decode(Job, job) for job in reply["jobs"]]
 
     def _wait(self, ids: list[str] | None, timeout: float | None) -> None:
         deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -181,8 +187,3 @@ def _umask() -> int:
     # os.umask can only read the mask by setting it, which would race with other threads.
     status = Path("/proc/self/status").read_bytes()
     return int(status.partition(b"\nUmask:")[2].split()[0], 8)
-
-
-def _reply(kind: type[_Reply], content: Mapping[str, Any]) -> _Reply:
-    """A newer server may send more keys."""
-    return kind(**{field.name: content[field.name] for field in fields(kind)})

@@ -102,3 +102,24 @@ def test_allocate_prints_each_witness(evenhand, write):
     output = evenhand("allocate", *SIMULATE[1:]).stdout
     assert "ben runs 1 task, but 0.5 of each machine would run 1.25." in output
     assert json.loads(evenhand("allocate", *SIMULATE[1:], "--json").stdout)["optimum"]["users"]
+
+
+def test_why_names_the_blockers_the_start_and_a_change(evenhand, write):
+    write("machines.csv", "machine,count,gpu,memory\nbig,1,8,512G\nmid,1,4,128G\nold,6,2,64G\n")
+    jobs = "a,ben,0,50m,1h,6,440G\nb,ben,0,2h,3h,,88G\n412,ana,10m,1h,2h,4,64G\n"
+    write("jobs.csv", "job,user,submit,duration,time_limit,gpu,memory\n" + jobs)
+    lines = evenhand(*SIMULATE, "--why", "412").stdout.splitlines()
+    assert lines[-12:-7] + lines[-4:] == [
+        "Task 0, when submitted at 600 s:",
+        "Job 412 (ana: 64G memory, 4 gpu, up to 2h) is first in line.",
+        "  big    2 of 8 gpu free; reserved for this job, free by 3600 s (in 50m)",
+        "  mid    40G of 128G memory free",
+        "  old-1  too small: it has 2 gpu",
+        "  2 other machines are too small",
+        "It is expected to start by 3600 s (in 50m).",
+        "With --mem 40G it would start now on mid.",
+        "It started at 3000 s (in 40m).",
+    ]
+    assert json.loads(evenhand(*SIMULATE, "--why", "412", "--json").stdout)["why"]["place"] == 1
+    assert "Job a did not wait." in evenhand(*SIMULATE, "--why", "a").stdout
+    assert "has no job 'c'" in evenhand(*SIMULATE, "--why", "c").stderr

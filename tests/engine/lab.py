@@ -1,48 +1,91 @@
 """A small cluster that a test drives by hand."""
 
+import math
 from collections import Counter
 from itertools import count
 
 from evenhand.engine.core import Engine
+from evenhand.engine.explain import explain
 from evenhand.engine.policy import Policy
-from evenhand.engine.tasks import Demand
+from evenhand.engine.standings import standings
+from evenhand.engine.tasks import Demand, Start
 from evenhand.model.config import Config
-from evenhand.model.machines import Cluster, Machine
+from evenhand.model.machines import Cluster, Machine, parse_gpu_models
 
 
 class Lab:
     def __init__(self, policy, *capacities, **config):
-        machines = tuple(Machine(f"m{n + 1}", each) for n, each in enumerate(capacities))
+        machines = tuple(
+            Machine(f"m{n + 1}", {k: v for k, v in each.items() if k != "model"}, each.get("model"))
+            for n, each in enumerate(capacities)
+        )
         policy = Policy.named(policy) if isinstance(policy, str) else policy
         self.engine = Engine(Cluster(machines), policy, Config.parse(config, "test"))
         self.now = 0.0
-        self.owners = {}
-        self.running = {}
+        self.owners, self.demands, self.durations = {}, {}, {}
+        self.running, self.started, self.ends = {}, {}, {}
+        self.evicted, self.leaving = [], set()
         self._ids = count()
 
-    def demand(self, **amounts):
-        return Demand(self.engine.resources.to_units(amounts))
+    def demand(self, limit=None, model=None, nodes=1, **amounts):
+        return Demand(
+            self.engine.resources.to_units(amounts), limit, parse_gpu_models(model), nodes
+        )
 
-    def submit(self, user, copies=1, **amounts):
+    def submit(self, user, copies=1, lasts=math.inf, team=None, **asked):
         for _ in range(copies):
-            task = next(self._ids)
-            self.engine.submit(task, user, self.demand(**amounts), self.now)
-            self.owners[task] = user
+            task, demand = next(self._ids), self.demand(**asked)
+            self.engine.submit(task, user, demand, self.now, team)
+            self.owners[task], self.demands[task], self.durations[task] = user, demand, lasts
         return task
 
     def decide(self):
-        """The tasks that start, each with its machine."""
-        started = {start.task: start.machines[0] for start in self.engine.decide(self.now)}
-        self.running |= started
+        """The tasks that start, each with its first machine."""
+        started = {}
+        for decision in self.engine.decide(self.now):
+            task = decision.task
+            if isinstance(decision, Start):
+                started[task] = decision.machines[0]
+                self.running[task], self.started[task] = decision, self.now
+                self.ends[task] = self.now + self.durations[task]
+            else:
+                self.evicted.append(task)
+                if decision.by < self.ends[task]:
+                    self.ends[task] = decision.by
+                    self.leaving.add(task)
         return started
 
     def finish(self, task):
         self.running.pop(task, None)
-        self.engine.finish(task, self.now)
+        self.ends.pop(task, None)
+        if task in self.leaving:
+            self.leaving.remove(task)
+            self.engine.requeue(task, self.now)
+        else:
+            self.engine.finish(task, self.now)
+
+    def run_until(self, time, after_each_pass=lambda: None):
+        while True:
+            for task in [task for task, end in self.ends.items() if end <= self.now]:
+                self.finish(task)
+            self.decide()
+            after_each_pass()
+            wakeup = self.engine.next_wakeup()
+            upcoming = min([*self.ends.values(), math.inf if wakeup is None else wakeup])
+            if upcoming > time:
+                self.now = time
+                return
+            self.now = upcoming
 
     def counts(self):
         self.decide()
         return Counter(self.owners[task] for task in self.running)
 
+    def standings(self):
+        return {standing.user: standing for standing in standings(self.engine, self.now)}
+
     def shares(self):
-        return {standing.user: standing.share for standing in self.engine.standings()}
+        return {user: standing.share for user, standing in self.standings().items()}
+
+    def why(self, task):
+        return explain(self.engine, task, self.now, str)

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from evenhand import InputError, simulate
+from evenhand import InputError, compare, simulate
 from evenhand.traces.formats import read_workload
 
 
@@ -27,7 +27,7 @@ def test_the_figures_of_a_case_worked_by_hand(replay):
 
 def test_finishes_come_before_arrivals_and_both_before_the_pass(replay):
     jobs = "user,submit,duration,count,cpu\nana,0,10,4,1\nben,10,10,1,1\n"
-    starts = replay(jobs).schedule.select("user", "start").rows()
+    starts = replay(jobs, policy="mdrf").schedule.select("user", "start").rows()
     assert starts[2:] == [("ana", 10), ("ben", 10), ("ana", 20)]
 
 
@@ -80,7 +80,31 @@ def test_a_name_in_a_schedule_is_no_formula_and_reads_back(tmp_path, name):
     assert read_workload(saved, ["cpu"]).tasks["user"].item() == name
 
 
-def test_the_google_trace_reaches_the_reference_utilisation(traces):
-    summary = simulate(traces / "google-2011", sample_machines=1500, seed=1, policy="mdrf").summary
-    assert summary.jobs.finished == summary.jobs.read == 695_149
-    assert summary.utilization["cpu"] == pytest.approx(0.876, abs=0.02)
+def test_a_gang_has_a_row_for_each_member_and_loses_them_together(replay, write):
+    jobs = "user,submit,duration,nodes,cpu\nana,0,100,2,2\nana,0,1,4,1\n"
+    events = write("e.csv", "time,event,machine\n10,down,m-1\n")
+    result = replay(jobs, "machine,count,cpu\nm,3,2\n", events=events)
+    assert result.schedule.select("task", "machine", "start", "outcome").rows() == [
+        *((0, "m-1", 0, "lost"), (1, "m-2", 0, "lost")),
+        *((0, "m-2", 10, "finished"), (1, "m-3", 10, "finished")),
+    ]
+    counts = result.summary.jobs
+    assert (counts.read, counts.finished, counts.unplaceable) == (6, 2, 4)
+
+
+@pytest.mark.parametrize(
+    ("duration", "lost", "outcome"), [(1000, 130, "evicted"), (120, 0, "finished")]
+)
+def test_an_evicted_run_is_lost_unless_it_ends_within_the_grace(replay, duration, lost, outcome):
+    jobs = f"user,submit,duration,count,cpu\nana,0,{duration},2,1\nben,100,50,1,1\n"
+    result = replay(jobs, config={"reclaim": True})
+    assert (result.summary.work_lost["cpu"], result.schedule["outcome"][1]) == (lost, outcome)
+    assert result.summary.jobs.finished == 3
+
+
+def test_balanced_keeps_the_google_trace_within_a_point_of_mdrf(traces):
+    options = {"sample_machines": 1500, "seed": 1, "policies": ["mdrf", "balanced"]}
+    mdrf, balanced = (run.summary for run in compare(traces / "google-2011", **options).runs)
+    assert mdrf.jobs.finished == balanced.jobs.finished == 695_149
+    assert mdrf.utilization["cpu"] == pytest.approx(0.876, abs=0.02)
+    assert balanced.utilization["cpu"] == pytest.approx(mdrf.utilization["cpu"], abs=0.01)

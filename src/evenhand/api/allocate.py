@@ -15,6 +15,7 @@ from evenhand.model import limits
 from evenhand.model.amounts import Resources
 from evenhand.model.config import Config, UserConfig
 from evenhand.model.machines import Cluster
+from evenhand.model.notices import notice
 from evenhand.model.workload import Workload
 from evenhand.replay.setup import fit_to_cluster
 from evenhand.traces.formats import read_workload
@@ -37,6 +38,11 @@ def allocate(
     machines = load_cluster(cluster, jobs, None, 0)
     workload = read_workload(jobs, Resources.of(machines).names, timed=False)
     check_users(settings, workload)
+    tasks = workload.tasks
+    capped = any(user.max_held or user.allowance for user in settings.users.values())
+    in_columns = tasks["team"].count() or tasks["gpu_model"].count() or (tasks["nodes"] > 1).any()
+    if settings.teams or capped or in_columns:
+        notice("allocate takes only amounts and users' weights: no teams, caps, models or gangs.")
     problem = _problem(fit_to_cluster(workload, machines), machines, settings)
     limits.OPTIMUM_VARIABLES.check(len(problem.owners) * len(problem.kinds[0]), workload.source)
     by_policy = partial(allocate_by_policy, policy=rules, config=settings)

@@ -29,17 +29,19 @@ def simulate(
     until: Duration | None = None,
     sample_machines: int | None = None,
     seed: int = 0,
+    why: str | None = None,
     progress: Progress | None = None,
 ) -> Simulation:
     """Replay `jobs` on `cluster`. Each is a path or a Polars table.
 
     `config` is the path of an evenhand.toml, or its content as a dict; `policy` and `slot` override
-    it. `since` and `until` are the command's `--from` and `--until`. Bad input raises `InputError`.
+    it. `since` and `until` are the command's `--from` and `--until`. With `why`, the
+    result's `why` explains that job's wait. Bad input raises `InputError`.
     """
     settings = load_config(config, slot)
     rules = load_policy(policy, settings)
     machines = load_cluster(cluster, jobs, sample_machines, seed)
     workload, changes = load_workload(jobs, [machines], events, load, since, until)
     check_users(settings, workload)
-    setup = Setup(fit_to_cluster(workload, machines), machines, rules, settings, changes)
+    setup = Setup(fit_to_cluster(workload, machines), machines, rules, settings, changes, why)
     return Simulation(setup, replay(setup, progress))

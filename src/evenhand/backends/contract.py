@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 GRACE_SECONDS = 5.0
-"""Between SIGTERM and SIGKILL."""
+"""Between SIGTERM and SIGKILL, except in an eviction."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Launch:
     log: str
     separate_stderr: bool
     time_limit: float | None
+    eviction_grace: float
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Backend(Protocol):
 
     def start(self, launch: Launch) -> None: ...
 
-    def stop(self, run: str) -> None: ...
+    def stop(self, run: str, *, evicting: bool = False) -> None: ...
 
     def forget(self, run: str) -> None:
         """The run's exit is stored, so the back end may drop its record."""

@@ -37,8 +37,8 @@ class LocalBackend:
     def start(self, launch: Launch) -> None:
         self._send({"start": asdict(launch)})
 
-    def stop(self, run: str) -> None:
-        self._send({"stop": run})
+    def stop(self, run: str, *, evicting: bool = False) -> None:
+        self._send({"stop": run, "evicting": evicting})
 
     def forget(self, run: str) -> None:
         self._send({"forget": run})

@@ -31,7 +31,9 @@ def submit(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     cpus: Annotated[float, typer.Option("-c", "--cpus", metavar="N", help="CPUs.")] = 1,
     mem: Annotated[str, typer.Option(metavar="SIZE", help="Memory, such as 8G.")] = "0",
-    gpus: Annotated[float, typer.Option(metavar="N", help="GPUs.")] = 0,
+    gpus: Annotated[
+        str, typer.Option(metavar="[MODEL:]N", help="Whole GPUs, or below 1 a share of one.")
+    ] = "0",
     resource: Annotated[
         list[str] | None, typer.Option(metavar="NAME=N", help="Any other resource. Repeatable.")
     ] = None,
@@ -42,7 +44,13 @@ def submit(
     user: Annotated[
         str | None, typer.Option(metavar="NAME", help="Whose share pays. Default: yours.")
     ] = None,
+    team: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of your teams it is for.")
+    ] = None,
 ) -> None:
+    gpu_model, _, gpu_count = gpus.rpartition(":")
+    with located("--gpus"):
+        gpu = parse_amount(gpu_count).value
     with located("--mem"):
         memory = parse_size(mem)
     with located("--time"):
@@ -53,11 +61,13 @@ def submit(
         command,
         cpu=cpus,
         memory=memory,
-        gpu=gpus,
+        gpu=gpu,
+        gpu_model=gpu_model,
         resources=dict(map(_named_amount, resource or ())),
         time_limit=time_limit,
         name=name,
         user=user,
+        team=team,
         separate_stderr=attached,
     )
     if attached:
@@ -77,7 +87,7 @@ def _attach(client: "evenhand.Client", job: str) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if client.job(job).state == "waiting":
-            notice(f"Job {job} is waiting for its turn.")
+            notice(f"Job {job} is waiting. `evenhand why {job}` says for what.")
         _print_logs(client, job, follow=True)
     except (KeyboardInterrupt, BrokenPipeError):
         client.cancel(job)
@@ -112,6 +122,15 @@ def queue(
 
     jobs = evenhand.Client().queue(all=all)
     print_json({"jobs": [asdict(job) for job in jobs]}) if json else print_jobs(jobs)
+
+
+@commands.command()
+def why(id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
+    """Explain why a job waits, and what would start it now."""
+    from evenhand.report.live import print_why
+
+    reply = evenhand.Client().why(id)
+    print_json(asdict(reply)) if json else print_why(reply)
 
 
 @commands.command()

@@ -56,6 +56,7 @@ def simulate(
     schedule: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Write one row for each run of a task.")
     ] = None,
+    why: Annotated[str | None, typer.Option(metavar="JOB", help="Explain a job's wait.")] = None,
     json: Json = False,
 ) -> None:
     """Replay recorded jobs under a policy."""
@@ -77,6 +78,7 @@ def simulate(
             until=until,
             sample_machines=sample_machines,
             seed=seed,
+            why=why,
             progress=progress,
         )
     if schedule:

@@ -22,6 +22,21 @@ SHAPE = np.dtype(
     align=True,
 )
 
+TERMS = np.dtype([("time_limit", np.float64), ("models", np.int64), ("nodes", np.int64)])
+"""What a shape asks for besides amounts. `models` has a bit for each GPU model that will do."""
+
+SITE = np.dtype(
+    [
+        # A task that could run past this time may have only what is spare. Infinite if unreserved.
+        ("until", np.float64),
+        ("model", np.int64),
+        # Goes up with each task that comes or goes, so that cached scores can tell.
+        ("version", np.int64),
+        ("first_device", np.int64),
+        ("devices", np.int64),
+    ]
+)
+
 LANE = np.dtype(
     [("user", np.int64), ("shape", np.int64), ("turn", np.int64), ("next", np.int64)], align=True
 )

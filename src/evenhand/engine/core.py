@@ -1,197 +1,172 @@
 """The engine: drivers report what happened, and it answers with decisions."""
 
 import math
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Mapping
 
-from evenhand.engine import kernels
-from evenhand.engine.machines import Machines
-from evenhand.engine.order import Order
-from evenhand.engine.placement import Placement
+from evenhand.engine.ledger import Ledger
+from evenhand.engine.line import Line
 from evenhand.engine.policy import Policy
-from evenhand.engine.queue import Queue
-from evenhand.engine.shapes import Shapes
-from evenhand.engine.slots import Slots
+from evenhand.engine.reclaim import Reclaim
 from evenhand.engine.tasks import Decision, Demand, Start, Task
-from evenhand.engine.users import Users
-from evenhand.model.amounts import Resources
 from evenhand.model.config import Config
 from evenhand.model.machines import Cluster, Machine
 from evenhand.model.units import Seconds
 
 
-class Standing(NamedTuple):
-    user: str
-    weight: float
-    held: dict[str, float]
-    dominant_resource: str | None
-    share: float
-    """The fraction of the dominant resource that is held, before dividing by the weight."""
-
-
 class Engine:
-    """At one instant, report all finishes, then all arrivals, and then call `decide`."""
+    """At one instant, report all finishes, then all arrivals, and then call `decide`.
+
+    `ledger` and `line` are for the engine's own package. Drivers use the methods.
+    """
 
     def __init__(self, cluster: Cluster, policy: Policy, config: Config) -> None:
         self.policy = policy
-        self.resources = Resources.of(cluster)
-        counts_slots = policy.order == "slots"
-        rows = len(self.resources.names) + counts_slots
-        self._machines = machines = Machines(self.resources, rows)
-        self._slots = Slots(machines, config.slots_per_machine, rows - 1) if counts_slots else None
-        self._shapes = Shapes(machines, self._slots)
-        self._users = Users(config.users, rows)
-        self._queue = Queue(machines, self._shapes)
-        self._order = Order(policy, self._queue, self._users, machines, self._shapes)
-        self._placement = Placement(policy, machines, self._shapes)
+        self.ledger = ledger = Ledger(cluster, policy, config)
+        self.line = Line(ledger)
+        self.resources = ledger.machines.resources
+        self._reclaim = Reclaim(ledger, self.line) if ledger.reclaims else None
         self._slot = config.slot
-        self._tasks: dict[int, Task] = {}
-        self._turns = count()
+        self._turns = 0
         self._due: Seconds | None = None
-        for machine in cluster.machines:
-            machines.set_up(machines.add(machine), True)
 
     def decide(self, now: Seconds) -> list[Decision]:
-        """Start waiting tasks, least-served user first, until none may."""
+        """Start waiting tasks, least-served user first, until none may. Then reclaim."""
         if self._due is None or now < self._due:
             return []
-        self._due = None
+        ledger, names = self.ledger, self.ledger.machines.names
+        ledger.refresh(now)
         decisions: list[Decision] = []
-        queue = self._queue
-        self._machines.refresh()
-        queue.begin_pass()
-        must_fit = self.policy.when_blocked == "skip"
-        while queue.size and (users := queue.contenders(must_fit)):
-            task = self._order.choose(users)
-            machines = self._placement.choose(task.shape, *queue.machines_for(task.shape))
-            if not machines:
-                break
-            decisions.append(self._start(task, machines))
-        self._machines.forget_freed()
+        for task, spot in self.line.starts(now):
+            ledger.dequeue(task)
+            ledger.occupy(task, spot, now, now)
+            decisions.append(Start(task.id, tuple([names[each] for each in spot[0]]), spot[1]))
+        self.line.end_pass()
+        wakeup = min(ledger.renewals.values()) if ledger.renewals else math.inf
+        if self._reclaim:
+            decisions += self._reclaim.evictions(now)
+            wakeup = min(wakeup, self._reclaim.wakeup)
+        self._due = None
+        if wakeup < math.inf:
+            self._changed(wakeup)
         return decisions
 
     def next_wakeup(self) -> Seconds | None:
         """When time alone could next change a decision."""
         return self._due
 
-    def submit(self, task: int, user: str, demand: Demand, now: Seconds) -> None:
-        """Queue a task, or raise `UnplaceableError` if no machine could ever hold it."""
-        self._queue.add(self._new_task(task, user, self._shapes.admit(demand), now))
+    def submit(
+        self, task: int, user: str, demand: Demand, now: Seconds, team: str | None = None
+    ) -> None:
+        """Queue a task, or raise `UnplaceableError` if it could never start."""
+        self.ledger.enqueue(self._new_task(task, *self.admit(user, demand, team), now))
+        if self.line.placement.fragmentation:
+            self.line.placement.fragmentation.observe(demand)
         self._changed(now)
 
-    def check(self, demand: Demand) -> None:
-        """Raise what `submit` would."""
-        self._shapes.admit(demand)
+    def admit(self, user: str, demand: Demand, team: str | None = None) -> tuple[int, int]:
+        """Raise what `submit` would. Returns the rows of the user and the shape."""
+        ledger = self.ledger
+        shape, row = ledger.shapes.admit(demand), ledger.users.index(user, team)
+        if ledger.quotas.all:
+            ledger.quotas.admit(row, demand)
+        return row, shape
 
     def adopt(
-        self, task: int, user: str, demand: Demand, machines: tuple[str, ...], now: Seconds
+        self,
+        start: Start,
+        user: str,
+        demand: Demand,
+        started: Seconds,
+        now: Seconds,
+        team: str | None = None,
     ) -> None:
         """Count a task that is already running, even if it overfills its machine."""
-        places = tuple(map(self._machines.index, machines))
-        record = self._new_task(task, user, self._shapes.index(demand), now)
-        record.machines = places
-        self._book(record, 1)
+        ledger = self.ledger
+        places = tuple(map(ledger.machines.index, start.machines))
+        devices = tuple(
+            tuple(device for device in own if device < len(ledger.machines.devices(machine)))
+            for machine, own in zip(places, start.devices, strict=False)
+        )
+        self.remember(user, demand, start.machines, started, now, now, team)
+        row, shape = ledger.users.index(user, team), ledger.shapes.index(demand)
+        task = self._new_task(start.task, row, shape, started)
+        ledger.occupy(task, (places, devices if any(devices) else ()), started, now)
+
+    def remember(
+        self,
+        user: str,
+        demand: Demand,
+        machines: tuple[str, ...],
+        start: Seconds,
+        end: Seconds,
+        now: Seconds,
+        team: str | None = None,
+    ) -> None:
+        """Count a run from before this engine towards history and allowances."""
+        ledger = self.ledger
+        row = ledger.users.index(user, team)
+        ledger.history.make_room(row)
+        for machine in map(ledger.machines.index, machines):
+            ledger.history.remember(row, demand.amounts, machine, start, end, now)
+        for quota in ledger.quotas.of(row):
+            quota.remember(demand, start, end, now)
 
     def finish(self, task: int, now: Seconds) -> None:
         """The task is gone: it ended, failed to start, or was withdrawn while it waited."""
-        record = self._tasks.pop(task)
+        record = self.ledger.tasks.pop(task)
         if record.machines:
-            self._release(record)
+            self.ledger.vacate(record, now)
         else:
-            self._queue.remove(record)
+            self.ledger.dequeue(record)
         self._changed(now)
 
     def requeue(self, task: int, now: Seconds) -> None:
-        """A running task was lost, and waits again in its old place."""
-        record = self._tasks[task]
-        self._release(record)
-        self._queue.add(record)
+        """A running task was lost or evicted, and waits again in its old place."""
+        record = self.ledger.tasks[task]
+        self.ledger.vacate(record, now)
+        self.ledger.enqueue(record)
         self._changed(now)
 
     def add_machine(self, machine: Machine, now: Seconds) -> None:
-        self._machines.set_up(self._machines.add(machine), True)
-        if self._slots and self._shapes.demands:
-            self._slots.count_machines()
+        self.ledger.machines.set_up(self.ledger.machines.add(machine), True)
+        self.ledger.shapes.machines_changed()
         self._changed(now)
 
     def set_machine_up(self, name: str, up: bool, now: Seconds) -> None:
         """A machine that is down takes no tasks. Those on it stay until they are reported gone."""
-        self._machines.set_up(self._machines.index(name), up)
+        self.ledger.machines.set_up(self.ledger.machines.index(name), up)
         self._changed(now)
 
     def set_weight(self, user: str, weight: float, now: Seconds) -> None:
-        self._users.set_weight(user, weight)
+        self.ledger.users.set_weight(user, weight)
         self._changed(now)
 
-    def is_running(self, task: int) -> bool:
-        return bool(self._tasks[task].machines)
+    def expect_shapes(self, counts: Mapping[Demand, int]) -> None:
+        """Give placement the common shapes in advance, in place of those that it would learn."""
+        if self.line.placement.fragmentation:
+            self.line.placement.fragmentation.expect(counts)
+
+    def is_waiting(self, task: int) -> bool:
+        return task in self.ledger.tasks and not self.ledger.tasks[task].machines
 
     def tasks_on(self, machine: str) -> list[int]:
-        return list(self._machines.running[self._machines.index(machine)])
+        return list(self.ledger.machines.running[self.ledger.machines.index(machine)])
 
     def tasks_of(self, user: str | None) -> list[int]:
         """The waiting and running tasks of one user, or of all."""
-        names = self._users.names
-        return [task.id for task in self._tasks.values() if user in (None, names[task.user])]
+        names = self.ledger.users.names
+        return [task.id for task in self.ledger.tasks.values() if user in (None, names[task.user])]
 
-    def standings(self) -> list[Standing]:
-        self._machines.refresh()
-        names, users = self.resources.names, self._users
-        standings = []
-        for user, name in enumerate(users.names):
-            held = users.held[user, : len(names)]
-            shares = held * self._machines.per_unit
-            standings.append(
-                Standing(
-                    name,
-                    users.weights.item(user),
-                    self.resources.from_units(held.tolist()),
-                    names[shares.argmax()] if shares.any() else None,
-                    round(float(shares.max()), 9),
-                )
-            )
-        return standings
-
-    def _new_task(self, task: int, user: str, shape: int, now: Seconds) -> Task:
-        assert task not in self._tasks, f"task {task} was reported twice"
-        record = Task(task, self._users.index(user), shape, next(self._turns), now)
-        self._tasks[task] = record
+    def _new_task(self, task: int, user: int, shape: int, now: Seconds) -> Task:
+        assert task not in self.ledger.tasks, f"task {task} was reported twice"
+        self.ledger.history.make_room(user)
+        self._turns += 1
+        record = self.ledger.tasks[task] = Task(task, user, shape, self._turns, now)
         return record
 
-    def _changed(self, now: Seconds) -> None:
-        if not self._queue.size:
+    def _changed(self, time: Seconds) -> None:
+        if not self.ledger.queue.size:
             self._due = None
-        elif self._due is None:
-            self._due = math.ceil(round(now / self._slot, 9)) * self._slot if self._slot else now
-
-    def _start(self, task: Task, machines: tuple[int, ...]) -> Start:
-        self._queue.remove(task)
-        task.machines = machines
-        self._book(task, 1)
-        names = self._machines.names
-        return Start(task.id, tuple([names[machine] for machine in machines]))
-
-    def _release(self, task: Task) -> None:
-        self._book(task, -1)
-        for machine in task.machines:
-            self._machines.mark_freed(machine)
-        task.machines = ()
-
-    def _book(self, task: Task, sign: int) -> None:
-        machines = self._machines
-        for machine in task.machines:
-            if sign > 0:
-                machines.running[machine][task.id] = task
-            else:
-                del machines.running[machine][task.id]
-            kernels.book(
-                self._shapes.need,
-                task.shape,
-                sign,
-                machines.free,
-                machine,
-                self._users.held,
-                task.user,
-                machines.per_unit,
-                machines.logs,
-            )
+        elif self._due is None or time < self._due:
+            slot = self._slot
+            self._due = max(math.ceil(round(time / slot, 9)) * slot, time) if slot else time

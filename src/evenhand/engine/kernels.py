@@ -27,19 +27,82 @@ def _fits(need: Ints, shape: int, free: Ints, machine: int) -> bool:
     return fits
 
 
+@njit(cache=True, inline="always")
+def _takes(
+    need: Ints,
+    terms: Records,
+    shape: int,
+    free: Ints,
+    spare: Ints,
+    sites: Records,
+    now: float,
+    machine: int,
+) -> bool:
+    """The one test of whether a task may start on a machine now."""
+    if not _fits(need, shape, free, machine) or not terms[shape].models & sites[machine].model:
+        return False
+    return now + terms[shape].time_limit <= sites[machine].until or _fits(
+        need, shape, spare, machine
+    )
+
+
 @njit(cache=True)
 def find_machines(
-    need: Ints, shape: int, free: Ints, among: Ints, count: int, most: int, found: Ints
+    need: Ints,
+    terms: Records,
+    shape: int,
+    free: Ints,
+    spare: Ints,
+    sites: Records,
+    now: float,
+    among: Ints,
+    count: int,
+    most: int,
+    found: Ints,
 ) -> int:
-    """Put up to `most` machines of `among[:count]` that fit in `found`, and count them."""
+    """Put up to `most` of `among[:count]` that take the shape in `found`, and count them."""
     fitting = 0
     for index in range(count):
-        machine = among[index]
-        found[fitting] = machine
-        fitting += _fits(need, shape, free, machine)
-        if fitting == most:
-            break
+        if _takes(need, terms, shape, free, spare, sites, now, among[index]):
+            found[fitting] = among[index]
+            fitting += 1
+            if fitting == most:
+                break
     return fitting
+
+
+@njit(cache=True)
+def nearest_machines(
+    need: Ints,
+    terms: Records,
+    shape: int,
+    free: Ints,
+    capacity: Ints,
+    sites: Records,
+    up: Records,
+    most: int,
+) -> Ints:
+    """Up to `most` unreserved machines that could hold the shape, with the least to free first."""
+    nearest, gaps = np.full(most + 1, NONE), np.full(most + 1, np.inf)
+    for machine in range(len(up)):
+        if not (up[machine] and terms[shape].models & sites[machine].model):
+            continue
+        if sites[machine].until < np.inf or not _fits(need, shape, capacity, machine):
+            continue
+        gap = 0.0
+        for row in range(free.shape[0]):
+            if need[shape, row] > free[row, machine]:
+                in_use = capacity[row, machine] - free[row, machine]
+                gap = max(gap, (need[shape, row] - free[row, machine]) / in_use)
+        place = most
+        while place and gap < gaps[place - 1]:
+            nearest[place], gaps[place] = nearest[place - 1], gaps[place - 1]
+            place -= 1
+        nearest[place], gaps[place] = machine, gap
+    count = 0
+    while count < most and nearest[count] != NONE:
+        count += 1
+    return nearest[:count]
 
 
 @njit(cache=True)
@@ -49,7 +112,11 @@ def open_shapes(
     still_open: int,
     listed: int,
     need: Ints,
+    terms: Records,
     free: Ints,
+    spare: Ints,
+    sites: Records,
+    now: float,
     machines: int,
     freed: Ints,
     freed_count: int,
@@ -63,22 +130,23 @@ def open_shapes(
     while index < still_open:
         shape = waiting[index]
         record = shapes[shape]
-        fits = False
-        if record.first_lane == NONE or not must_fit:
-            fits = record.first_lane != NONE
-        elif record.anywhere:
-            # Machines only fill up during a pass, so carry on from the last one that fitted.
-            machine = record.last_fit
-            for _ in range(machines):
-                if _fits(need, shape, free, machine):
-                    fits, record.last_fit = True, machine
-                    break
-                machine = machine + 1 if machine + 1 < machines else 0
-        else:
+        fits = record.first_lane != NONE
+        if fits and must_fit and not record.anywhere:
+            fits = False
             for position in range(freed_count):
-                if _fits(need, shape, free, freed[position]):
+                if _takes(need, terms, shape, free, spare, sites, now, freed[position]):
                     fits = True
                     break
+        if fits and must_fit and (record.anywhere or terms[shape].nodes > 1):
+            # Machines only fill up during a pass, so carry on from the last one that fitted.
+            machine, missing = record.last_fit, terms[shape].nodes
+            for _ in range(machines):
+                missing -= _takes(need, terms, shape, free, spare, sites, now, machine)
+                if not missing:
+                    record.last_fit = machine
+                    break
+                machine = machine + 1 if machine + 1 < machines else 0
+            fits = not missing
         if fits:
             index += 1
             continue
@@ -93,25 +161,53 @@ def open_shapes(
 
 @njit(cache=True)
 def first_lanes(
-    shapes: Records, waiting: Ints, count: int, lanes: Records, seats: Ints, heads: Ints
+    shapes: Records,
+    waiting: Ints,
+    count: int,
+    lanes: Records,
+    seats: Ints,
+    heads: Ints,
+    head_users: Ints,
+    head_turns: Ints,
 ) -> int:
     """Put each user's earliest lane among the shapes `waiting[:count]` in `heads`, and count them.
 
-    `seats` is scratch space with an entry for each user.
+    `seats` has an entry for each user: `NONE` to leave the user out, and otherwise scratch space.
     """
     users = 0
     for index in range(count):
         lane = shapes[waiting[index]].first_lane
         while lane != NONE:
-            user = lanes[lane].user
+            user, turn = lanes[lane].user, lanes[lane].turn
             seat = seats[user]
-            if seat >= users or lanes[heads[seat]].user != user:
-                seats[user], heads[users] = users, lane
+            if seat == NONE:
+                pass
+            elif seat >= users or head_users[seat] != user:
+                seats[user], heads[users], head_users[users], head_turns[users] = (
+                    users,
+                    lane,
+                    user,
+                    turn,
+                )
                 users += 1
-            elif lanes[lane].turn < lanes[heads[seat]].turn:
-                heads[seat] = lane
+            elif turn < head_turns[seat]:
+                heads[seat], head_turns[seat] = lane, turn
             lane = lanes[lane].next
     return users
+
+
+@njit(cache=True)
+def shortest_first(waiting: Ints, count: int, terms: Records) -> int:
+    """Move those of `waiting[:count]` with the least time limit to the front, and count them."""
+    least, ties = np.inf, 0
+    for index in range(count):
+        limit = terms[waiting[index]].time_limit
+        if limit < least:
+            least, ties = limit, 0
+        if limit == least:
+            waiting[ties], waiting[index] = waiting[index], waiting[ties]
+            ties += 1
+    return ties
 
 
 @njit(cache=True, inline="always")
@@ -175,6 +271,7 @@ def book(
     shape: int,
     sign: int,
     free: Ints,
+    sites: Records,
     machine: int,
     held: Ints,
     user: int,
@@ -182,7 +279,8 @@ def book(
     logs: Floats,
 ) -> None:
     """Move a shape's amounts from a machine to a user, or back if `sign` is -1."""
-    for row in range(free.shape[0]):
+    sites[machine].version += 1
+    for row in range(held.shape[1]):
         free[row, machine] -= sign * need[shape, row]
         held[user, row] += sign * need[shape, row]
     _take_logs(free, machine, per_unit, logs)

@@ -2,59 +2,88 @@
 
 import numpy as np
 
-from evenhand.engine import kernels
+from evenhand.engine import kernels, tree
 from evenhand.engine.custom import call_rule
-from evenhand.engine.machines import Machines
-from evenhand.engine.policy import Policy
-from evenhand.engine.queue import Queue
-from evenhand.engine.shapes import Shapes
+from evenhand.engine.ledger import Ledger
 from evenhand.engine.tasks import Task
-from evenhand.engine.users import Users
+from evenhand.model.units import Seconds
+
+# How much what a user holds now, and its decayed mean, each count.
+_MIXES = {"history": (0.0, 1.0), "share_history": (1.0, 1.0)}
 
 
 class Order:
-    def __init__(
-        self, policy: Policy, queue: Queue, users: Users, machines: Machines, shapes: Shapes
-    ) -> None:
-        self._rule = policy.order
-        self._queue = queue
-        self._users = users
-        self._machines = machines
-        self._shapes = shapes
-        # The built-in orders differ only in what they count as held.
-        self._measure = machines.per_unit
-        if policy.order in ("submission", "slots"):
-            self._measure = np.zeros(len(machines.free))
-            self._measure[-1] = policy.order == "slots"
+    def __init__(self, ledger: Ledger) -> None:
+        self._rule = rule = ledger.policy.order
+        self._mix = None if callable(rule) else _MIXES.get(rule)
+        self._ledger = ledger
+        self._queue = ledger.queue
+        self._users = ledger.users
+        # The orders with no history differ only in what they count as held.
+        self._measure = ledger.machines.per_unit
+        if rule in ("submission", "slots"):
+            self._measure = np.zeros(ledger.machines.counted)
+            self._measure[-1] = rule == "slots"
 
-    def choose(self, contenders: int) -> Task:
+    def choose(self, contenders: int, now: Seconds) -> Task:
         """The next task among the first `contenders` of the queue's heads."""
-        queue = self._queue
+        queue, users = self._queue, self._users
         if contenders == 1:
             return queue.first(queue.heads.item(0))
         if callable(self._rule):
             return queue.first(self._by_custom_rule(contenders))
+        if self._mix and len(users.teams.names) > 1:
+            return queue.first(self._through_tree(contenders, self._mix, now))
+        if self._mix:
+            use = self._ledger.history.use(queue.head_users, contenders, *self._mix, now)
+            index = tree.least_used(use, queue.head_users, users.weights, queue.head_turns)
+            return queue.first(queue.heads.item(index))
         lane = kernels.least_served(
             queue.heads,
             contenders,
             queue.lanes,
-            self._users.held,
-            self._users.weights,
+            users.held,
+            users.weights,
             self._measure,
-            self._shapes.need,
+            self._ledger.shapes.need,
             self._rule == "share_drw",
         )
         return queue.first(lane)
+
+    def _through_tree(self, contenders: int, mix: tuple[float, float], now: Seconds) -> int:
+        queue, users, ledger = self._queue, self._users, self._ledger
+        teams, count = len(users.teams.names), len(users.names)
+        heads, contending = queue.heads[:contenders], queue.head_users[:contenders]
+        use = np.zeros((teams + count, len(ledger.machines.per_unit)))
+        ledger.history.make_room(count)
+        use[teams:] = ledger.history.use(np.arange(count), count, *mix, now)
+        turns = np.full(teams + count, tree.IDLE)
+        turns[teams + np.fromiter(queue.waiting_users, np.int64)] = tree.BLOCKED
+        turns[teams + contending] = queue.head_turns[:contenders]
+        rescale = self._rule == "share_history"
+        if rescale:
+            resources = use.shape[1]
+            used_up = users.held[:, :resources].sum(axis=0) * ledger.machines.per_unit > 1 - 1e-9
+            stuck = ledger.shapes.need[queue.lanes["shape"][heads], :resources][:, used_up].any(
+                axis=1
+            )
+            if not stuck.all():
+                use[:, used_up] = 0
+                turns[teams + contending[stuck]] = tree.BLOCKED
+        parents = np.concatenate((users.teams.parents[:teams], users.team_of[:count]))
+        weights = np.concatenate((users.teams.weights[:teams], users.weights[:count]))
+        user = tree.descend(use, turns, parents, weights, rescale) - teams
+        return int(heads[contending == user][0])
 
     def _by_custom_rule(self, contenders: int) -> int:
         assert callable(self._rule)
         heads = self._queue.heads[:contenders]
         lanes = self._queue.lanes[heads]
-        present = np.flatnonzero(self._machines.per_unit)
-        per_unit = self._machines.per_unit[present]
+        present = np.flatnonzero(self._ledger.machines.per_unit)
+        per_unit = self._ledger.machines.per_unit[present]
         ranks = call_rule(
             self._rule,
-            self._shapes.need[lanes["shape"]][:, present] * per_unit,
+            self._ledger.shapes.need[lanes["shape"]][:, present] * per_unit,
             self._users.held[lanes["user"]][:, present] * per_unit,
             self._users.weights[lanes["user"]],
         )

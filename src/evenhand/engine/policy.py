@@ -14,9 +14,11 @@ if TYPE_CHECKING:
 
     Rule = Callable[[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]], ArrayLike]
 
-OrderName = Literal["submission", "slots", "share", "share_drw"]
-PlacementName = Literal["first_fit", "best_fit", "entropy"]
-WhenBlocked = Literal["skip", "wait"]
+OrderName = Literal["submission", "slots", "share", "share_drw", "history", "share_history"]
+PlacementName = Literal[
+    "first_fit", "best_fit", "entropy", "fragmentation", "entropy_fragmentation"
+]
+WhenBlocked = Literal["skip", "wait", "reserve", "promise"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,10 +59,14 @@ class Policy:
 POLICIES = {
     policy.name: policy
     for policy in (
+        Policy("balanced", "share_history", "entropy_fragmentation", "promise"),
         Policy("mdrf", "share_drw", "entropy", "skip"),
         Policy("drfh", "share", "best_fit", "skip"),
         Policy("drf", "share", "first_fit", "skip"),
         Policy("slots", "slots", "first_fit", "skip"),
         Policy("fifo", "submission", "first_fit", "wait"),
+        Policy("easy", "submission", "first_fit", "reserve"),
+        Policy("fairshare", "history", "first_fit", "reserve"),
+        Policy("fgd", "share", "fragmentation", "skip"),
     )
 }

@@ -6,6 +6,8 @@ wait, and then at the lanes of those that fit: never at tasks, and never at empt
 
 from bisect import insort
 from collections import deque
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from evenhand.engine.machines import Machines
 from evenhand.engine.shapes import Shapes
 from evenhand.engine.tasks import Task
 from evenhand.model.arrays import Ints
+from evenhand.model.units import Seconds
 
 
 class Queue:
@@ -23,6 +26,11 @@ class Queue:
         self.lanes: Records = np.zeros(1, LANE)
         self.heads: Ints = np.zeros(1, np.int64)
         """Each contending user's lane, as left by the last call that counted them."""
+        self.head_users: Ints = self.heads.copy()
+        self.head_turns: Ints = self.heads.copy()
+        self.waiting_users: dict[int, int] = {}
+        """The number of lanes that each has in line."""
+        self._paused: set[int] = set()
         self._machines = machines
         self._shapes = shapes
         self._shape_records: Records = np.zeros(0, SHAPE)
@@ -34,6 +42,10 @@ class Queue:
         self._previous: list[int] = []
         self._view_fields()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._view_fields()
+
     def add(self, task: Task) -> None:
         lane = self._lane_of.get((task.user, task.shape))
         if lane is None:
@@ -43,7 +55,8 @@ class Queue:
         if not tasks:
             tasks.append(task)
             self._turns[lane] = task.turn
-            self._link(lane, task.shape)
+            if lane not in self._paused:
+                self._link(lane, task)
         elif task.turn > tasks[-1].turn:
             tasks.append(task)
         else:
@@ -57,8 +70,25 @@ class Queue:
         self.size -= 1
         if tasks:
             self._turns[lane] = tasks[0].turn
-        else:
-            self._unlink(lane, task.shape)
+        elif lane not in self._paused:
+            self._unlink(lane, task)
+
+    def pause(self, task: Task) -> int | None:
+        """Hide the task's lane from passes, and return it unless it was hidden already."""
+        lane = self._lane_of[task.user, task.shape]
+        if lane in self._paused:
+            return None
+        self._paused.add(lane)
+        self._unlink(lane, task)
+        return lane
+
+    def is_paused(self, task: Task) -> bool:
+        return self._lane_of[task.user, task.shape] in self._paused
+
+    def resume(self, lane: int) -> None:
+        self._paused.remove(lane)
+        if self._tasks[lane]:
+            self._link(lane, self.first(lane))
 
     def first(self, lane: int) -> Task:
         return self._tasks[lane][0]
@@ -66,33 +96,61 @@ class Queue:
     def begin_pass(self) -> None:
         self._open = self._listed
 
-    def contenders(self, must_fit: bool) -> int:
-        """Fill `heads` with each user's earliest task (that fits), and count the users."""
-        machines = self._machines
+    def any_fits(self, now: Seconds, must_fit: bool = True) -> bool:
+        machines, shapes = self._machines, self._shapes
         self._open, self._listed = kernels.open_shapes(
             self._shape_records,
             self._waiting,
             self._open,
             self._listed,
-            self._shapes.need,
+            shapes.need,
+            shapes.terms,
             machines.free,
+            machines.spare,
+            machines.sites,
+            now,
             len(machines.names),
             machines.freed,
             machines.freed_count,
             must_fit,
         )
-        if not self._open:
-            return 0
-        return kernels.first_lanes(
-            self._shape_records, self._waiting, self._open, self.lanes, self._seats, self.heads
+        return self._open > 0
+
+    def contenders(self, now: Seconds, must_fit: bool) -> int:
+        """Fill `heads` with each user's earliest task (that fits), and count the users."""
+        return self._fill_heads(self._open) if self.any_fits(now, must_fit) else 0
+
+    def shortest_contenders(self) -> int:
+        """The same again, among only the tasks that have the shortest time limit."""
+        return self._fill_heads(
+            kernels.shortest_first(self._waiting, self._open, self._shapes.terms)
         )
 
-    def machines_for(self, shape: int) -> tuple[Ints, int]:
-        """The only machines where a waiting shape might fit, as an array and its length."""
-        machines = self._machines
-        if self._anywhere[shape]:
-            return machines.everyone, len(machines.names)
-        return machines.freed, machines.freed_count
+    def everyone(self, but: Collection[int]) -> int:
+        """Fill `heads` with the earliest task of each other user, and count the users."""
+        left_out = [user for user in but if user < len(self._seats)]
+        for user in left_out:
+            self._seats[user] = NONE
+        count = self._fill_heads(self._listed)
+        for user in left_out:
+            self._seats[user] = 0
+        return count
+
+    def may_fit_anywhere(self, shape: int) -> bool:
+        """Otherwise only the machines that were freed need be tried."""
+        return self._anywhere[shape]  # type: ignore[no-any-return]
+
+    def _fill_heads(self, shapes: int) -> int:
+        return kernels.first_lanes(
+            self._shape_records,
+            self._waiting,
+            shapes,
+            self.lanes,
+            self._seats,
+            self.heads,
+            self.head_users,
+            self.head_turns,
+        )
 
     def _new_lane(self, user: int, shape: int) -> int:
         lane = self._lane_of[user, shape] = len(self._tasks)
@@ -101,6 +159,8 @@ class Queue:
         self.lanes = with_room(self.lanes, lane)
         self.lanes[lane] = (user, shape, 0, NONE)
         self.heads = with_room(self.heads, user)
+        self.head_users = with_room(self.head_users, user)
+        self.head_turns = with_room(self.head_turns, user)
         self._seats = with_room(self._seats, user)
         known = len(self._shape_records)
         self._shape_records = with_room(self._shape_records, shape)
@@ -115,7 +175,9 @@ class Queue:
         self._anywhere = self._shape_records["anywhere"]
         self._is_listed = self._shape_records["listed"]
 
-    def _link(self, lane: int, shape: int) -> None:
+    def _link(self, lane: int, task: Task) -> None:
+        shape = task.shape
+        self.waiting_users[task.user] = self.waiting_users.get(task.user, 0) + 1
         following = self._next[lane] = self._first_lane.item(shape)
         self._first_lane[shape], self._previous[lane] = lane, NONE
         if following != NONE:
@@ -127,10 +189,12 @@ class Queue:
             self._waiting[self._listed] = shape
             self._listed += 1
 
-    def _unlink(self, lane: int, shape: int) -> None:
+    def _unlink(self, lane: int, task: Task) -> None:
+        if lanes := self.waiting_users.pop(task.user) - 1:
+            self.waiting_users[task.user] = lanes
         previous, following = self._previous[lane], self._next.item(lane)
         if previous == NONE:
-            self._first_lane[shape] = following
+            self._first_lane[task.shape] = following
         else:
             self._next[previous] = following
         if following != NONE:

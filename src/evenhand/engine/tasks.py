@@ -1,5 +1,6 @@
 """What drivers ask of the engine, and what it answers."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,24 +8,42 @@ from evenhand.model.amounts import Amounts
 from evenhand.model.errors import InputError
 from evenhand.model.units import Seconds
 
+Devices = tuple[int, ...]
+
 
 class Demand(NamedTuple):
     """What a task asks for. Tasks with equal demands have the same shape."""
 
     amounts: Amounts
     time_limit: Seconds | None = None
+    gpu_models: tuple[str, ...] = ()
+    nodes: int = 1
+    """A gang: the amounts on each of this many machines, all started together."""
 
 
 class Start(NamedTuple):
     task: int
     machines: tuple[str, ...]
+    devices: tuple[Devices, ...] = ()
+    """The GPUs on each machine, numbered from 0. Empty for a task that has none."""
 
 
-Decision = Start
+class Evict(NamedTuple):
+    """End the task by then. It holds its resources until it is reported finished or requeued."""
+
+    task: int
+    by: Seconds
+
+
+Decision = Start | Evict
 
 
 class UnplaceableError(InputError):
-    """No machine could hold the task, even if it were empty and up."""
+    """The task could never start, even if every machine were empty and up."""
+
+
+Spot = tuple[tuple[int, ...], tuple[Devices, ...]]
+"""Machines, and the devices on each."""
 
 
 @dataclass(slots=True, eq=False)
@@ -39,3 +58,11 @@ class Task:
     submitted: Seconds
     machines: tuple[int, ...] = ()
     """Empty while it waits."""
+    devices: tuple[Devices, ...] = ()
+    started: Seconds = 0.0
+    deadline: Seconds = math.inf
+    """When its time limit ends. The engine never knows when it really will."""
+    evictions: int = 0
+
+    def devices_on(self, machine: int) -> Devices:
+        return self.devices[self.machines.index(machine)] if self.devices else ()

@@ -6,9 +6,9 @@ import numpy as np
 
 from evenhand.engine.core import Engine
 from evenhand.engine.policy import Policy
-from evenhand.engine.tasks import Demand
+from evenhand.engine.tasks import Demand, Start
 from evenhand.fairness.problem import Assignment, Problem, room_for
-from evenhand.model.config import Config
+from evenhand.model.config import Config, UserConfig
 from evenhand.model.errors import InputError
 from evenhand.model.machines import Cluster, Machine
 
@@ -18,7 +18,9 @@ def allocate_by_policy(problem: Problem, policy: Policy, config: Config) -> Assi
         Machine(str(index), dict(zip(problem.resources, row, strict=True)))
         for index, row in enumerate(problem.capacity.tolist())
     )
-    engine = Engine(Cluster(machines), policy, config.model_copy(update={"slot": 0.0}))
+    users = {name: UserConfig(weight=user.weight) for name, user in config.users.items()}
+    weights_only = Config(users=users, slots_per_machine=config.slots_per_machine)
+    engine = Engine(Cluster(machines), policy, weights_only)
     groups: list[int] = []
     for group, count in enumerate(tasks_worth_submitting(problem)):
         amounts = dict(zip(problem.resources, problem.demands[group].tolist(), strict=True))
@@ -30,7 +32,8 @@ def allocate_by_policy(problem: Problem, policy: Policy, config: Config) -> Assi
                 groups.append(group)
         except InputError:
             continue
-    placed = Counter((groups[task], int(where[0])) for task, where in engine.decide(0.0))
+    starts = (each for each in engine.decide(0.0) if isinstance(each, Start))
+    placed = Counter((groups[start.task], int(start.machines[0])) for start in starts)
     pairs = np.array(list(placed), np.int64).reshape(-1, 2)
     return Assignment(problem, True, pairs[:, 0], pairs[:, 1], np.array([*placed.values()], float))
 

@@ -1,21 +1,63 @@
 """evenhand.toml, which configures replay and the service alike."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
+from evenhand.model import limits
 from evenhand.model.documents import Document, Duration
-from evenhand.model.limits import LEAST_WEIGHT, MOST_WEIGHT
+from evenhand.model.errors import InputError, suggest
+from evenhand.model.units import Amount, parse_amount
 
-Weight = Annotated[float, Field(ge=LEAST_WEIGHT, le=MOST_WEIGHT)]
+_DAY = 86400.0
+
+Weight = Annotated[float, Field(ge=limits.LEAST_WEIGHT, le=limits.MOST_WEIGHT)]
+Lower = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True)]
+Amounts = dict[Lower, Annotated[Amount, BeforeValidator(lambda value: parse_amount(str(value)))]]
+Period = Annotated[Duration, Field(ge=1)]
 
 
 class UserConfig(Document):
     weight: Weight = 1.0
+    max_held: Amounts = Field(default_factory=dict)
+    allowance: Amounts = Field(default_factory=dict)
+    """Resource-hours in each period."""
+    period: Period = 30 * _DAY
+
+
+class TeamConfig(UserConfig):
+    members: list[str] = Field(default_factory=list)
+    parent: str | None = None
 
 
 class Config(Document):
-    policy: str = "mdrf"
+    policy: str = "balanced"
     slot: Duration = 0.0
     slots_per_machine: Annotated[int, Field(ge=1, le=1_000_000)] = 14
+    half_life: Duration = 7 * _DAY
+    patience: Duration = 12 * 3600.0
+    reclaim: bool = False
+    grace: Duration = 30.0
+    gpu_weights: dict[Lower, Weight] = Field(default_factory=dict)
     users: dict[str, UserConfig] = Field(default_factory=dict)
+    teams: dict[str, TeamConfig] = Field(default_factory=dict)
+
+    def lineage(self, team: str | None) -> list[str]:
+        """The team, its parent and so on. A team that is not configured has no parent."""
+        chain: list[str] = []
+        while team is not None:
+            if team in chain:
+                raise InputError(f"teams.{team}.parent: the team is inside itself. Break the loop.")
+            chain.append(team)
+            limits.TEAM_DEPTH.check(len(chain), f"teams.{chain[0]}")
+            team = self.teams[team].parent if team in self.teams else None
+        return chain
+
+    @model_validator(mode="after")
+    def _check_tree(self) -> Self:
+        for name, team in self.teams.items():
+            if team.parent is not None and team.parent not in self.teams:
+                fix = suggest(team.parent, self.teams)
+                raise InputError(f"teams.{name}.parent: there is no team {team.parent!r}. {fix}")
+            self.lineage(name)
+        return self

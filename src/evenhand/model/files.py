@@ -1,5 +1,7 @@
 """Reading and writing users' files, with failures turned into messages."""
 
+import gzip
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +16,8 @@ def reading(path: Path) -> Iterator[None]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(f"{path} is not a whole gzip file. Copy it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {_cause(error)}. Check the path.") from None
 
@@ -27,8 +31,9 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def read_text(path: Path) -> str:
-    with reading(path):
-        return path.read_text(encoding="utf-8-sig")
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
+        return file.read()
 
 
 def check_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:

@@ -9,6 +9,11 @@ MEMORY = "memory"
 GPU = "gpu"
 
 
+def parse_gpu_models(text: str | None) -> tuple[str, ...]:
+    """The models that `a100|h100` allows."""
+    return tuple(sorted({model.strip() for model in (text or "").lower().split("|")} - {""}))
+
+
 @dataclass(frozen=True, slots=True)
 class Machine:
     name: str

@@ -13,13 +13,19 @@ TASK_COLUMNS: dict[str, pl.DataType] = {
     "submit": pl.Float64(),
     "duration": pl.Float64(),
     "time_limit": pl.Float64(),
+    "team": pl.String(),
+    "gpu_model": pl.String(),
+    "nodes": pl.Int64(),
 }
 
 
 @dataclass(frozen=True)
 class Workload:
     tasks: pl.DataFrame
-    """`TASK_COLUMNS` and one column for each resource, in order of submission."""
+    """`TASK_COLUMNS` and one column for each resource, in order of submission.
+
+    A gang has a row for each member, and they follow one another.
+    """
     source: str
     in_bytes: frozenset[str] = frozenset()
     skipped: Mapping[str, int] = field(default_factory=dict)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from evenhand.model.explanation import Explanation
+
 State = Literal["waiting", "running", "done", "failed", "cancelled"]
 Stream = Literal["stdout", "stderr"]
 
@@ -19,10 +21,13 @@ class Submission:
     environment: dict[str, str] = field(default_factory=dict)
     resources: dict[str, float] = field(default_factory=lambda: {"cpu": 1.0})
     """Memory is in bytes."""
+    gpu_models: list[str] = field(default_factory=list)
     time_limit: float | None = None
     name: str | None = None
     user: str | None = None
     """Who is charged, if not the caller."""
+    team: str | None = None
+    """By default, the first team that lists the user."""
     umask: int = 0o022
     separate_stderr: bool = False
 
@@ -39,11 +44,15 @@ class Job:
     id: str
     name: str
     user: str
+    team: str | None
     state: State
     command: list[str]
     resources: dict[str, float]
+    gpu_models: list[str]
     time_limit: float | None
     machines: list[str]
+    devices: list[list[int]]
+    """The GPUs that it has on each machine."""
     attempt: int
     """How many times it has been started."""
     submitted: float
@@ -78,13 +87,25 @@ class WaitReply:
 @dataclass(frozen=True)
 class Share:
     user: str
+    team: str | None
     weight: float
     running: int
     waiting: int
     held: dict[str, float]
+    counted: dict[str, float]
+    """`held`, with GPUs weighted by model if the policy does that."""
     dominant_resource: str | None
     share: float
-    """The fraction of the dominant resource that is held, before dividing by the weight."""
+    """The fraction of the dominant resource that is counted, before dividing by the weight."""
+    past_share: float | None
+    """The same of the decayed mean, if the policy keeps one."""
+
+
+@dataclass(frozen=True)
+class WhyReply:
+    job: Job
+    why: Explanation | None
+    """None unless the job is waiting in line."""
 
 
 @dataclass(frozen=True)

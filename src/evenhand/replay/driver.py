@@ -11,8 +11,10 @@ import numpy as np
 import polars as pl
 
 from evenhand.engine.core import Engine
-from evenhand.engine.tasks import UnplaceableError
+from evenhand.engine.explain import explain
+from evenhand.engine.tasks import Evict, Start, UnplaceableError
 from evenhand.model.events import Event, down_at_first
+from evenhand.model.explanation import Explanation
 from evenhand.model.units import Seconds
 from evenhand.replay.setup import Setup, demands_of
 
@@ -29,6 +31,8 @@ class Replayed:
     dropped: pl.DataFrame
     """`row`, `time` and `outcome` of each task that left the queue without a run to end it."""
     first_refusal: str | None
+    explained: tuple[int, Explanation] | None
+    """The row of the task that was explained, if one of the job's had to wait."""
 
 
 def replay(setup: Setup, progress: Progress | None = None) -> Replayed:
@@ -36,13 +40,17 @@ def replay(setup: Setup, progress: Progress | None = None) -> Replayed:
 
 
 class _Replay:
-    """The engine is told of a task's end when it comes, and never learns its duration."""
+    """The engine is told of a task's end when it comes, and never learns its duration.
+
+    To the engine, a gang is one task: the row of its first member.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self._tasks = tasks = setup.workload.tasks
         self._engine = Engine(setup.cluster, setup.policy, setup.config)
         self._demands = demands_of(setup.workload, self._engine.resources)
         self._users = _shared_strings(tasks["user"])
+        self._teams = _shared_strings(tasks["team"].fill_null(""))
         self._submits = array("d", [*tasks["submit"].to_list(), math.inf])
         self._durations = array("d", tasks["duration"].to_list())
         self._events = deque(setup.events)
@@ -53,6 +61,9 @@ class _Replay:
         self._latest_run = array("q", [-1]) * tasks.height
         self._cut_short: dict[int, tuple[Seconds, str]] = {}
         self._dropped: list[tuple[int, Seconds, str]] = []
+        self._evicted: set[int] = set()
+        self._to_explain = deque((tasks["job"] == setup.why).arg_true() if setup.why else ())
+        self._explained: tuple[int, Explanation] | None = None
         self._first_refusal: str | None = None
         for machine in sorted(down_at_first(setup.events)):
             self._engine.set_machine_up(machine, False, self._submits[0])
@@ -62,24 +73,23 @@ class _Replay:
         report_at = 0 if progress else math.inf
         while (now := self._next_instant()) < math.inf:
             while ends[0][0] <= now:
-                run = heappop(ends)[1]
-                if run not in self._cut_short:
-                    engine.finish(self._rows[run], now)
+                self._end(heappop(ends)[1], now)
             while events and events[0].time <= now:
                 self._apply(events.popleft(), now)
             while submits[self._arrived] <= now:
                 self._arrive(self._arrived, now)
-                self._arrived += 1
-            for task, machines in engine.decide(now):
-                run = self._latest_run[task] = len(self._rows)
-                heappush(ends, (now + self._durations[task], run))
-                self._rows.append(task)
-                self._starts.append(now)
-                self._machines.append(machines[0])
+            for decision in engine.decide(now):
+                if isinstance(decision, Start):
+                    self._start(decision, now)
+                else:
+                    self._evict(decision)
+            if self._to_explain and self._to_explain[0] < self._arrived:
+                self._explain(now)
             if progress and len(self._rows) >= report_at:
                 progress(len(self._rows), len(self._durations))
                 report_at = len(self._rows) + _STARTS_PER_REPORT
-        self._dropped += [(task, math.inf, "stranded") for task in engine.tasks_of(None)]
+        for task in engine.tasks_of(None):
+            self._drop(task, math.inf, "stranded")
         return self._result()
 
     def _next_instant(self) -> Seconds:
@@ -90,12 +100,54 @@ class _Replay:
         return instant if wakeup is None else min(instant, wakeup)
 
     def _arrive(self, task: int, now: Seconds) -> None:
+        demand = self._demands[task]
+        self._arrived += demand.nodes
         try:
-            self._engine.submit(task, self._users[task], self._demands[task], now)
+            self._engine.submit(task, self._users[task], demand, now, self._teams[task])
         except UnplaceableError as error:
-            self._dropped.append((task, now, "unplaceable"))
+            self._drop(task, now, "unplaceable")
             if not self._first_refusal:
                 self._first_refusal = f"Job {self._tasks['job'][task]!r}: {error}"
+
+    def _start(self, start: Start, now: Seconds) -> None:
+        run = self._latest_run[start.task] = len(self._rows)
+        heappush(self._ends, (now + self._durations[start.task], run))
+        for row, machine in enumerate(start.machines, start.task):
+            self._rows.append(row)
+            self._starts.append(now)
+            self._machines.append(machine)
+
+    def _evict(self, eviction: Evict) -> None:
+        run = self._latest_run[eviction.task]
+        if eviction.by < self._starts[run] + self._durations[eviction.task]:
+            self._evicted.add(run)
+            heappush(self._ends, (eviction.by, run))
+
+    def _end(self, run: int, now: Seconds) -> None:
+        if run in self._cut_short:
+            return
+        task = self._rows[run]
+        if run in self._evicted:
+            self._cut(task, now, "evicted")
+            self._engine.requeue(task, now)
+        else:
+            self._engine.finish(task, now)
+
+    def _cut(self, task: int, now: Seconds, outcome: str) -> None:
+        for member in range(self._demands[task].nodes):
+            self._cut_short[self._latest_run[task] + member] = (now, outcome)
+
+    def _drop(self, task: int, now: Seconds, outcome: str) -> None:
+        self._dropped += [(task + n, now, outcome) for n in range(self._demands[task].nodes)]
+
+    def _explain(self, now: Seconds) -> None:
+        """Explain the first of the job's tasks that the pass at its submission leaves waiting."""
+        while self._to_explain and self._to_explain[0] < self._arrived:
+            task = self._to_explain.popleft()
+            if self._engine.is_waiting(task):
+                jobs = self._tasks["job"]
+                self._explained = task, explain(self._engine, task, now, jobs.item)
+                self._to_explain.clear()
 
     def _apply(self, event: Event, now: Seconds) -> None:
         engine = self._engine
@@ -107,14 +159,11 @@ class _Replay:
             case "down":
                 engine.set_machine_up(event.target, False, now)
                 for task in engine.tasks_on(event.target):
-                    self._cut_short[self._latest_run[task]] = (now, "lost")
+                    self._cut(task, now, "lost")
                     engine.requeue(task, now)
             case "withdraw":
                 for task in engine.tasks_of(event.target):
-                    if engine.is_running(task):
-                        self._cut_short[self._latest_run[task]] = (now, "withdrawn")
-                    else:
-                        self._dropped.append((task, now, "withdrawn"))
+                    (self._drop if engine.is_waiting(task) else self._cut)(task, now, "withdrawn")
                     engine.finish(task, now)
 
     def _result(self) -> Replayed:
@@ -132,7 +181,7 @@ class _Replay:
         }
         schema = {"row": pl.Int64, "time": pl.Float64, "outcome": pl.String}
         dropped = pl.DataFrame(self._dropped, schema, orient="row")
-        return Replayed(pl.DataFrame(runs), dropped, self._first_refusal)
+        return Replayed(pl.DataFrame(runs), dropped, self._first_refusal, self._explained)
 
 
 def _shared_strings(column: pl.Series) -> list[str]:

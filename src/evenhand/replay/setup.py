@@ -11,7 +11,7 @@ from evenhand.model.amounts import Resources
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located, suggest
 from evenhand.model.events import Event
-from evenhand.model.machines import Cluster
+from evenhand.model.machines import Cluster, parse_gpu_models
 from evenhand.model.notices import notice
 from evenhand.model.workload import Workload
 
@@ -25,8 +25,15 @@ class Setup:
     policy: Policy
     config: Config
     events: tuple[Event, ...] = ()
+    why: str | None = None
+    """The job whose wait is to be explained."""
 
     def __post_init__(self) -> None:
+        if self.why is not None and self.why not in self.workload.tasks["job"]:
+            raise InputError(
+                f"--why: {self.workload.source} has no job {self.why!r} to replay. "
+                "--schedule lists the jobs."
+            )
         if not self.events:
             return
         machines = dict.fromkeys(machine.name for machine in self.cluster.machines)
@@ -82,15 +89,19 @@ def _check_units(name: str, workload: Workload, cluster: Cluster) -> None:
 
 def demands_of(workload: Workload, resources: Resources) -> list[Demand]:
     """Each task's demand. Tasks of one shape share one object."""
-    asked = pl.DataFrame(
-        workload.tasks[name].alias(str(index))
-        for index, name in enumerate(("time_limit", *resources.names))
-    )
+    terms = ("time_limit", "gpu_model", "nodes")
+    asked = workload.tasks[[*terms, *resources.names]]
+    asked.columns = [str(index) for index in range(asked.width)]
     shapes = asked.unique(maintain_order=True).with_row_index()
     rows = asked.join(shapes, on=asked.columns, how="left", nulls_equal=True, maintain_order="left")
     with located(workload.source):
         demands = [
-            Demand(resources.to_units(dict(zip(resources.names, amounts, strict=True))), time_limit)
-            for _, time_limit, *amounts in shapes.iter_rows()
+            Demand(
+                resources.to_units(dict(zip(resources.names, amounts, strict=True))),
+                time_limit,
+                parse_gpu_models(models),
+                nodes or 1,
+            )
+            for _, time_limit, models, nodes, *amounts in shapes.iter_rows()
         ]
     return [demands[shape] for shape in rows["index"].to_list()]

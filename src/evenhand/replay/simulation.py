@@ -21,6 +21,7 @@ class Simulation:
         self._setup = setup
         self._replayed = replayed
         self.summary = summarize(setup, replayed)
+        self.why = replayed.explained and replayed.explained[1]
         if count := self.summary.jobs.unplaceable:
             notice(f"{replayed.first_refusal} Counted as unplaceable: {count:,} in all.")
 
@@ -43,7 +44,8 @@ class Simulation:
 
     def to_dict(self) -> dict[str, Any]:
         """What `evenhand simulate --json` prints."""
-        return asdict(self.summary)
+        asked = {"why": self.why and asdict(self.why)} if self._setup.why else {}
+        return asdict(self.summary) | asked
 
 
 class Run(Simulation):

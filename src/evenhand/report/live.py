@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from evenhand.model.amounts import describe_amounts
 from evenhand.model.machines import MEMORY
 from evenhand.model.units import format_duration
-from evenhand.protocol.messages import Job, Shares
+from evenhand.protocol.messages import Job, Shares, WhyReply
 from evenhand.report.terminal import percent, print_table, say, shorten
+from evenhand.report.why import Why
 
 
 def print_jobs(jobs: list[Job]) -> None:
@@ -38,10 +39,26 @@ def outcome(job: Job) -> str:
     return f"failed (exit {job.exit_code})" if job.state == "failed" else job.state
 
 
+def print_why(reply: WhyReply) -> None:
+    job = reply.job
+    if reply.why:
+        say(*Why(reply.why, {MEMORY}, _clock).lines())
+    elif job.state == "waiting":
+        say(f"Job {job.id} cannot start on this server. {job.detail}")
+    else:
+        say(f"Job {job.id} is not waiting: it is {outcome(job)}.")
+
+
+def _clock(moment: float) -> str:
+    # Up to the minute, since these are times by which something happens.
+    local = time.localtime(moment + 59)
+    return time.strftime("%H:%M" if local[:3] == time.localtime()[:3] else "%Y-%m-%d %H:%M", local)
+
+
 def print_shares(shares: Shares) -> None:
     say(f"{_amounts(shares.capacity)}, shared by the policy {shares.policy}.")
     print_table(
-        ("user", ">weight", ">running", ">waiting", ">share", "of", "holds"),
+        ("user", ">weight", ">running", ">waiting", ">share", "of", ">past", "team", "holds"),
         (
             (
                 user.user,
@@ -50,6 +67,8 @@ def print_shares(shares: Shares) -> None:
                 f"{user.waiting:,}",
                 percent(user.share),
                 user.dominant_resource or "",
+                "-" if user.past_share is None else percent(user.past_share),
+                user.team or "-",
                 _amounts(user.held),
             )
             for user in shares.users

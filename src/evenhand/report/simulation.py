@@ -1,9 +1,12 @@
 """A replay's summary for the terminal."""
 
+from collections.abc import Iterator
+
 from evenhand.model.units import format_amount, format_duration
 from evenhand.replay.metrics import Summary
 from evenhand.replay.simulation import Simulation
 from evenhand.report.terminal import counted, percent, print_table, say, shorten
+from evenhand.report.why import Why
 
 _MOST_USERS = 20
 
@@ -35,6 +38,26 @@ def print_simulation(simulation: Simulation) -> None:
     )
     say("")
     _print_users(summary)
+    if simulation._setup.why is not None:
+        say("", *_why_lines(simulation))
+
+
+def _why_lines(simulation: Simulation) -> Iterator[str]:
+    setup, replayed = simulation._setup, simulation._replayed
+    if not replayed.explained:
+        ran = setup.why in simulation.schedule["job"]
+        yield f"Job {setup.why} " + ("did not wait." if ran else "was unplaceable.")
+        return
+    row, why = replayed.explained
+
+    def clock(time: float) -> str:
+        return f"{format_amount(time)} s (in {format_duration(time - why.time)})"
+
+    task = setup.workload.tasks["task"][row]
+    yield f"Task {task}, when submitted at {format_amount(why.time)} s:"
+    yield from Why(why, setup.cluster.in_bytes, clock).lines()
+    starts = replayed.runs.filter(row=row)["start"]
+    yield f"It started at {clock(starts[0])}." if len(starts) else "It never started."
 
 
 def left_out(summary: Summary) -> list[str]:

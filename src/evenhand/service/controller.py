@@ -9,18 +9,20 @@ from dataclasses import replace
 from functools import partial
 
 from evenhand.backends.contract import Backend, Exit, Launch
-from evenhand.engine.core import Engine
-from evenhand.engine.policy import Policy
-from evenhand.engine.tasks import Demand
+from evenhand.engine.explain import explain
+from evenhand.engine.standings import standings
+from evenhand.engine.tasks import Decision, Start
 from evenhand.model.config import Config
-from evenhand.model.errors import InputError, ServiceError
-from evenhand.model.machines import Cluster
+from evenhand.model.errors import ServiceError
+from evenhand.model.machines import GPU, Cluster
 from evenhand.model.notices import notice
-from evenhand.protocol.messages import UNFINISHED, Job, Share, Shares, State, Submission
-from evenhand.service.admission import check_submission
+from evenhand.protocol.messages import UNFINISHED, Job, Share, Shares, State, Submission, WhyReply
+from evenhand.service.admission import admitted
+from evenhand.service.recovery import demand_of, recover
 from evenhand.service.store import Store
 
 _RETRY_SECONDS = 1.0
+_STOPPING = ("cancelling", "evicting")
 
 
 class Controller:
@@ -40,13 +42,12 @@ class Controller:
         self._rebuild()
 
     def submit(self, submission: Submission, account: str) -> Job:
-        check_submission(submission)
-        resources = {name.lower(): amount for name, amount in submission.resources.items()}
-        demand = Demand(self._engine.resources.to_units(resources), submission.time_limit)
-        self._engine.check(demand)
+        submission = admitted(submission, account, self._config)
+        demand = demand_of(self._engine, submission)
+        self._engine.admit(submission.user or account, demand, submission.team)
         with self._step() as now:
-            job = self.store.add(replace(submission, resources=resources), account, now)
-            self._engine.submit(int(job.id), job.user, demand, now)
+            job = self.store.add(submission, account, now)
+            self._engine.submit(int(job.id), job.user, demand, now, job.team)
         return job
 
     def cancel(self, ids: list[str] | None) -> list[Job]:
@@ -77,16 +78,16 @@ class Controller:
         return finished()
 
     def shares(self) -> Shares:
-        counts = self.store.unfinished_counts()
-        users = [
-            Share(
-                running=counts.get((standing.user, "running"), 0),
-                waiting=counts.get((standing.user, "waiting"), 0),
-                **standing._asdict(),
-            )
-            for standing in sorted(self._engine.standings())
-        ]
+        users = [Share(**each._asdict()) for each in standings(self._engine, self._now())]
+        users.sort(key=lambda share: (share.team or "", share.user))
         return Shares(self._engine.policy.name, self._cluster.totals, users)
+
+    def why(self, id: str) -> WhyReply:
+        job = self.store.job(id)
+        if job.id in self._refused:
+            return WhyReply(replace(job, detail=self._refused[job.id]), None)
+        waiting = job.state == "waiting"
+        return WhyReply(job, explain(self._engine, int(id), self._now(), str) if waiting else None)
 
     def close(self) -> None:
         """Start nothing more, and answer those who wait."""
@@ -95,8 +96,8 @@ class Controller:
 
     def connected(self) -> None:
         for job in self.store.jobs(finished_too=False):
-            if job.reason == "cancelling":
-                self._backend.stop(_run_name(job))
+            if job.reason in _STOPPING:
+                self._backend.stop(_run_name(job), evicting=job.reason == "evicting")
             elif job.state == "running":
                 self._backend.start(self._launch(job))
         self._catch_up()
@@ -118,15 +119,19 @@ class Controller:
     def _record_exit(self, exit: Exit, now: float) -> None:
         job = self.store.find(exit.run.partition(".")[0])
         if job and job.state == "running" and _run_name(job) == exit.run:
-            if job.reason == "cancelling" and exit.reason == "stopped":
+            stopped = exit.reason in ("stopped", "evicted")
+            if stopped and job.reason == "cancelling":
                 self._end(job, "cancelled", replace(exit, reason=None), now)
+            elif stopped and job.reason == "evicting":
+                self.store.requeue(job.id, exit)
+                self._engine.requeue(int(job.id), now)
             else:
                 self._end(job, "failed" if exit.code or exit.reason else "done", exit, now)
         self._actions.append(partial(self._backend.forget, exit.run))
 
     def _end(self, job: Job, state: State, exit: Exit, now: float) -> None:
         self.store.end(job.id, state, exit, now)
-        if job.id not in self._unplaceable:
+        if job.id not in self._refused:
             self._engine.finish(int(job.id), now)
 
     @contextmanager
@@ -136,9 +141,8 @@ class Controller:
         try:
             with self.store.transaction():
                 yield now
-                for start in [] if self._closing else self._engine.decide(now):
-                    launch = self._launch(self.store.start(start.task, start.machines, now))
-                    self._actions.append(partial(self._backend.start, launch))
+                for decision in [] if self._closing else self._engine.decide(now):
+                    self._carry_out(decision, now)
         except Exception as error:
             self._actions.clear()
             self._rebuild()
@@ -152,6 +156,14 @@ class Controller:
         if (wakeup := self._engine.next_wakeup()) is not None:
             self._wake_in(wakeup - now)
         self._announce()
+
+    def _carry_out(self, decision: Decision, now: float) -> None:
+        if isinstance(decision, Start):
+            launch = self._launch(self.store.start(decision, now))
+            self._actions.append(partial(self._backend.start, launch))
+        elif (job := self.store.job(str(decision.task))).reason not in _STOPPING:
+            self.store.set_reason(job.id, "evicting")
+            self._actions.append(partial(self._backend.stop, _run_name(job), evicting=True))
 
     def _now(self) -> float:
         # The wall clock can step back, and no two steps may share an instant.
@@ -169,41 +181,28 @@ class Controller:
         self._changed = asyncio.Event()
 
     def _rebuild(self) -> None:
-        self._engine = Engine(self._cluster, Policy.named(self._config.policy), self._config)
-        self._unplaceable: set[str] = set()
-        now = self._now()
-        for job in self.store.jobs(finished_too=False):
-            try:
-                self._restore(job, now)
-            except InputError as error:
-                self._unplaceable.add(job.id)
-                notice(f"Job {job.id} waits for a server with other machines. {error}")
-
-    def _restore(self, job: Job, now: float) -> None:
-        resources = self._engine.resources
-        if job.state == "waiting":
-            demand = Demand(resources.to_units(job.resources), job.time_limit)
-            self._engine.submit(int(job.id), job.user, demand, now)
-            return
-        # The machines may have been declared anew. The job is on this computer all the same.
-        names = [machine.name for machine in self._cluster.machines]
-        machines = tuple(name if name in names else names[0] for name in job.machines)
-        held = {name: job.resources.get(name, 0.0) for name in resources.names}
-        demand = Demand(resources.to_units(held), job.time_limit)
-        self._engine.adopt(int(job.id), job.user, demand, machines, now)
+        self._engine, self._refused = recover(self.store, self._cluster, self._config, self._now())
+        for job, reason in self._refused.items():
+            notice(f"Job {job} cannot start on this server. {reason}")
 
     def _launch(self, job: Job) -> Launch:
         submission = self.store.submission(job.id)
+        given = {"EVENHAND_JOB_ID": job.id}
+        if self._cluster.totals.get(GPU):
+            given["CUDA_VISIBLE_DEVICES"] = ",".join(
+                map(str, job.devices[0] if job.devices else ())
+            )
         return Launch(
             run=_run_name(job),
             machine=job.machines[0],
             command=submission.command,
             folder=submission.folder,
-            environment={**submission.environment, "EVENHAND_JOB_ID": job.id},
+            environment=submission.environment | given,
             umask=submission.umask,
             log=job.id,
             separate_stderr=submission.separate_stderr,
             time_limit=job.time_limit,
+            eviction_grace=self._config.grace,
         )
 
 

@@ -14,14 +14,17 @@ MIGRATIONS = (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         account TEXT NOT NULL,
         user TEXT NOT NULL,
+        team TEXT,
         name TEXT NOT NULL,
         command TEXT NOT NULL,
         resources TEXT NOT NULL,
+        gpu_models TEXT NOT NULL,
         time_limit REAL,
         submitted REAL NOT NULL,
         state TEXT NOT NULL DEFAULT 'waiting',
         attempt INTEGER NOT NULL DEFAULT 0,
         machines TEXT NOT NULL DEFAULT '[]',
+        devices TEXT NOT NULL DEFAULT '[]',
         started REAL,
         ended REAL,
         released REAL,
@@ -30,6 +33,15 @@ MIGRATIONS = (
         detail TEXT
     );
     CREATE INDEX unfinished_jobs ON jobs (id) WHERE released IS NULL;
+    CREATE TABLE runs (
+        job INTEGER NOT NULL REFERENCES jobs,
+        attempt INTEGER NOT NULL,
+        machines TEXT NOT NULL,
+        started REAL NOT NULL,
+        ended REAL NOT NULL,
+        PRIMARY KEY (job, attempt)
+    );
+    CREATE INDEX recent_runs ON runs (ended);
     CREATE TABLE submissions (job INTEGER PRIMARY KEY REFERENCES jobs, content TEXT NOT NULL);
     """,
 )

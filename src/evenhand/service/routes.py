@@ -23,6 +23,7 @@ from evenhand.protocol.messages import (
     Submission,
     WaitReply,
     WaitRequest,
+    WhyReply,
 )
 from evenhand.service.controller import Controller
 from evenhand.service.refusals import add_refusals
@@ -46,6 +47,10 @@ def create_app(controller: Controller, backend: Backend, stop: Callable[[], None
     @app.get("/v1/jobs/{id}")
     async def show_job(id: str) -> Job:
         return controller.store.job(id)
+
+    @app.get("/v1/jobs/{id}/why")
+    async def why(id: str) -> WhyReply:
+        return controller.why(id)
 
     @app.get("/v1/jobs/{id}/log")
     async def read_log(

@@ -11,6 +11,7 @@ import uvicorn
 
 from evenhand.backends import this_machine
 from evenhand.backends.local import LocalBackend
+from evenhand.engine.core import Engine
 from evenhand.engine.policy import Policy
 from evenhand.engine.warmup import warm_up
 from evenhand.model.amounts import describe_amounts
@@ -32,11 +33,13 @@ def load_settings(config_file: Path | None, cluster_file: Path | None) -> tuple[
     cluster = read_cluster(cluster_file) if cluster_file else this_machine.detect()
     if cluster.totals.get(MEMORY) and MEMORY not in cluster.in_bytes:
         raise InputError(f"{cluster.source}, column memory: real machines need a unit. Write 16G.")
+    # Building an engine checks the limits against the machines, before anything is changed.
+    Engine(cluster, Policy.named(config.policy), config)
     return config, cluster
 
 
 def run_server(home: Home, config: Config, cluster: Cluster) -> None:
-    warm_up(Policy.named(config.policy))
+    warm_up(Policy.named(config.policy), cluster, config)
     with closing(Store(home.database)) as store:
         asyncio.run(_serve(home, store, config, cluster))
 

@@ -9,9 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from evenhand.backends.contract import Exit
+from evenhand.engine.tasks import Start
 from evenhand.model.errors import InputError
 from evenhand.protocol.messages import Job, State, Submission
 from evenhand.service.database import connect
+
+PastRun = tuple[str, str | None, dict[str, float], list[str], float, float]
+"""User, team, resources, machines, start and end."""
 
 
 class UnknownJobError(InputError):
@@ -36,14 +40,17 @@ class Store:
     def add(self, submission: Submission, account: str, now: float) -> Job:
         command = [_printable(word) for word in submission.command]
         row = self._db.execute(
-            "INSERT INTO jobs (account, user, name, command, resources, time_limit, submitted)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO jobs"
+            " (account, user, team, name, command, resources, gpu_models, time_limit, submitted)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 account,
-                _printable(submission.user or account),
+                submission.user,
+                submission.team,
                 _printable(submission.name or Path(command[0]).name),
                 json.dumps(command),
                 json.dumps(submission.resources),
+                json.dumps(list(map(_printable, submission.gpu_models))),
                 submission.time_limit,
                 now,
             ),
@@ -52,13 +59,37 @@ class Store:
         self._db.execute("INSERT INTO submissions VALUES (?, ?)", (row.lastrowid, content))
         return self.job(str(row.lastrowid))
 
-    def start(self, job: int, machines: tuple[str, ...], now: float) -> Job:
+    def start(self, start: Start, now: float) -> Job:
         self._db.execute(
-            "UPDATE jobs SET state = 'running', attempt = attempt + 1, machines = ?, started = ?,"
-            " reason = NULL, detail = NULL WHERE id = ?",
-            (json.dumps(machines), now, job),
+            "UPDATE jobs SET state = 'running', attempt = attempt + 1, machines = ?, devices = ?,"
+            " started = ?, reason = NULL, detail = NULL WHERE id = ?",
+            (json.dumps(start.machines), json.dumps(start.devices), now, start.task),
         )
-        return self.job(str(job))
+        return self.job(str(start.task))
+
+    def requeue(self, job: str, exit: Exit) -> None:
+        self._close_run(job, exit)
+        self._db.execute(
+            "UPDATE jobs SET state = 'waiting', machines = '[]', devices = '[]', started = NULL,"
+            " reason = 'evicted' WHERE id = ?",
+            (job,),
+        )
+
+    def _close_run(self, job: str, exit: Exit) -> None:
+        self._db.execute(
+            "INSERT INTO runs SELECT id, attempt, machines, started, ? FROM jobs"
+            " WHERE id = ? AND state = 'running'",
+            (exit.ended, job),
+        )
+
+    def runs_since(self, time: float) -> Iterator[PastRun]:
+        rows = self._db.execute(
+            "SELECT user, team, resources, runs.machines, runs.started, runs.ended"
+            " FROM runs JOIN jobs ON job = id WHERE runs.ended > ?",
+            (time,),
+        )
+        for user, team, resources, machines, started, ended in rows:
+            yield user, team, json.loads(resources), json.loads(machines), started, ended
 
     def set_reason(self, job: str, reason: str | None, detail: str | None = None) -> None:
         self._db.execute(
@@ -66,6 +97,7 @@ class Store:
         )
 
     def end(self, job: str, state: State, exit: Exit, now: float) -> None:
+        self._close_run(job, exit)
         self._db.execute(
             "UPDATE jobs SET state = ?, ended = ?, released = ?, exit_code = ?, reason = ?,"
             " detail = ? WHERE id = ?",
@@ -96,12 +128,6 @@ class Store:
     def any_unfinished(self) -> bool:
         return bool(self._db.execute("SELECT 1 FROM jobs WHERE released IS NULL").fetchone())
 
-    def unfinished_counts(self) -> dict[tuple[str, State], int]:
-        rows = self._db.execute(
-            "SELECT user, state, count(*) FROM jobs WHERE released IS NULL GROUP BY user, state"
-        )
-        return {(user, state): count for user, state, count in rows}
-
 
 def _printable(text: str) -> str:
     """Bytes that are not UTF-8 can be run, but not shown."""
@@ -113,6 +139,9 @@ def _job(row: sqlite3.Row) -> Job:
         id=str(row["id"]),
         name=row["name"],
         user=row["user"],
+        team=row["team"],
+        gpu_models=json.loads(row["gpu_models"]),
+        devices=json.loads(row["devices"]),
         state=row["state"],
         command=json.loads(row["command"]),
         resources=json.loads(row["resources"]),

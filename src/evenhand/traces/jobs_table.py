@@ -11,7 +11,7 @@ from evenhand.model.machines import CPU, GPU, MEMORY
 from evenhand.model.notices import notice
 from evenhand.model.workload import Workload
 from evenhand.traces.cells import Cells
-from evenhand.traces.table import Table, TableSource, read_table
+from evenhand.traces.table import Table
 
 _REQUIRED = ("user", "submit", "duration")
 _TEXT = ("job", "user", "team", "gpu_model")
@@ -28,17 +28,26 @@ JOB_COLUMNS = (
 )
 
 
-def read_jobs_table(source: TableSource, resources: Collection[str], timed: bool) -> Workload:
+def job_headings(resources: Collection[str]) -> tuple[str, ...]:
+    return (*_REQUIRED, CPU, MEMORY, GPU, *JOB_COLUMNS, *resources)
+
+
+def read_jobs_table(table: Table, resources: Collection[str], timed: bool) -> Workload:
     """Unless `timed`, `submit` and `duration` may be left out."""
-    table = read_table(source, (*_REQUIRED, CPU, MEMORY, GPU, *JOB_COLUMNS, *resources), "jobs")
     table.require(*(_REQUIRED if timed else ["user"]))
     if not len(table):
         raise InputError(f"{table.source}: there are no jobs below the header. Add a row.")
     cells = Cells(table, _TEXT)
-    counts = cells.counts("count")
+    nodes = cells.counts("nodes")
+    table.refuse(nodes == 0, "nodes", "a job needs a machine. Write 1 or more.")
+    counts = cells.counts("count") * nodes
     limits.TASKS.check(float(counts.sum()), table.source)
     limits.USERS.check(table.column("user").n_unique(), table.source)
     amounts = {name: cells.amounts(name) for name in _resource_columns(table, resources)}
+    if GPU in amounts:
+        gpus = amounts[GPU][0]
+        message = "{} is neither whole devices nor a share of one. Round it."
+        table.refuse((gpus > 1) & (gpus % 1 != 0), GPU, message)
     (submit,), dated = cells.times("submit")
     epoch = submit.sort(nulls_last=True)[0] if dated else None
     row_numbers = pl.int_range(1, len(table) + 1, eager=True).cast(pl.String)
@@ -49,6 +58,9 @@ def read_jobs_table(source: TableSource, resources: Collection[str], timed: bool
             "submit": submit if epoch is None else (submit - epoch).round(6),
             "duration": cells.durations("duration"),
             "time_limit": cells.durations("time_limit").replace(0, None),
+            "team": cells.owners("team"),
+            "gpu_model": cells.names("gpu_model"),
+            "nodes": nodes.cast(pl.Int64, strict=False),
             **{name: values for name, (values, _) in amounts.items()},
         }
     )

@@ -8,14 +8,16 @@ from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
 from evenhand.model.notices import notice
 from evenhand.traces.cells import Cells
 from evenhand.traces.jobs_table import JOB_COLUMNS
-from evenhand.traces.table import Table, TableSource, read_table
+from evenhand.traces.table import Table
 
 _TEXT = ("machine", "gpu_model")
 _NOT_RESOURCES = (*_TEXT, "count")
 
 
-def read_machines_table(source: TableSource) -> Cluster:
-    table = read_table(source, ("machine", CPU, MEMORY, GPU, *_NOT_RESOURCES), "machines")
+MACHINE_HEADINGS = ("machine", CPU, MEMORY, GPU, *_NOT_RESOURCES)
+
+
+def read_machines_table(table: Table) -> Cluster:
     table.require("machine")
     cells = Cells(table, _TEXT)
     counts = cells.counts("count")
@@ -23,6 +25,10 @@ def read_machines_table(source: TableSource) -> Cluster:
     if not counts.sum():
         raise InputError(f"{table.source}: there are no machines below the header. Add a row.")
     amounts = {name: cells.amounts(name) for name in _resource_columns(table, cells)}
+    if GPU in amounts:
+        table.refuse(
+            amounts[GPU][0] % 1 != 0, GPU, "{} is not a whole number of devices. Round it."
+        )
     capacities = zip(*(values for values, _ in amounts.values()), strict=True)
     rows = zip(cells.names("machine"), counts, capacities, cells.names("gpu_model"), strict=True)
     machines: dict[str, Machine] = {}

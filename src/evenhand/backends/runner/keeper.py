@@ -16,12 +16,13 @@ from evenhand.backends.runner import processes
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.spawn import spawn
 
-AWAITED = {signal.SIGTERM, signal.SIGCHLD}
+STOP, EVICT = signal.SIGTERM, signal.SIGUSR1
+AWAITED = {STOP, EVICT, signal.SIGCHLD}
 _LONGEST_SLEEP = 3600.0
 
 
 def keep(launch: Launch, folder: RunnerFolder, record: int) -> NoReturn:
-    """Call in a new fork, with `AWAITED` blocked since before it. SIGTERM stops the run."""
+    """Call in a new fork, with `AWAITED` blocked since before it."""
     try:
         signal.set_wakeup_fd(-1)
         os.closerange(3, record)
@@ -42,7 +43,7 @@ def _run(launch: Launch, folder: RunnerFolder, record: int) -> Exit:
         return not_started(launch.run, error)
     codes: dict[int, int] = {}
     reason = _await_end(job, codes, launch.time_limit or math.inf)
-    _end_tree(codes)
+    _end_tree(codes, launch.eviction_grace if reason == "evicted" else GRACE_SECONDS)
     detail = os.read(failure, 4096).decode()
     return Exit(launch.run, time.time(), codes[job], "start" if detail else reason, detail or None)
 
@@ -59,12 +60,12 @@ def _await_end(job: int, codes: dict[int, int], time_limit: float) -> str | None
         codes |= processes.reap()[0]
         if job in codes:
             return None
-        if caught and caught.si_signo == signal.SIGTERM:
-            return "stopped"
+        if caught and caught.si_signo != signal.SIGCHLD:
+            return "stopped" if caught.si_signo == STOP else "evicted"
     return "timeout"
 
 
-def _end_tree(codes: dict[int, int]) -> None:
+def _end_tree(codes: dict[int, int], grace: float) -> None:
     deadline = None
     while True:
         ended, any_left = processes.reap()
@@ -72,10 +73,12 @@ def _end_tree(codes: dict[int, int]) -> None:
         if not any_left:
             return
         if deadline is None:
-            deadline = time.monotonic() + GRACE_SECONDS
+            deadline = time.monotonic() + grace
             tree = processes.descendants()
             processes.send(tree, signal.SIGTERM)
             processes.send(tree, signal.SIGCONT)
         elif time.monotonic() >= deadline:
             processes.send(processes.descendants(), signal.SIGKILL)
-        signal.sigtimedwait({signal.SIGCHLD}, 0.05)
+        caught = signal.sigtimedwait(AWAITED, 0.05)
+        if caught and caught.si_signo == STOP:
+            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)

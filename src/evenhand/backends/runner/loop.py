@@ -74,8 +74,8 @@ class _Loop:
         match message:
             case {"start": launch}:
                 self._runs.start(Launch(**launch))
-            case {"stop": run}:
-                self._runs.stop(run)
+            case {"stop": run, "evicting": evicting}:
+                self._runs.stop(run, evicting)
             case {"forget": run}:
                 self._runs.forget(run)
 

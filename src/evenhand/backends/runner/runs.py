@@ -46,13 +46,13 @@ class Runs:
             if record is not None:
                 os.close(record)
 
-    def stop(self, run: str) -> None:
+    def stop(self, run: str, evicting: bool) -> None:
         pid = self._keepers.get(run)
         if run in self._inherited and self._folder.is_kept(run):
             pid = self._folder.keeper(run)
         if pid:
             with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
+                os.kill(pid, keeper.EVICT if evicting else keeper.STOP)
         elif run not in self._inherited and run not in self.ended:
             # The order to start it never arrived. It must not start now.
             self._end(Exit(run, time.time(), None, "stopped"))

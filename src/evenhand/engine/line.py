@@ -1,0 +1,132 @@
+"""One decision pass: which task starts next, and what is kept for those that cannot."""
+
+import math
+from collections.abc import Generator, Iterator
+
+from evenhand.engine.ledger import Ledger
+from evenhand.engine.order import Order
+from evenhand.engine.placement import Placement
+from evenhand.engine.reservations import Reservation
+from evenhand.engine.tasks import Spot, Task
+from evenhand.model.units import Seconds
+
+Starts = Iterator[tuple[Task, Spot]]
+
+# Enough that a wait for the GPU machines does not leave large CPU jobs unprotected, and few enough
+# that a large cluster does not notice the room that stands idle.
+_MOST_PROMISES = 4
+
+
+class Line:
+    """Each generator expects a task that it yields to be started before it goes on."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.order = Order(ledger)
+        self.placement = Placement(ledger)
+        self._ledger = ledger
+        self._when_blocked = ledger.policy.when_blocked
+        self.most_reservations = {"reserve": 1, "promise": _MOST_PROMISES}.get(
+            self._when_blocked, 0
+        )
+
+    def starts(self, now: Seconds) -> Starts:
+        ledger = self._ledger
+        if ledger.reservations.by_task:
+            yield from self._reserved_tasks(now)
+        ledger.queue.begin_pass()
+        if self.most_reservations and not (yield from self._front_of_line(now)):
+            return
+        must_fit = self._when_blocked != "wait"
+        while ledger.queue.size and (users := ledger.queue.contenders(now, must_fit)):
+            task = self.order.choose(users, now)
+            spot = self.placement.choose(task.shape, now)
+            if (
+                spot
+                and self._when_blocked == "promise"
+                and spot[0][0] in ledger.reservations.by_machine
+            ):
+                # The gap before a reservation is short, so the shortest tasks make most of it.
+                task = self.order.choose(ledger.queue.shortest_contenders(), now)
+                spot = self.placement.choose(task.shape, now)
+            if ledger.quotas.all and ledger.pause_if_over_quota(task, now):
+                continue
+            if not spot:
+                return
+            yield task, spot
+
+    def end_pass(self) -> None:
+        reservations = self._ledger.reservations
+        self._ledger.machines.forget_freed()
+        for reservation in [each for each in reservations.by_task.values() if not each.firm]:
+            reservations.drop(reservation)
+
+    def first(self, now: Seconds, passed: set[int]) -> tuple[Task | None, bool]:
+        """The first in line, whether or not it fits, and whether it is overdue."""
+        ledger = self._ledger
+        users = ledger.queue.everyone(passed)
+        if not users:
+            return None, False
+        task = self.order.choose(users, now)
+        overdue = ledger.ageing and ledger.ageing.overdue(task, now, passed, ledger.queue.is_paused)
+        return overdue or task, bool(overdue)
+
+    def _reserved_tasks(self, now: Seconds) -> Starts:
+        ledger = self._ledger
+        waiting = list(ledger.reservations.by_task.values())
+        while waiting:
+            reservation = waiting.pop(0)
+            over = ledger.quotas.all and ledger.pause_if_over_quota(reservation.task, now)
+            if not over:
+                spot = self._spot_for_reserved(reservation, now)
+                if not spot:
+                    continue
+                yield reservation.task, spot
+            # The machines that it held may suit one that was tried before.
+            waiting = list(ledger.reservations.by_task.values())
+
+    def _spot_for_reserved(self, reservation: Reservation, now: Seconds) -> Spot | None:
+        machines = self._ledger.machines
+        if not machines.freed_count:
+            return None
+        if len(reservation.machines) == 1 and reservation.machines[0] not in machines.freed_set:
+            return self.placement.choose(reservation.task.shape, now)
+        until, own = machines.sites["until"], list(reservation.machines)
+        held, until[own] = until[own], math.inf
+        spot = self.placement.choose(reservation.task.shape, now)
+        until[own] = held
+        return spot
+
+    def _front_of_line(self, now: Seconds) -> Generator[tuple[Task, Spot], None, bool]:
+        """Start or reserve in strict order. Returns whether a task that fits may be left to pass.
+
+        A reservation is made only when something could pass, since until then it changes nothing.
+        """
+        ledger, reservations = self._ledger, self._ledger.reservations
+        passed = {each.task.user for each in reservations.by_task.values()}
+        while (
+            len(passed) < self.most_reservations
+            and len(reservations.by_machine) < ledger.machines.up_count
+        ):
+            if not (ledger.queue.size and ledger.queue.any_fits(now)):
+                return False
+            task, overdue = self.first(now, passed)
+            if not task:
+                break
+            if ledger.quotas.all and ledger.pause_if_over_quota(task, now):
+                continue
+            if spot := self.placement.choose(task.shape, now):
+                yield task, spot
+                continue
+            passed.add(task.user)
+            if reservation := reservations.reserve(task, now):
+                reservation.protected = overdue
+                reservation.firm = overdue or self._is_firm(reservation)
+            elif overdue and ledger.reservations.by_task:
+                # It needs machines that are reserved. New reservations would keep it from them.
+                break
+        return True
+
+    def _is_firm(self, reservation: Reservation) -> bool:
+        if self._when_blocked == "promise":
+            return self._ledger.reservations.has_begun(reservation)
+        return self._ledger.policy.order == "submission"

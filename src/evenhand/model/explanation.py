@@ -1,0 +1,63 @@
+"""Why a task waits, as data. Amounts are in the user's units, and times on the driver's clock."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Cause = Literal["reserved", "busy", "fits", "down", "too_small", "other_model"]
+
+
+@dataclass(frozen=True)
+class Request:
+    resources: dict[str, float]
+    time_limit: float | None
+    gpu_models: list[str]
+    nodes: int
+
+
+@dataclass(frozen=True)
+class Blocker:
+    machine: str
+    cause: Cause
+    free: dict[str, float]
+    """What is free of each resource that is short. For GPUs, what one task could get."""
+    capacity: dict[str, float]
+    reserved_for: str | None
+    free_by: float | None
+    """When the reserved task can start here, if the running tasks' time limits tell."""
+
+
+@dataclass(frozen=True)
+class QuotaBlock:
+    owner: str
+    kind: Literal["max_held", "allowance"]
+    resource: str
+    limit: float
+    left: float
+    needed: float
+    renews: float | None
+
+
+@dataclass(frozen=True)
+class Change:
+    request: Request
+    machines: list[str]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    job: str
+    user: str
+    request: Request
+    time: float
+    waited: float
+    place: int
+    """Counts the first task of each user who is ahead, and the user's own earlier tasks."""
+    users_ahead: list[str]
+    own_ahead: int
+    quota: QuotaBlock | None
+    blockers: list[Blocker]
+    """The machines that come nearest."""
+    other_machines: dict[Cause, int]
+    expected_start: float | None
+    change: Change | None
+    """The smallest change found that starts the task now, tried on a copy of the engine."""

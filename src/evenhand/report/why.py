@@ -1,0 +1,135 @@
+"""An explanation in plain words."""
+
+from collections.abc import Callable, Collection, Iterator
+
+from evenhand.model.amounts import describe_amounts
+from evenhand.model.explanation import Blocker, Cause, Explanation, QuotaBlock, Request
+from evenhand.model.machines import CPU, GPU, MEMORY
+from evenhand.model.units import Seconds, format_amount, format_duration
+from evenhand.report.terminal import counted
+
+_OTHERS: dict[Cause, str] = {
+    "reserved": "reserved for other jobs",
+    "busy": "busy",
+    "fits": "free enough",
+    "down": "down",
+    "too_small": "too small",
+    "other_model": "of another GPU model",
+}
+_FLAGS = {CPU: "-c", MEMORY: "--mem", GPU: "--gpus"}
+_NAMED_USERS = 3
+
+
+class Why:
+    """`clock` writes a time as the reader knows it."""
+
+    def __init__(
+        self, explanation: Explanation, in_bytes: Collection[str], clock: Callable[[Seconds], str]
+    ) -> None:
+        self._why = explanation
+        self._in_bytes = frozenset(in_bytes)
+        self._clock = clock
+
+    def lines(self) -> Iterator[str]:
+        why = self._why
+        waited = f"has waited {format_duration(why.waited)} and " if why.waited else ""
+        standing = self._quota(why.quota) if why.quota else f"is {self._place()}."
+        yield f"Job {why.job} ({why.user}: {self._request(why.request)}) {waited}{standing}"
+        if not why.quota:
+            yield from self._machines()
+        if why.expected_start is not None and not why.quota:
+            yield f"It is expected to start by {self._clock(why.expected_start)}."
+        if why.change:
+            flags = " ".join(self._flags(why.request, why.change.request))
+            yield f"With {flags} it would start now on {', '.join(why.change.machines)}."
+        else:
+            yield "No smaller or shorter request was found that would start now."
+
+    def _request(self, request: Request) -> str:
+        parts = [describe_amounts(request.resources, self._in_bytes)]
+        parts += ["|".join(request.gpu_models)] * bool(request.gpu_models)
+        parts += [f"on each of {request.nodes} machines"] * (request.nodes > 1)
+        parts += [f"up to {format_duration(request.time_limit)}"] if request.time_limit else []
+        return ", ".join(parts)
+
+    def _place(self) -> str:
+        why = self._why
+        if why.place == 1:
+            return "first in line"
+        behind = why.users_ahead[:_NAMED_USERS]
+        if (more := len(why.users_ahead) - _NAMED_USERS) > 0:
+            behind.append(counted(more, "other user"))
+        if why.own_ahead:
+            behind.append(f"{why.own_ahead:,} of {why.user}'s own")
+        return f"number {why.place:,} in line, behind {', '.join(behind)}"
+
+    def _quota(self, quota: QuotaBlock) -> str:
+        left, limit, needed = (
+            self._amount(quota.resource, n) for n in (quota.left, quota.limit, quota.needed)
+        )
+        if quota.kind == "max_held":
+            return (
+                f"waits for the max_held of {quota.owner}: {left} of {limit} {quota.resource} "
+                f"left, and it needs {needed}."
+            )
+        needs = f", and it needs {needed}" if quota.needed else ""
+        return (
+            f"waits for the allowance of {quota.owner}: {left} of {limit} {quota.resource}-hours "
+            f"left{needs}. It renews at {self._clock(quota.renews or 0)}."
+        )
+
+    def _machines(self) -> Iterator[str]:
+        width = max(len(blocker.machine) for blocker in self._why.blockers)
+        for blocker in self._why.blockers:
+            yield f"  {blocker.machine:{width}}  {self._blocker(blocker)}"
+        for cause, count in self._why.other_machines.items():
+            verb = "is" if count == 1 else "are"
+            yield f"  {counted(count, 'other machine')} {verb} {_OTHERS[cause]}"
+
+    def _blocker(self, blocker: Blocker) -> str:
+        if blocker.cause == "too_small":
+            sizes = (f"{self._amount(name, n)} {name}" for name, n in blocker.capacity.items())
+            return f"too small: it has {', '.join(sizes) or 'too few slots'}"
+        if blocker.cause in ("down", "other_model"):
+            return _OTHERS[blocker.cause]
+        short = (
+            f"{self._amount(name, free)} of {self._amount(name, blocker.capacity[name])} {name}"
+            for name, free in blocker.free.items()
+        )
+        state = (
+            f"{', '.join(short) or 'too few slots'} free" if blocker.cause == "busy" else "has room"
+        )
+        if blocker.reserved_for is None:
+            return state
+        whom = (
+            "this job" if blocker.reserved_for == self._why.job else f"job {blocker.reserved_for}"
+        )
+        when = (
+            "when jobs with no time limit end"
+            if blocker.free_by is None
+            else f"by {self._clock(blocker.free_by)}"
+        )
+        return f"{state}; reserved for {whom}, free {when}"
+
+    def _flags(self, before: Request, after: Request) -> Iterator[str]:
+        for name, amount in after.resources.items():
+            if name == GPU and before.gpu_models != after.gpu_models:
+                yield f"--gpus {amount:g} (any model)"
+            elif amount != before.resources[name]:
+                flag = f"{_FLAGS[name]} " if name in _FLAGS else f"--resource {name}="
+                model = "|".join(after.gpu_models) + ":" if name == GPU and after.gpu_models else ""
+                yield f"{flag}{model}{self._exact(name, amount)}"
+        if after.time_limit and after.time_limit != before.time_limit:
+            hours, minutes = divmod(int(after.time_limit) // 60, 60)
+            yield "-t " + f"{hours}h" * bool(hours) + f"{minutes}m" * bool(minutes)
+        if after.nodes != before.nodes:
+            yield counted(after.nodes, "node")
+
+    def _amount(self, resource: str, amount: float) -> str:
+        return format_amount(amount, resource in self._in_bytes)
+
+    def _exact(self, resource: str, amount: float) -> str:
+        """Never rounded, since a little more might not fit."""
+        if resource not in self._in_bytes:
+            return f"{amount:.12g}"
+        return f"{amount / 2**30:.0f}G" if amount >= 2**30 else f"{amount / 2**20:.0f}M"

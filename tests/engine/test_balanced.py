@@ -139,3 +139,14 @@ def test_reclaim_spares_a_member_of_a_team_that_is_within_its_share():
 def test_a_bad_tree_or_limit_names_its_key(config, complaint):
     with pytest.raises(InputError, match=complaint):
         Lab("balanced", {"cpu": 4}, **config)
+
+
+def test_a_machine_that_was_costly_to_empty_goes_on_to_the_next_large_job():
+    lab = Lab("balanced", {"cpu": 4})
+    lab.submit("small", cpu=1, lasts=10 * HOUR, limit=10 * HOUR)
+    lab.run_until(1)
+    first, second = (lab.submit(user, cpu=4, lasts=HOUR, limit=HOUR) for user in ("ana", "ben"))
+    lab.submit("cy", 8, cpu=1, lasts=DAY, limit=DAY)
+    lab.engine.set_weight("ben", 0.001, lab.now)
+    lab.run_until(3 * DAY)
+    assert (lab.started[first], lab.started[second]) == (10 * HOUR, 11 * HOUR)

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 
 from evenhand.engine.shapes import Shapes
 from evenhand.engine.tasks import Task
@@ -63,6 +63,16 @@ class Ageing:
                 self._last_jump[task.user] = task.turn, now
             return task
         return None
+
+    def oldest_like(self, task: Task, longest: Seconds) -> Iterator[Task]:
+        """Users' oldest tasks that ask for just what this one does, and for no longer than that."""
+        demands = self._shapes.demands
+        for _, other in self._oldest:
+            limit = demands[other.shape].time_limit or math.inf
+            if limit <= longest and demands[other.shape] == demands[task.shape]._replace(
+                time_limit=limit
+            ):
+                yield other
 
     def _replace_oldest(self, turn: int | None, task: Task | None) -> None:
         if turn is not None:

@@ -40,7 +40,7 @@ class Engine:
             ledger.dequeue(task)
             ledger.occupy(task, spot, now, now)
             decisions.append(Start(task.id, tuple([names[each] for each in spot[0]]), spot[1]))
-        self.line.end_pass()
+        self.line.end_pass(now)
         wakeup = min(ledger.renewals.values()) if ledger.renewals else math.inf
         if self._reclaim:
             decisions += self._reclaim.evictions(now)

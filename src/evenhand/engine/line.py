@@ -54,11 +54,15 @@ class Line:
                 return
             yield task, spot
 
-    def end_pass(self) -> None:
+    def end_pass(self, now: Seconds) -> None:
         reservations = self._ledger.reservations
         self._ledger.machines.forget_freed()
-        for reservation in [each for each in reservations.by_task.values() if not each.firm]:
-            reservations.drop(reservation)
+        for reservation in list(reservations.by_task.values()):
+            if not reservation.firm:
+                reservations.drop(reservation)
+            elif self._when_blocked == "promise":
+                reservation.count_idle(now)
+                reservation.idle_rate = reservations.idle_fraction(reservation)
 
     def first(self, now: Seconds, passed: set[int]) -> tuple[Task | None, bool]:
         """The first in line, whether or not it fits, and whether it is overdue."""
@@ -81,8 +85,26 @@ class Line:
                 if not spot:
                     continue
                 yield reservation.task, spot
+                self._hand_on(reservation, spot[0], now)
             # The machines that it held may suit one that was tried before.
             waiting = list(ledger.reservations.by_task.values())
+
+    def _hand_on(self, served: Reservation, machines: tuple[int, ...], now: Seconds) -> None:
+        """Room that was costly to clear goes on to a like task, if clearing it again costs more."""
+        ledger, reservations = self._ledger, self._ledger.reservations
+        served.count_idle(now)
+        credit = served.idle - (now - served.made) * served.handed_on
+        if not (
+            ledger.ageing and credit > 0 and reservations.by_machine.keys().isdisjoint(machines)
+        ):
+            return
+        holders = {each.task.user for each in reservations.by_task.values()}
+        for task in ledger.ageing.oldest_like(served.task, credit):
+            if task.user not in holders and not ledger.queue.is_paused(task):
+                heir = reservations.keep(task, machines, now)
+                heir.firm = heir.handed_on = True
+                heir.idle = credit
+                return
 
     def _spot_for_reserved(self, reservation: Reservation, now: Seconds) -> Spot | None:
         machines = self._ledger.machines
@@ -128,5 +150,5 @@ class Line:
 
     def _is_firm(self, reservation: Reservation) -> bool:
         if self._when_blocked == "promise":
-            return self._ledger.reservations.has_begun(reservation)
+            return self._ledger.reservations.idle_fraction(reservation) > 0
         return self._ledger.policy.order == "submission"

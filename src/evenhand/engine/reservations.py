@@ -1,18 +1,17 @@
 """Machines kept for a task that does not fit yet, and what may still pass it there."""
 
 import math
-from bisect import bisect_left, insort
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 from evenhand.engine import kernels
+from evenhand.engine.deadlines import Deadlines
 from evenhand.engine.machines import Machines
-from evenhand.engine.room import Room, Size
+from evenhand.engine.room import Room
 from evenhand.engine.shapes import Shapes
 from evenhand.engine.tasks import Task
 from evenhand.model.units import Seconds
 
-# The forecast is made in Python, so only for this many machines that are nearest to fitting.
+# Each forecast is a call from Python, so only this many machines nearest to fitting get one.
 _MOST_FORECASTS = 32
 
 
@@ -20,15 +19,25 @@ _MOST_FORECASTS = 32
 class Reservation:
     task: Task
     machines: tuple[int, ...]
+    made: Seconds
     firm: bool = False
     """Otherwise it lasts for one pass, and the next is free to choose another task."""
     protected: bool = False
     """Reclaim may not take its machines."""
     reclaimed: bool = False
+    handed_on: bool = False
     start: Seconds = math.inf
     """When the running tasks' time limits leave room. Infinite if they do not tell."""
     leftover: dict[int, Room] = field(default_factory=dict)
     """What the task will leave free on each machine at that time."""
+    idle: Seconds = 0.0
+    """The room that has stood idle for the task, as seconds of all that it needs."""
+    idle_rate: float = 0.0
+    counted_at: Seconds = 0.0
+
+    def count_idle(self, now: Seconds) -> None:
+        self.idle += self.idle_rate * (now - self.counted_at)
+        self.counted_at = now
 
 
 class Reservations:
@@ -39,14 +48,13 @@ class Reservations:
         self.by_machine: dict[int, Reservation] = {}
         self._machines = machines
         self._shapes = shapes
-        self._deadlines: defaultdict[int, list[tuple[Seconds, int]]] = defaultdict(list)
-        self._with_deadline = 0
+        self._deadlines = Deadlines(machines, shapes)
 
     def reserve(self, task: Task, now: Seconds) -> Reservation | None:
         """Keep the unreserved machines that will have room soonest, if there are enough."""
         machines, shapes = self._machines, self._shapes
-        nodes, size = shapes.demands[task.shape].nodes, shapes.sizes[task.shape]
-        most = nodes + (_MOST_FORECASTS if self._with_deadline else 0)
+        nodes = shapes.demands[task.shape].nodes
+        most = nodes + (_MOST_FORECASTS if self._deadlines.count else 0)
         nearest = kernels.nearest_machines(
             shapes.need,
             shapes.terms,
@@ -60,11 +68,11 @@ class Reservations:
         if len(nearest) < nodes:
             return None
         if len(nearest) > nodes:
-            nearest.sort(key=lambda machine: self._forecast(machine, size, now)[0])
+            nearest.sort(key=lambda machine: self._deadlines.forecast(machine, task.shape, now)[0])
         return self.keep(task, tuple(nearest[:nodes]), now)
 
     def keep(self, task: Task, machines: tuple[int, ...], now: Seconds) -> Reservation:
-        reservation = self.by_task[task.id] = Reservation(task, machines)
+        reservation = self.by_task[task.id] = Reservation(task, machines, now)
         self.by_machine |= dict.fromkeys(machines, reservation)
         self._plan(reservation, now)
         return reservation
@@ -88,13 +96,13 @@ class Reservations:
                 for machine in reservation.machines:
                     machines.mark_freed(machine)
 
-    def has_begun(self, reservation: Reservation) -> bool:
-        """Whether some of what the task lacks is already standing idle for it."""
-        need = self._shapes.sizes[reservation.task.shape].amounts
-        return any(
-            all(free > 0 for free, n in zip(self._machines.room(m).amounts, need, strict=True) if n)
-            for m in reservation.machines
-        )
+    def idle_fraction(self, reservation: Reservation) -> float:
+        """How much of what the task needs is standing idle for it."""
+        need, total = self._shapes.sizes[reservation.task.shape].amounts, 0.0
+        for machine in reservation.machines:
+            pairs = zip(self._machines.room(machine).amounts, need, strict=True)
+            total += max(min(1, *(free / amount for free, amount in pairs if amount)), 0)
+        return total / len(reservation.machines)
 
     def room_for(self, machine: int, ends: Seconds) -> Room:
         """What a task that may run until `ends` can have of the machine."""
@@ -105,7 +113,7 @@ class Reservations:
         return room.within(reservation.leftover[machine])
 
     def started(self, task: Task) -> None:
-        self._note_deadline(task)
+        self._deadlines.add(task)
         for machine in task.machines:
             if reservation := self.by_machine.get(machine):
                 if task.deadline > _passers_end_by(reservation):
@@ -114,58 +122,29 @@ class Reservations:
                 self._hold(reservation, machine)
 
     def ended(self, task: Task) -> None:
-        if task.deadline < math.inf:
-            self._with_deadline -= 1
-            for machine in task.machines:
-                deadlines = self._deadlines[machine]
-                del deadlines[bisect_left(deadlines, (task.deadline, task.id))]
+        self._deadlines.remove(task)
 
     def ends_sooner(self, task: Task, deadline: Seconds) -> None:
         self.ended(task)
         task.deadline = min(task.deadline, deadline)
-        self._note_deadline(task)
-
-    def _note_deadline(self, task: Task) -> None:
-        if task.deadline < math.inf:
-            self._with_deadline += 1
-            for machine in task.machines:
-                insort(self._deadlines[machine], (task.deadline, task.id))
+        self._deadlines.add(task)
 
     def _plan(self, reservation: Reservation, now: Seconds) -> None:
-        size = self._shapes.sizes[reservation.task.shape]
-        forecasts = {
-            machine: self._forecast(machine, size, now) for machine in reservation.machines
-        }
+        shape, forecast = reservation.task.shape, self._deadlines.forecast
+        forecasts = {machine: forecast(machine, shape, now) for machine in reservation.machines}
         start = reservation.start = max(time for time, _ in forecasts.values())
         for machine, (time, room) in forecasts.items():
             if start == math.inf:
                 room = self._machines.room(machine)
             elif time < start:
-                room = self._forecast(machine, size, start)[1]
-            room.keep_for(size)
+                room = forecast(machine, shape, start)[1]
+            room.keep_for(self._shapes.sizes[shape])
             reservation.leftover[machine] = room
             self._hold(reservation, machine)
 
     def _hold(self, reservation: Reservation, machine: int) -> None:
         spare = self._machines.room(machine).within(reservation.leftover[machine])
         self._machines.hold(machine, _passers_end_by(reservation), spare)
-
-    def _forecast(self, machine: int, size: Size, earliest: Seconds) -> tuple[Seconds, Room]:
-        """The first time from `earliest` on when the size fits, and the room that there is then."""
-        room, running, sizes = (
-            self._machines.room(machine),
-            self._machines.running[machine],
-            self._shapes.sizes,
-        )
-        time = earliest
-        for deadline, id in self._deadlines[machine]:
-            if deadline > time:
-                if room.fits(size):
-                    return time, room
-                time = deadline
-            task = running[id]
-            room.give(sizes[task.shape], task.devices_on(machine))
-        return (time if room.fits(size) else math.inf), room
 
 
 def _passers_end_by(reservation: Reservation) -> Seconds:

@@ -35,6 +35,9 @@ class Room:
 
     def give(self, size: Size, devices: Devices, sign: int = 1) -> None:
         self.amounts = [a + sign * b for a, b in zip(self.amounts, size.amounts, strict=True)]
+        self.give_devices(size, devices, sign)
+
+    def give_devices(self, size: Size, devices: Devices, sign: int = 1) -> None:
         for device in devices:
             self.devices[device] += sign * size.per_device
 

@@ -12,6 +12,10 @@ CASES = {
 
 
 def main():
+    compared = {
+        name: compare(TRACES / path, policies=policies, **options)
+        for name, (path, policies, options) in CASES.items()
+    }
     rows = [
         [
             name,
@@ -20,10 +24,16 @@ def main():
             f"{summary.bounded_slowdown.mean:,.2f}",
             f"{100 * summary.utilization['cpu']:.1f}",
         ]
-        for name, (path, policies, options) in CASES.items()
-        for summary in (
-            r.summary for r in compare(TRACES / path, policies=policies, **options).runs
-        )
+        for name, comparison in compared.items()
+        for summary in (run.summary for run in comparison.runs)
     ]
     headings = ["Mean wait, s", "Longest wait, s", "Mean bounded slowdown", "CPU used, %"]
     write_table("measurements.md", "policy-traces", ["Trace", "Policy", *headings], rows)
+    gaps = [
+        [name, f"`{each.label}`", f"{each.distribution_gap:,.0f}", f"{each.task_gap:,.0f}"]
+        for name, comparison in compared.items()
+        if comparison.fidelity
+        for each in comparison.fidelity.distances
+    ]
+    headings = ["Trace", "Policy", "Gap between distributions, s", "Gap for each job, s"]
+    write_table("measurements.md", "recorded-gaps", headings, gaps)

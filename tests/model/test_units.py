@@ -1,9 +1,17 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from evenhand import InputError
 from evenhand.model.amounts import Resources
 from evenhand.model.machines import Cluster, Machine
-from evenhand.model.units import format_duration, parse_amount, parse_duration, parse_size
+from evenhand.model.units import (
+    exact_amount,
+    format_duration,
+    parse_amount,
+    parse_duration,
+    parse_size,
+)
 
 
 @pytest.mark.parametrize("text", ["16G", "16GB", "16Gi", "16 gib", "16384M", "0.015625T"])
@@ -55,3 +63,16 @@ def test_an_amount_that_would_overflow_is_refused():
 
 def test_a_tiny_amount_is_not_rounded_to_nothing():
     assert Resources.of(Cluster((Machine("a", {"cpu": 4}),))).to_units({"cpu": 1e-15})[0] == 1
+
+
+@given(st.floats(1e-9, 1e18) | st.integers(1, 2**20).map(lambda n: float(n << 20)), st.booleans())
+def test_amounts_round_trip(value, in_bytes):
+    assert parse_amount(exact_amount(value, in_bytes)) == (value, in_bytes)
+
+
+@given(st.integers(0, 400), st.integers(0, 23), st.integers(0, 59), st.integers(0, 59))
+def test_durations_round_trip(d, h, m, s):
+    seconds = ((d * 24 + h) * 60 + m) * 60 + s
+    for text in (f"{d}-{h:02}:{m:02}:{s:02}", f"{d}d{h}h{m}m{s}s", f"{d * 24 + h}:{m:02}:{s:02}"):
+        assert parse_duration(text) == seconds
+    assert 0.95 * seconds <= parse_duration(format_duration(seconds)) <= seconds

@@ -48,7 +48,7 @@ def test_the_public_logs_have_their_known_totals(traces, name, totals):
 
 def test_kth_matches_the_reference_and_balanced_beats_easy(traces):
     runs = compare(traces / "swf" / "KTH-SP2.swf", policies=["fifo", "easy", "balanced"]).runs
-    fifo, easy, balanced = (
+    fifo, easy, balanced, _recorded = (
         (round(each.wait.mean, 2), each.wait.max, round(each.bounded_slowdown.mean, 2))
         for each in (run.summary for run in runs)
     )

@@ -1,11 +1,12 @@
 """`evenhand.allocate`."""
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from evenhand.api.inputs import ConfigSource, check_users, load_cluster, load_config, load_policy
+from evenhand.api.inputs import ConfigSource, check_users, load_config, load_policy, load_trace
 from evenhand.engine.policy import Policy
 from evenhand.fairness.audit import Allocation, audit
 from evenhand.fairness.greedy import allocate_by_policy
@@ -18,8 +19,8 @@ from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.model.workload import Workload
 from evenhand.replay.setup import fit_to_cluster
-from evenhand.traces.formats import read_workload
-from evenhand.traces.table import TableSource
+from evenhand.traces.layout import Layout
+from evenhand.traces.sources import TableSource
 
 
 def allocate(
@@ -28,6 +29,8 @@ def allocate(
     *,
     policy: str | Policy | None = None,
     config: ConfigSource | None = None,
+    columns: str | Sequence[str] | None = None,
+    mapping: Mapping[str, str] | None = None,
 ) -> Allocation:
     """Share the empty cluster among all the jobs at once, and audit the result.
 
@@ -35,8 +38,7 @@ def allocate(
     """
     settings = load_config(config)
     rules = load_policy(policy, settings)
-    machines = load_cluster(cluster, jobs, None, 0)
-    workload = read_workload(jobs, Resources.of(machines).names, timed=False)
+    workload, (machines,) = load_trace(jobs, [cluster], Layout.of(columns, mapping), timed=False)
     check_users(settings, workload)
     tasks = workload.tasks
     capped = any(user.max_held or user.allowance for user in settings.users.values())

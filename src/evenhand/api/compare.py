@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,34 +14,42 @@ from evenhand.api.inputs import (
     ConfigSource,
     Duration,
     check_users,
-    load_cluster,
     load_config,
     load_policy,
-    load_workload,
+    load_trace,
+    reshape,
 )
 from evenhand.engine.policy import POLICIES, Policy
 from evenhand.replay.driver import Progress
 from evenhand.replay.parallel import replay_all
+from evenhand.replay.recorded import Fidelity, measure_fidelity, recorded_run
 from evenhand.replay.setup import Setup, fit_to_cluster
 from evenhand.replay.simulation import Run
 from evenhand.report.comparison_page import write_comparison_page
-from evenhand.traces.table import TableSource
+from evenhand.traces.layout import Layout
+from evenhand.traces.sources import TableSource
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each of `runs` is a `Simulation` that also has a `label`, a `cluster` and a `config`."""
+    """Each of `runs` is a `Simulation` that also has a `label`, a `cluster` and a `config`.
+
+    If the trace has real start times, the last is `recorded`, and `fidelity` says how near to it
+    the replays come.
+    """
 
     runs: list[Run]
+    fidelity: Fidelity | None
     _command: str
 
     def write_report(self, path: str | Path) -> None:
         """Write one HTML file that works offline."""
-        write_comparison_page(self.runs, self._command, Path(path))
+        write_comparison_page(self.runs, self.fidelity, self._command, Path(path))
 
     def to_dict(self) -> dict[str, Any]:
         """What `evenhand compare --json` prints."""
-        return {"runs": [run.to_dict() for run in self.runs]}
+        fidelity = self.fidelity and asdict(self.fidelity)
+        return {"runs": [run.to_dict() for run in self.runs], "fidelity": fidelity}
 
 
 def compare(
@@ -57,6 +65,8 @@ def compare(
     until: Duration | None = None,
     sample_machines: int | None = None,
     seed: int = 0,
+    columns: str | Sequence[str] | None = None,
+    mapping: Mapping[str, str] | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
     """Replay `jobs` under every mix of the clusters, configurations and policies.
@@ -74,8 +84,9 @@ def compare(
             zip(_names(files, "config"), settings, strict=True), rules
         )
     ]
-    machines = [load_cluster(source, jobs, sample_machines, seed) for source in sources]
-    workload, changes = load_workload(jobs, machines, events, load, since, until)
+    layout = Layout.of(columns, mapping)
+    workload, machines = load_trace(jobs, sources, layout, sample_machines, seed)
+    workload, changes = reshape(workload, events, load, since, until)
     for config in settings:
         check_users(config, workload)
     setups, names = [], []
@@ -86,7 +97,14 @@ def compare(
             names.append((policy.name, config_name, cluster_name or cluster.source))
     results = zip(setups, replay_all(setups, progress), _labels(names), names, strict=True)
     runs = [Run(setup, ran, label, name[2], name[1]) for setup, ran, label, name in results]
-    options = {
+    fidelity = None
+    # Under another load, or on a sample of the machines, the record is of something else.
+    if load == 1 and sample_machines is None and (record := recorded_run(runs[0])):
+        fidelity = measure_fidelity(record, runs)
+        runs.append(record)
+    options: dict[str, list[Any]] = {
+        "--columns": [",".join(layout.columns) or None],
+        "--map": [f"{name}={column}" for name, column in layout.renames.items()],
         "--cluster": sources,
         "--config": files,
         "--policy": rules,
@@ -98,7 +116,7 @@ def compare(
         "--sample-machines": [sample_machines],
         "--seed": [None if sample_machines is None else seed],
     }
-    return Comparison(runs, _command(jobs, options))
+    return Comparison(runs, fidelity, _command(jobs, options))
 
 
 def _several(given: Any) -> list[Any]:

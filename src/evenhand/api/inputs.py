@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ from evenhand.replay.reshape import cut, scale_load
 from evenhand.replay.setup import sample_machines
 from evenhand.traces.dates import LOOKS_LIKE_A_DATE, DateReader
 from evenhand.traces.events_table import read_events
-from evenhand.traces.formats import read_cluster, read_own_cluster, read_workload
-from evenhand.traces.table import TableSource
+from evenhand.traces.formats import read_cluster, read_recording
+from evenhand.traces.layout import Layout
+from evenhand.traces.sources import TableSource
 
 ConfigSource = str | Path | Mapping[str, Any]
 Duration = str | float
@@ -43,16 +44,31 @@ def load_duration(duration: Duration, option: str) -> float:
         return parse_duration(str(duration))
 
 
-def load_workload(
+def load_trace(
     jobs: TableSource,
-    clusters: Iterable[Cluster],
+    clusters: Sequence[TableSource | None],
+    layout: Layout,
+    sample: int | None = None,
+    seed: int = 0,
+    *,
+    timed: bool = True,
+) -> tuple[Workload, list[Cluster]]:
+    """None among the clusters stands for the trace's own."""
+    given = [None if each is None else read_cluster(each, layout) for each in clusters]
+    resources = dict.fromkeys(name for each in given if each for name in Resources.of(each).names)
+    recording = read_recording(jobs, resources or None, layout, timed=timed)
+    workload = recording.workload()
+    machines = [each or recording.own_cluster() for each in given]
+    return workload, [m if sample is None else sample_machines(m, sample, seed) for m in machines]
+
+
+def reshape(
+    workload: Workload,
     events: TableSource | None,
     load: float,
     since: Duration | None,
     until: Duration | None,
 ) -> tuple[Workload, tuple[Event, ...]]:
-    resources = dict.fromkeys(name for each in clusters for name in Resources.of(each).names)
-    workload = read_workload(jobs, resources)
     changes = () if events is None else read_events(events, workload)
     users = dict.fromkeys(workload.tasks["user"].unique().sort())
     for event in changes:
@@ -87,10 +103,3 @@ def load_policy(policy: str | Policy | None, config: Config) -> Policy:
     if isinstance(policy, Policy):
         return policy
     return Policy.named(config.policy if policy is None else policy)
-
-
-def load_cluster(
-    source: TableSource | None, jobs: TableSource, sample: int | None, seed: int
-) -> Cluster:
-    cluster = read_own_cluster(jobs) if source is None else read_cluster(source)
-    return cluster if sample is None else sample_machines(cluster, sample, seed)

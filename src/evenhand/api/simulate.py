@@ -1,19 +1,22 @@
 """`evenhand.simulate`."""
 
+from collections.abc import Mapping, Sequence
+
 from evenhand.api.inputs import (
     ConfigSource,
     Duration,
     check_users,
-    load_cluster,
     load_config,
     load_policy,
-    load_workload,
+    load_trace,
+    reshape,
 )
 from evenhand.engine.policy import Policy
 from evenhand.replay.driver import Progress, replay
 from evenhand.replay.setup import Setup, fit_to_cluster
 from evenhand.replay.simulation import Simulation
-from evenhand.traces.table import TableSource
+from evenhand.traces.layout import Layout
+from evenhand.traces.sources import TableSource
 
 
 def simulate(
@@ -30,18 +33,21 @@ def simulate(
     sample_machines: int | None = None,
     seed: int = 0,
     why: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    mapping: Mapping[str, str] | None = None,
     progress: Progress | None = None,
 ) -> Simulation:
     """Replay `jobs` on `cluster`. Each is a path or a Polars table.
 
     `config` is the path of an evenhand.toml, or its content as a dict; `policy` and `slot` override
-    it. `since` and `until` are the command's `--from` and `--until`. With `why`, the
-    result's `why` explains that job's wait. Bad input raises `InputError`.
+    it. `since`, `until` and `mapping` are the command's `--from`, `--until` and `--map`. With
+    `why`, the result's `why` explains that job's wait. Bad input raises `InputError`.
     """
     settings = load_config(config, slot)
     rules = load_policy(policy, settings)
-    machines = load_cluster(cluster, jobs, sample_machines, seed)
-    workload, changes = load_workload(jobs, [machines], events, load, since, until)
+    layout = Layout.of(columns, mapping)
+    workload, (machines,) = load_trace(jobs, [cluster], layout, sample_machines, seed)
+    workload, changes = reshape(workload, events, load, since, until)
     check_users(settings, workload)
     setup = Setup(fit_to_cluster(workload, machines), machines, rules, settings, changes, why)
     return Simulation(setup, replay(setup, progress))

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli.options import ConfigFile, Json, Report, print_json
+from evenhand.cli.options import Columns, ConfigFile, Json, Map, Report, parse_map, print_json
 from evenhand.engine.policy import POLICIES
 from evenhand.model.files import check_writable
 
 commands = typer.Typer()
 
 Jobs = Annotated[
-    Path, typer.Argument(metavar="JOBS", help="jobs.csv, Parquet or a Google 2011 folder.")
+    Path, typer.Argument(metavar="JOBS", help="jobs.csv, an export of sacct or a public trace.")
 ]
 Slot = Annotated[
     str | None, typer.Option(metavar="DURATION", help="Decide only this often, such as 5m.")
@@ -32,7 +32,9 @@ Until = Annotated[
 ]
 Machines = Annotated[
     Path | None,
-    typer.Option(metavar="MACHINES", help="machines.csv. Default: the trace's own machines."),
+    typer.Option(
+        metavar="MACHINES", help="machines.csv or a node list. Default: the trace's own machines."
+    ),
 ]
 PolicyName = Annotated[
     str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(POLICIES)}.")
@@ -57,6 +59,8 @@ def simulate(
         Path | None, typer.Option(metavar="OUT.csv", help="Write one row for each run of a task.")
     ] = None,
     why: Annotated[str | None, typer.Option(metavar="JOB", help="Explain a job's wait.")] = None,
+    columns: Columns = None,
+    map: Map = None,
     json: Json = False,
 ) -> None:
     """Replay recorded jobs under a policy."""
@@ -79,6 +83,8 @@ def simulate(
             sample_machines=sample_machines,
             seed=seed,
             why=why,
+            columns=columns,
+            mapping=parse_map(map),
             progress=progress,
         )
     if schedule:
@@ -107,6 +113,8 @@ def compare(
     sample_machines: SampleMachines = None,
     seed: Seed = 0,
     report: Report = None,
+    columns: Columns = None,
+    map: Map = None,
     json: Json = False,
 ) -> None:
     """Replay every mix of clusters, configurations and policies, against the first."""
@@ -128,11 +136,15 @@ def compare(
             until=until,
             sample_machines=sample_machines,
             seed=seed,
+            columns=columns,
+            mapping=parse_map(map),
             progress=progress,
         )
     if report:
         comparison.write_report(report)
-    print_json(comparison.to_dict()) if json else print_comparison(comparison.runs)
+    print_json(comparison.to_dict()) if json else print_comparison(
+        comparison.runs, comparison.fidelity
+    )
 
 
 @commands.command()
@@ -141,6 +153,8 @@ def allocate(
     cluster: Machines = None,
     policy: PolicyName = None,
     config: ConfigFile = None,
+    columns: Columns = None,
+    map: Map = None,
     json: Json = False,
 ) -> None:
     """Allocate all the jobs at once, beside the divisible optimum, and audit both for fairness."""
@@ -149,5 +163,7 @@ def allocate(
     from evenhand.report.progress import progress_bar
 
     with progress_bar("Auditing"):
-        allocation = allocate(jobs, cluster, policy=policy, config=config)
+        allocation = allocate(
+            jobs, cluster, policy=policy, config=config, columns=columns, mapping=parse_map(map)
+        )
     print_json(allocation.to_dict()) if json else print_allocation(allocation)

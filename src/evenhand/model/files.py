@@ -36,6 +36,16 @@ def read_text(path: Path) -> str:
         return file.read()
 
 
+def count_lines(path: Path, enough: int) -> int:
+    """Counts no further than past `enough`, and holds little in memory."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    count = 0
+    with reading(path), opener(path, "rb") as file:
+        while count <= enough and (block := file.read(1 << 20)):
+            count += block.count(b"\n")
+    return count
+
+
 def check_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
     """Refuse an output path before the work, not after it."""
     if path is None:

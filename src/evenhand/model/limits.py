@@ -19,6 +19,9 @@ class Limit:
 
 
 TASKS = Limit(100_000_000, "tasks in a replay")
+LINES = Limit(TASKS.most, "lines of jobs")
+MACHINE_LINES = Limit(4_000_000, "lines of machines")
+ARRAY_TASKS = Limit(100_000, "tasks in an array")
 MACHINES = Limit(200_000, "machines")
 USERS = Limit(100_000, "users")
 RESOURCES = Limit(32, "resources")

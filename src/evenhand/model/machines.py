@@ -1,7 +1,7 @@
 """Machines, in the units that the user wrote."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 CPU = "cpu"
@@ -27,6 +27,9 @@ class Cluster:
     source: str = "the cluster"
     in_bytes: frozenset[str] = frozenset()
     """The resources that were written with a unit."""
+    format: str = "machines table"
+    skipped: Mapping[str, int] = field(default_factory=dict)
+    """The file's other machines, counted by the reason for leaving them out."""
 
     @cached_property
     def totals(self) -> dict[str, float]:

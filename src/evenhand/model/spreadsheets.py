@@ -1,17 +1,24 @@
 """CSV whose text stays text in a spreadsheet, and reads back unchanged."""
 
+import re
+import sys
 from pathlib import Path
 
 import polars as pl
 
 from evenhand.model.files import writing
 
-# A spreadsheet takes a cell that starts with one of these as a formula, unless a quote leads.
-_FORMULA = r"'*[=+\-@\t\r]"
+# A spreadsheet may take a cell that starts with one of these as a formula, unless a quote leads.
+_FORMULA = r"'*[=+\-@\s\uff1d\uff0b\uff0d\uff20]"
 
 
-def write_csv(table: pl.DataFrame, path: Path) -> None:
+def write_csv(table: pl.DataFrame, path: Path | None) -> None:
+    """With no path, to stdout."""
     safe = table.with_columns(pl.col(pl.String).str.replace(f"^({_FORMULA})", "'$1"))
+    safe.columns = [re.sub(f"^(?={_FORMULA})", "'", name) for name in table.columns]
+    if path is None:
+        sys.stdout.buffer.write(safe.write_csv(float_scientific=False).encode())
+        return
     with writing(path), path.open("wb") as file:
         safe.write_csv(file, float_scientific=False)
 

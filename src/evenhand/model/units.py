@@ -109,6 +109,15 @@ def format_amount(value: float, in_bytes: bool = False) -> str:
     return f"{value:,.0f}" if value >= 10_000 else f"{value:.6g}"
 
 
+def exact_amount(value: float, in_bytes: bool = False) -> str:
+    """The shortest spelling that `parse_amount` reads back as the same number."""
+    unit = "B" if in_bytes and value else ""
+    for power, prefix in enumerate(_PREFIXES if unit else "", start=1):
+        if value % 1024**power == 0:
+            unit = prefix
+    return repr(value / _BYTES.get(unit.lower(), 1)).removesuffix(".0") + unit
+
+
 def format_duration(seconds: Seconds) -> str:
     """The two largest units, which is as exact as a reader needs."""
     if round(seconds, 1) < 10:

@@ -6,6 +6,8 @@ from typing import Self
 
 import polars as pl
 
+ASKS_FOR_NOTHING = "asks for no resources"
+
 TASK_COLUMNS: dict[str, pl.DataType] = {
     "job": pl.String(),
     "task": pl.Int64(),
@@ -16,6 +18,7 @@ TASK_COLUMNS: dict[str, pl.DataType] = {
     "team": pl.String(),
     "gpu_model": pl.String(),
     "nodes": pl.Int64(),
+    "start": pl.Float64(),
 }
 
 
@@ -24,13 +27,15 @@ class Workload:
     tasks: pl.DataFrame
     """`TASK_COLUMNS` and one column for each resource, in order of submission.
 
-    A gang has a row for each member, and they follow one another.
+    A gang has a row for each member, and they follow one another. `start` is when a task really
+    started, if the trace says.
     """
     source: str
     in_bytes: frozenset[str] = frozenset()
     skipped: Mapping[str, int] = field(default_factory=dict)
     epoch: float | None = None
     """Where the trace has dates, the seconds from 1970 to its time zero."""
+    unmodelled: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         absent = (

@@ -13,7 +13,7 @@ from evenhand.model.errors import InputError, located, suggest
 from evenhand.model.events import Event
 from evenhand.model.machines import Cluster, parse_gpu_models
 from evenhand.model.notices import notice
-from evenhand.model.workload import Workload
+from evenhand.model.workload import ASKS_FOR_NOTHING, Workload
 
 
 @dataclass(frozen=True)
@@ -64,17 +64,21 @@ def fit_to_cluster(workload: Workload, cluster: Cluster) -> Workload:
     tasks = workload.tasks
     for name in workload.resources:
         if name not in names:
-            notice(f"{workload.source}: ignored {name!r}, which {cluster.source} does not list.")
+            if tasks[name].sum():
+                notice(f"{workload.source}: ignored {name!r}, which the machines do not list.")
             tasks = tasks.drop(name)
         elif tasks[name].sum() and cluster.totals.get(name):
             _check_units(name, workload, cluster)
+    if tasks["gpu_model"].count() and not any(each.gpu_model for each in cluster.machines):
+        notice(f"{workload.source}: ignored the GPU models, since the machines name none.")
+        tasks = tasks.with_columns(gpu_model=pl.lit(None, pl.String))
     tasks = tasks.with_columns(pl.lit(0.0).alias(n) for n in names if n not in tasks.columns)
     asking = tasks.select(pl.any_horizontal(tasks[name] > 0 for name in names)).to_series()
     if not asking.any():
         raise InputError(
             f"{workload.source}: no job asks for any of {', '.join(names)}. Give each an amount."
         )
-    return replace(workload, tasks=tasks).keep(asking, "asks for no resources")
+    return replace(workload, tasks=tasks).keep(asking, ASKS_FOR_NOTHING)
 
 
 def _check_units(name: str, workload: Workload, cluster: Cluster) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from evenhand.model.units import format_duration
 from evenhand.replay.differences import WaitChange, wait_changes
 from evenhand.replay.metrics import Summary
+from evenhand.replay.recorded import Fidelity
 from evenhand.replay.simulation import Run
 from evenhand.report.simulation import left_out
 from evenhand.report.terminal import counted, percent, print_table, say, shorten
@@ -19,15 +20,16 @@ class Verdict:
     details: list[str]
 
 
-def print_comparison(runs: Sequence[Run]) -> None:
-    for verdict in verdicts(runs):
+def print_comparison(runs: Sequence[Run], fidelity: Fidelity | None) -> None:
+    for verdict in verdicts(runs, fidelity):
         say(verdict.headline, *(f"  {line}" for line in verdict.details), "")
     print_table(*figures(runs))
     say(*caveats(runs))
 
 
-def verdicts(runs: Sequence[Run]) -> list[Verdict]:
-    """The run with the shortest waits, and then each run against the first."""
+def verdicts(runs: Sequence[Run], fidelity: Fidelity | None) -> list[Verdict]:
+    """The run with the shortest waits, each run against the first, and how far to trust them."""
+    runs = runs[:-1] if fidelity else runs
     found = [_against(runs[0], run) for run in runs[1:]]
     if len(runs) > 2:
         most = max(run.summary.jobs.finished for run in runs)
@@ -38,7 +40,20 @@ def verdicts(runs: Sequence[Run]) -> list[Verdict]:
         found.insert(
             0, Verdict(f"Shortest mean wait{among}: {best} ({format_duration(least)}).", [])
         )
-    return found
+    return [*found, _trust(fidelity)] if fidelity else found
+
+
+def _trust(fidelity: Fidelity) -> Verdict:
+    near = next(each for each in fidelity.distances if each.label == fidelity.nearest)
+    return Verdict(
+        f"Nearest to what was recorded: {near.label}, with a mean wait of "
+        f"{format_duration(near.mean_wait)} against {format_duration(near.recorded_mean_wait)}.",
+        [
+            f"Waits of equal rank are {format_duration(near.distribution_gap)} apart on average, "
+            f"and a task's own two waits {format_duration(near.task_gap)}.",
+            f"Not modelled: {'; '.join(fidelity.not_modelled)}.",
+        ],
+    )
 
 
 def _against(first: Run, other: Run) -> Verdict:

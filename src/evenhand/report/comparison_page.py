@@ -10,6 +10,7 @@ import polars as pl
 from evenhand.model.units import format_duration
 from evenhand.replay.differences import wait_changes
 from evenhand.replay.metrics import task_times
+from evenhand.replay.recorded import Fidelity
 from evenhand.replay.simulation import Run
 from evenhand.replay.timeline import Timeline
 from evenhand.report.comparison import caveats, figures, resources_of, verdicts
@@ -34,15 +35,17 @@ _SMALLEST_SIZE = -8
 _GAIN, _LOSS = colour(2), colour(5)
 
 
-def write_comparison_page(runs: Sequence[Run], command: str, path: Path) -> None:
-    sections = [_gains(runs), _waits(runs), *_over_time(runs)]
+def write_comparison_page(
+    runs: Sequence[Run], fidelity: Fidelity | None, command: str, path: Path
+) -> None:
+    sections = [_gains(runs[:-1] if fidelity else runs), _waits(runs), *_over_time(runs)]
     write_page(
         "comparison.html",
         path,
         [section for section in sections if section.charts],
         source=Path(runs[0]._setup.workload.source).name,
         first=runs[0].summary,
-        verdicts=verdicts(runs),
+        verdicts=verdicts(runs, fidelity),
         figures_table=figures(runs),
         caveats=caveats(runs),
         users_table=_users_table(runs),

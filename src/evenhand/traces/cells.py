@@ -20,6 +20,8 @@ _LOOKS_LIKE_AN_AMOUNT = r"(?i)^[-+]?[\d.,][\d.,'\s]*(?:e[-+]?\d+)?\s*(?:[kmgtp]i
 # The years 2000 to 2050, as a spreadsheet numbers its days.
 _SERIAL_DAYS = (36_526, 54_789)
 _ENDS_IN_A_UNIT = r"[a-zA-Z]$"
+_THOUSANDTHS = ("m", "milli", "millicores", "millicpu")
+_PLAIN_COUNTS = ("count", "n", "cores", "threads", "cpus", "vcpu", "vcpus", "gpus", "devices")
 
 
 class Cells:
@@ -54,8 +56,17 @@ class Cells:
     def amounts(self, column: str) -> tuple[pl.Series, bool]:
         """The amounts, with 0 where blank, and whether they are sizes in bytes."""
         table = self._table
-        unit = "" if column in (CPU, GPU) else table.units.get(column, "")
+        unit = table.units.get(column, "")
+        in_thousandths = unit in _THOUSANDTHS and (unit != "m" or column in (CPU, GPU))
+        if in_thousandths or unit in _PLAIN_COUNTS:
+            unit = ""
+        elif unit and column in (CPU, GPU):
+            raise InputError(
+                f"{table.source}, column {column}: {unit!r} is not a unit of a count. "
+                "Leave it out, or write milli."
+            )
         values = self._numbers(column, lambda text: parse_amount(text).value, unit).fill_null(0)
+        values = (values / 1000).round(9) if in_thousandths else values
         sized = table.column(column).str.contains(_ENDS_IN_A_UNIT) & (values > 0)
         if column in (CPU, GPU):
             table.refuse(

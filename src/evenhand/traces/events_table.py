@@ -7,14 +7,14 @@ from evenhand.model.limits import LEAST_WEIGHT, MOST_WEIGHT
 from evenhand.model.notices import notice
 from evenhand.model.workload import Workload
 from evenhand.traces.cells import Cells
-from evenhand.traces.table import TableSource, read_table
+from evenhand.traces.sources import Source, TableSource
 
 _COLUMNS = ("time", "event", "user", "machine", "weight")
 
 
 def read_events(source: TableSource, workload: Workload) -> tuple[Event, ...]:
     """The events in order of time, on the workload's clock."""
-    table = read_table(source, _COLUMNS, "events")
+    table = Source(source, "events").table(_COLUMNS)
     table.require("time", "event")
     for name in set(table.cells.columns) - set(_COLUMNS):
         notice(f"{table.source}: ignored the column {name!r}.")

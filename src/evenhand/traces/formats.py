@@ -1,62 +1,116 @@
-"""Picks the reader for a source."""
+"""Picks the reader for a source, by its content where its name does not tell."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
-import polars as pl
-
 from evenhand.model.errors import InputError
-from evenhand.model.files import reading
 from evenhand.model.machines import Cluster
+from evenhand.model.notices import notice
 from evenhand.model.workload import Workload
 from evenhand.traces import alibaba
 from evenhand.traces.google import read_google_machines, read_google_tasks
 from evenhand.traces.jobs_table import job_headings, read_jobs_table
+from evenhand.traces.json_files import load_json
+from evenhand.traces.kubernetes import read_kubernetes_nodes
+from evenhand.traces.layout import Layout
 from evenhand.traces.machines_table import MACHINE_HEADINGS, read_machines_table
-from evenhand.traces.swf import read_swf, read_swf_machine
-from evenhand.traces.table import TableSource, read_table
+from evenhand.traces.recording import Recording
+from evenhand.traces.slurm import nodes, parsable
+from evenhand.traces.slurm.sacct import read_sacct
+from evenhand.traces.slurm.sacct_json import read_sacct_json
+from evenhand.traces.sources import Source, TableSource
+from evenhand.traces.swf import read_swf
+from evenhand.traces.table import Table
+
+_MACHINE_HEADINGS = (*MACHINE_HEADINGS, *alibaba.NODE_HEADINGS)
+
+
+def read_recording(
+    given: TableSource,
+    resources: Collection[str] | None = None,
+    layout: Layout | None = None,
+    *,
+    timed: bool = True,
+) -> Recording:
+    """`resources` are those of the machines, if these are known."""
+    source = Source(given, "jobs", layout)
+    found = _read_export(source) or _jobs(source.table(_job_headings(resources)), resources, timed)
+    if isinstance(found, Cluster):
+        raise InputError(f"{source.name} lists machines, not jobs. Give it as --cluster.")
+    return found
 
 
 def read_workload(
-    source: TableSource, resources: Collection[str], *, timed: bool = True
+    given: TableSource, resources: Collection[str], *, timed: bool = True
 ) -> Workload:
-    if folder := _folder(source):
-        return read_google_tasks(folder)
-    if path := _swf(source):
-        return read_swf(path, resources)
-    table = read_table(source, (*job_headings(resources), *alibaba.POD_HEADINGS), "jobs")
+    return read_recording(given, resources, timed=timed).workload()
+
+
+def read_cluster(given: TableSource, layout: Layout | None = None) -> Cluster:
+    source = Source(given, "machines", layout and layout.for_machines())
+    if source.path and source.is_folder:
+        return read_google_machines(source.path)
+    found = _read_export(source) or _machines(source.table(_MACHINE_HEADINGS))
+    cluster = found if isinstance(found, Cluster) else found.own_cluster()
+    for reason, count in cluster.skipped.items():
+        notice(f"{source.name}: left out {count:,} of its nodes ({reason}).")
+    return cluster
+
+
+def read_either(given: TableSource, layout: Layout) -> Recording | Cluster:
+    source = Source(given, "jobs or machines", layout)
+    if found := _read_export(source):
+        return found
+    table = source.table((*_job_headings(None), *_MACHINE_HEADINGS))
+    if "user" not in table and ("machine" in table or "sn" in table):
+        return _machines(table)
+    return _jobs(table, None, "submit" in table or "creation_time" in table)
+
+
+def _read_export(source: Source) -> Recording | Cluster | None:
+    """What is in any format but a table."""
+    found: Recording | Cluster
+    if source.path and source.is_folder:
+        found = read_google_tasks(source.path)
+    elif source.suffix == ".swf":
+        found = read_swf(source.text, source.name)
+    elif re.match(r"\s*\{", source.text):
+        found = _read_json(source)
+    elif nodes.lists_nodes(source.text):
+        found = nodes.read_node_text(source.text, Path(source.name))
+    else:
+        return None
+    if source.holds != "machines":
+        source.layout.refuse_if_unused(source.name)
+    return found
+
+
+def _read_json(source: Source) -> Recording | Cluster:
+    content = load_json(source.text, source.name) or {}
+    if "jobs" in content:
+        return read_sacct_json(content, source.name)
+    if "nodes" in content or "sinfo" in content:
+        return nodes.read_node_json(content, source.name)
+    if "items" in content or content.get("kind") == "Node":
+        return read_kubernetes_nodes(content, source.name)
+    raise InputError(
+        f"{source.name} is JSON, but not that of sacct, sinfo or kubectl get nodes. "
+        "Save it as a table."
+    )
+
+
+def _job_headings(resources: Collection[str] | None) -> tuple[str, ...]:
+    return (*job_headings(resources or ()), *alibaba.POD_HEADINGS, *parsable.HEADINGS)
+
+
+def _jobs(table: Table, resources: Collection[str] | None, timed: bool) -> Recording:
+    if parsable.is_sacct(table.cells.columns):
+        return read_sacct(table)
     if alibaba.is_alibaba(table):
         return alibaba.read_pods(table, timed)
     return read_jobs_table(table, resources, timed)
 
 
-def read_cluster(source: TableSource) -> Cluster:
-    if _folder(source) or _swf(source):
-        return read_own_cluster(source)
-    table = read_table(source, (*MACHINE_HEADINGS, *alibaba.NODE_HEADINGS), "machines")
+def _machines(table: Table) -> Cluster:
     return alibaba.read_nodes(table) if alibaba.is_alibaba(table) else read_machines_table(table)
-
-
-def read_own_cluster(jobs: TableSource) -> Cluster:
-    """The machines that a trace itself names."""
-    if folder := _folder(jobs):
-        return read_google_machines(folder)
-    if path := _swf(jobs):
-        return read_swf_machine(path)
-    raise InputError("These jobs name no machines. Give some with --cluster machines.csv.")
-
-
-def _swf(source: TableSource) -> Path | None:
-    is_swf = not isinstance(source, pl.DataFrame) and str(source).lower().endswith(
-        (".swf", ".swf.gz")
-    )
-    return Path(str(source)) if is_swf else None
-
-
-def _folder(source: TableSource) -> Path | None:
-    if isinstance(source, pl.DataFrame):
-        return None
-    path = Path(source)
-    with reading(path):
-        path.stat()
-    return path if path.is_dir() else None

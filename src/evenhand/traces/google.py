@@ -1,5 +1,6 @@
 """The Google cluster trace of 2011: a folder with `task_events` and `machine_events`."""
 
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -8,7 +9,7 @@ from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.files import reading
 from evenhand.model.machines import CPU, MEMORY, Cluster, Machine
-from evenhand.model.workload import Workload
+from evenhand.traces.recording import SKIP, Recording
 
 _SUBMIT, _SCHEDULE, _LAST_END = 0, 1, 6
 _AFTER_THE_TRACE = 2**63 - 1
@@ -27,7 +28,7 @@ _TASK_FIELDS: _Fields = {
 _MACHINE_FIELDS: _Fields = {1: ("machine", pl.Int64), 4: (CPU, pl.Float64), 5: (MEMORY, pl.Float64)}
 
 
-def read_google_tasks(folder: Path) -> Workload:
+def read_google_tasks(folder: Path) -> Recording:
     """One task for each schedule event that is followed by an end event of the same task."""
     runs = _runs(_read_parts(folder, "task_events", _TASK_FIELDS))
     request = pl.col(CPU) + pl.col(MEMORY)
@@ -39,19 +40,25 @@ def read_google_tasks(folder: Path) -> Workload:
         .when(request.fill_null(0) == 0)
         .then(pl.lit("asks for no resources"))
     )
-    runs = runs.with_columns(reason=reason)
-    skipped = dict(runs["reason"].drop_nulls().value_counts(sort=True).iter_rows())
-    tasks = runs.filter(pl.col("reason").is_null()).select(
+    rows = runs.select(
         pl.col("job").cast(pl.String),
         "task",
         pl.col("user").cast(pl.String).fill_null("unknown"),
         CPU,
         MEMORY,
+        reason.alias(SKIP),
         submit=(pl.col("submit") / _MICROSECONDS).round(6),
+        start=(pl.col("time") / _MICROSECONDS).round(6),
         duration=((pl.col("end") - pl.col("time")) / _MICROSECONDS).round(6),
     )
-    limits.TASKS.check(tasks.height, str(folder))
-    return Workload(tasks, str(folder), skipped=skipped)
+    return Recording(
+        "Google 2011",
+        str(folder),
+        rows,
+        unmodelled=("the work that was running before the trace or outlasted it",),
+        machines=partial(read_google_machines, folder),
+        lists_machines=True,
+    )
 
 
 def _runs(events: pl.DataFrame) -> pl.DataFrame:
@@ -81,7 +88,7 @@ def read_google_machines(folder: Path) -> Cluster:
     machines = (
         Machine(str(name), {CPU: cpu, MEMORY: memory}) for name, cpu, memory in latest.iter_rows()
     )
-    return Cluster(tuple(machines), str(folder))
+    return Cluster(tuple(machines), str(folder), format="Google 2011")
 
 
 def _read_parts(folder: Path, table: str, fields: _Fields) -> pl.DataFrame:

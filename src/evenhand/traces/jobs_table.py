@@ -2,15 +2,14 @@
 
 from collections.abc import Collection
 
-import numpy as np
 import polars as pl
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.machines import CPU, GPU, MEMORY
 from evenhand.model.notices import notice
-from evenhand.model.workload import Workload
 from evenhand.traces.cells import Cells
+from evenhand.traces.recording import Recording
 from evenhand.traces.table import Table
 
 _REQUIRED = ("user", "submit", "duration")
@@ -25,6 +24,7 @@ JOB_COLUMNS = (
     "gpu_model",
     "nodes",
     "start",
+    "end",
 )
 
 
@@ -32,46 +32,50 @@ def job_headings(resources: Collection[str]) -> tuple[str, ...]:
     return (*_REQUIRED, CPU, MEMORY, GPU, *JOB_COLUMNS, *resources)
 
 
-def read_jobs_table(table: Table, resources: Collection[str], timed: bool) -> Workload:
-    """Unless `timed`, `submit` and `duration` may be left out."""
-    table.require(*(_REQUIRED if timed else ["user"]))
+def read_jobs_table(table: Table, resources: Collection[str] | None, timed: bool) -> Recording:
+    """Unless `timed`, the times may be left out. With no `resources`, any amounts are one."""
+    by_end = "duration" not in table and "start" in table and "end" in table
+    table.require("user", *(["submit", *(["start", "end"] if by_end else ["duration"])] * timed))
     if not len(table):
         raise InputError(f"{table.source}: there are no jobs below the header. Add a row.")
     cells = Cells(table, _TEXT)
-    nodes = cells.counts("nodes")
+    nodes, counts = cells.counts("nodes"), cells.counts("count")
     table.refuse(nodes == 0, "nodes", "a job needs a machine. Write 1 or more.")
-    counts = cells.counts("count") * nodes
-    limits.TASKS.check(float(counts.sum()), table.source)
+    limits.TASKS.check(float((counts.clip(1) * nodes).sum()), table.source)
     limits.USERS.check(table.column("user").n_unique(), table.source)
+    if resources is None:
+        listed = (name for name in table.cells.columns if name not in JOB_COLUMNS)
+        resources = dict.fromkeys([CPU, MEMORY, GPU, *filter(cells.holds_amounts, listed)])
     amounts = {name: cells.amounts(name) for name in _resource_columns(table, resources)}
+    limits.RESOURCES.check(len(amounts), table.source)
     if GPU in amounts:
         gpus = amounts[GPU][0]
         message = "{} is neither whole devices nor a share of one. Round it."
         table.refuse((gpus > 1) & (gpus % 1 != 0), GPU, message)
-    (submit,), dated = cells.times("submit")
+    (submit, start, *end), dated = cells.times("submit", "start", *["end"] * by_end)
+    table.refuse(start < submit, "start", "{} is before the job was submitted. Correct it.")
+    if by_end:
+        table.refuse(end[0] < start, "end", "{} is before the job started. Correct it.")
     epoch = submit.sort(nulls_last=True)[0] if dated else None
     row_numbers = pl.int_range(1, len(table) + 1, eager=True).cast(pl.String)
-    jobs = pl.DataFrame(
+    rows = pl.DataFrame(
         {
             "job": cells.names("job").fill_null(row_numbers),
+            "task": table.column("task").cast(pl.Int64, strict=False),
             "user": cells.owners("user"),
             "submit": submit if epoch is None else (submit - epoch).round(6),
-            "duration": cells.durations("duration"),
+            "start": start if epoch is None else (start - epoch).round(6),
+            "duration": (end[0] - start).round(6) if by_end else cells.durations("duration"),
             "time_limit": cells.durations("time_limit").replace(0, None),
             "team": cells.owners("team"),
             "gpu_model": cells.names("gpu_model"),
-            "nodes": nodes.cast(pl.Int64, strict=False),
+            "count": counts.cast(pl.Int64),
+            "nodes": nodes.cast(pl.Int64),
             **{name: values for name, (values, _) in amounts.items()},
         }
     )
-    tasks = jobs[repeated_rows(counts)].with_columns(task=pl.int_range(pl.len()).over("job"))
     in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
-    return Workload(tasks, table.source, in_bytes, epoch=epoch)
-
-
-def repeated_rows(counts: pl.Series) -> pl.Series:
-    """Each row's number, as many times as its count."""
-    return pl.Series(np.repeat(np.arange(len(counts)), counts.cast(pl.Int64).to_numpy()))
+    return Recording("jobs table", table.source, rows.filter(counts > 0), in_bytes, epoch)
 
 
 def _resource_columns(table: Table, resources: Collection[str]) -> list[str]:
@@ -85,6 +89,6 @@ def _resource_columns(table: Table, resources: Collection[str]) -> list[str]:
         if name not in found:
             notice(
                 f"{table.source}: ignored the column {name!r}, "
-                f"which is not a resource of the machines ({', '.join(resources)})."
+                f"which is not one of the resources ({', '.join(resources)})."
             )
     return found

@@ -1,7 +1,5 @@
 """machines.csv, and the same table in Parquet or in memory."""
 
-import re
-
 from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
@@ -19,6 +17,7 @@ MACHINE_HEADINGS = ("machine", CPU, MEMORY, GPU, *_NOT_RESOURCES)
 
 def read_machines_table(table: Table) -> Cluster:
     table.require("machine")
+    table.refuse_sums("machine")
     cells = Cells(table, _TEXT)
     counts = cells.counts("count")
     limits.MACHINES.check(float(counts.sum()), table.source)
@@ -36,8 +35,6 @@ def read_machines_table(table: Table) -> Cluster:
         capacity = dict(zip(amounts, values, strict=True))
         if not any(values):
             table.fail(row, "machine", f"{label!r} has no resources. Give it some, or remove it.")
-        if re.fullmatch(r"(?i)(grand |sub)?(totals?|sum):?", label):
-            table.fail(row, "machine", f"{label!r} looks like a sum of other rows. Remove it.")
         for name in [label] if count == 1 else (f"{label}-{n + 1}" for n in range(int(count))):
             if name in machines:
                 table.fail(row, "machine", f"a machine is already named {name!r}. Rename one.")

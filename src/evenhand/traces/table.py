@@ -1,26 +1,21 @@
 """A user's table as text cells, each of which knows its place in the file."""
 
-import csv
-import io
-import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, islice
-from pathlib import Path
-from typing import NoReturn
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import NoReturn, Self
 
 import polars as pl
 
 from evenhand.model.errors import InputError, suggest
-from evenhand.model.files import read_text, reading
+from evenhand.traces.layout import Heading
 
-TableSource = str | Path | pl.DataFrame
+Row = tuple[int, Sequence[str]]
+"""A line's number, and its cells."""
 
-_SEPARATORS = ",;\t|"
-_MOST_TITLE_LINES = 100
-_ROWS_AT_ONCE = 50_000
-_HEADING_WITH_UNIT = re.compile(r"(.+?)\s*[(\[]\s*(\w+)\s*[)\]]")
+MOST_TITLE_LINES = 100
+_ROWS_AT_ONCE = 20_000
 
 
 @dataclass
@@ -45,13 +40,16 @@ class Table:
             return self.cells[name]
         return pl.repeat(None, len(self), dtype=pl.String, eager=True).alias(name)
 
+    def filter(self, wanted: pl.Series) -> Self:
+        return replace(self, cells=self.cells.filter(wanted), lines=self.lines.filter(wanted))
+
     def require(self, *columns: str) -> None:
         """Each of the columns must be there, with no blank cell."""
         for name in columns:
             if name not in self:
                 raise InputError(
-                    f"{self.source}: there is no column {name!r}. Add it or rename one of: "
-                    f"{', '.join(self.cells.columns)}."
+                    f"{self.source}: there is no column {name!r}. Add it, or give "
+                    f"--map {name}=COLUMN with one of: {', '.join(self.cells.columns)}."
                 )
         for name in columns:
             self.refuse(self.cells[name].is_null(), name, "the cell is blank. Fill it in.")
@@ -62,6 +60,10 @@ class Table:
 
     def fail(self, row: int, column: str, message: str) -> NoReturn:
         raise InputError(f"{self.place(row, column)}: {message}") from None
+
+    def refuse_sums(self, column: str) -> None:
+        sums = self.column(column).str.contains(r"(?i)^(grand |sub)?(totals?|sum):?$")
+        self.refuse(sums, column, "{} looks like a sum of other rows. Remove it.")
 
     def refuse(self, wrong: pl.Series, column: str, message: str) -> None:
         """Fail at the first wrong row. `{}` in the message stands for its cell."""
@@ -77,28 +79,34 @@ class Table:
         return words
 
 
-def read_table(source: TableSource, known: Collection[str], what: str) -> Table:
-    """`known` names columns that the table may have, which is how its header is found."""
-    if isinstance(source, pl.DataFrame):
-        return _from_frame(source, f"the {what} table", known)
-    path = Path(source)
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return _from_frame(_read_parquet(path), str(path), known)
-    return _from_text(io.StringIO(read_text(path)), str(path), known)
+def table_of_rows(
+    rows: Iterable[Row], headings: Sequence[Heading], source: str, separator: str | None
+) -> Table:
+    """Every row must reach the last of the headings."""
+    _check_distinct(headings, source)
+    parts, lines = [], [pl.Series(dtype=pl.Int64)]
+    parts.append(pl.DataFrame(schema={each.name: pl.String for each in headings}))
+    remaining = iter(rows)
+    while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
+        lines.append(pl.Series([line for line, _ in chunk]))
+        parts.append(
+            pl.DataFrame(
+                pl.Series(name, [cells[position] for _, cells in chunk], pl.String)
+                for position, name, _ in headings
+            )
+        )
+    return _tidy(Table(source, pl.concat(parts), pl.concat(lines), separator), headings)
 
 
-def _read_parquet(path: Path) -> pl.DataFrame:
-    with reading(path), path.open("rb") as file:
-        try:
-            return pl.read_parquet(file)
-        except pl.exceptions.PolarsError:
-            raise InputError(f"{path} is not a whole Parquet file. Export it again.") from None
+def table_of_frame(frame: pl.DataFrame, headings: Sequence[Heading], source: str) -> Table:
+    _check_distinct(headings, source)
+    cells = pl.DataFrame(_as_text(frame[:, each.position]).alias(each.name) for each in headings)
+    return _tidy(Table(source, cells, pl.int_range(1, frame.height + 1, eager=True)), headings)
 
 
-def _from_frame(frame: pl.DataFrame, source: str, known: Collection[str]) -> Table:
-    cells = pl.DataFrame([_as_text(column) for column in frame])
-    lines = pl.int_range(1, frame.height + 1, eager=True)
-    return _tidy(Table(source, cells, lines), frame.columns, known)
+def count_known(headings: Iterable[Heading], known: Collection[str]) -> int:
+    """The row with most of these is the header."""
+    return len({each.name for each in headings if each.name in known})
 
 
 def _as_text(column: pl.Series) -> pl.Series:
@@ -111,79 +119,18 @@ def _as_text(column: pl.Series) -> pl.Series:
     return column.cast(pl.String)
 
 
-def _from_text(text: Iterator[str], source: str, known: Collection[str]) -> Table:
-    top = list(islice(text, _MOST_TITLE_LINES))
-    start, separator, header = _find_header(top, source, known)
-    rows = _rows(chain(top[start + 1 :], text), start + 1, separator, header, source)
-    schema = {"line": pl.Int64} | {str(index): pl.String for index in range(len(header))}
-    parts = [pl.DataFrame(schema=schema)]
-    while chunk := list(islice(rows, _ROWS_AT_ONCE)):
-        parts.append(pl.DataFrame(list(zip(*chunk, strict=True)), schema, orient="col"))
-    frame = pl.concat(parts, rechunk=True)
-    return _tidy(Table(source, frame.drop("line"), frame["line"], separator), header, known)
+def _check_distinct(headings: Iterable[Heading], source: str) -> None:
+    for name, times in Counter(each.name for each in headings).items():
+        if times > 1:
+            raise InputError(f"{source}: there are {times} columns {name!r}. Keep one.")
 
 
-def _find_header(top: list[str], source: str, known: Collection[str]) -> tuple[int, str, list[str]]:
-    """The line and the separator that give the most known columns."""
-    best: tuple[int, str, list[str]] | None = None
-    most = 0
-    for index, line in enumerate(top):
-        for separator in _SEPARATORS:
-            start = line[: csv.field_size_limit()].rstrip("\r\n")
-            header = next(csv.reader([start], delimiter=separator, skipinitialspace=True))
-            matches = len({_name_and_unit(cell, known)[0] for cell in header} & set(known))
-            if matches > most:
-                best, most = (index, separator, header), matches
-    if best is None:
-        raise InputError(
-            f"{source}: found no header. Start the file with a line that names its columns, "
-            f"separated by commas, such as {','.join(islice(known, 4))}."
-        )
-    return best
-
-
-def _rows(
-    text: Iterable[str], lines_above: int, separator: str, header: list[str], source: str
-) -> Iterator[list[int | str]]:
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
-    line, width = lines_above + 1, len(header)
-    named = max(index for index, heading in enumerate(header) if heading.strip()) + 1
-    try:
-        for row in reader:
-            if len(row) > named and "".join(row[named:]).strip():
-                raise InputError(
-                    f"{source}, line {line}: there are more cells than the header's {named}. "
-                    f"Put quotes round a cell that contains {separator!r}, or name the column."
-                )
-            # Files that were joined end to end repeat their header.
-            if row != header:
-                yield [line, *row[:width], *[""] * (width - len(row))]
-            line = lines_above + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{source}, line {line}: {error}. Check the row's quotes.") from None
-
-
-def _name_and_unit(heading: str, known: Collection[str]) -> tuple[str, str | None]:
-    name, unit = heading.strip().lower(), None
-    if match := _HEADING_WITH_UNIT.fullmatch(name):
-        name, unit = match.groups()
-    joined = re.sub(r"[\s_-]+", "", name)
-    return next((each for each in known if each.replace("_", "") == joined), name), unit
-
-
-def _tidy(table: Table, header: Sequence[str], known: Collection[str]) -> Table:
-    headings = [_name_and_unit(heading, known) for heading in header]
-    for name, times in Counter(name for name, _ in headings).items():
-        if name and times > 1:
-            raise InputError(f"{table.source}: there are {times} columns {name!r}. Keep one.")
-    cells = pl.DataFrame(
-        column.str.strip_chars().replace("", None).alias(name)
-        for column, (name, _) in zip(table.cells, headings, strict=True)
-        if name
+def _tidy(table: Table, headings: Iterable[Heading]) -> Table:
+    table.cells = pl.DataFrame(
+        column.str.strip_chars().replace("", None).rechunk() for column in table.cells
     )
-    filled = pl.repeat(False, cells.height, eager=True)
-    for column in cells:
+    table.units = {each.name: each.unit for each in headings if each.unit}
+    filled = pl.repeat(False, len(table), eager=True)
+    for column in table.cells:
         filled |= column.is_not_null()
-    table.cells, table.lines = cells.filter(filled), table.lines.filter(filled)
-    table.units = {name: unit for name, unit in headings if unit}
-    return table
+    return table.filter(filled)

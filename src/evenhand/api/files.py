@@ -1,0 +1,36 @@
+"""`evenhand inspect` and `evenhand convert`."""
+
+from pathlib import Path
+
+from evenhand.model.errors import InputError
+from evenhand.model.machines import Cluster
+from evenhand.model.notices import notice
+from evenhand.model.spreadsheets import write_csv
+from evenhand.traces.formats import read_either
+from evenhand.traces.inspection import Inspection, total_jobs, total_machines
+from evenhand.traces.layout import Layout
+from evenhand.traces.own_tables import jobs_table, machines_table
+
+
+def inspect(path: Path, layout: Layout) -> Inspection:
+    found = read_either(path, layout)
+    in_bytes = sorted(found.in_bytes)
+    if isinstance(found, Cluster):
+        return Inspection(found.format, in_bytes, None, total_machines(found))
+    machines = total_machines(found.own_cluster()) if found.lists_machines else None
+    return Inspection(found.format, in_bytes, total_jobs(found), machines)
+
+
+def convert(path: Path, layout: Layout, out: Path | None, machines: bool) -> None:
+    if out and out.suffix.lower() in (".gz", ".xlsx", ".parquet", ".pq", ".swf"):
+        raise InputError(f"{out} would be CSV under another format's name. End it in .csv.")
+    found = read_either(path, layout)
+    if machines and not isinstance(found, Cluster):
+        found = found.own_cluster()
+    if isinstance(found, Cluster):
+        table, skipped = machines_table(found), found.skipped
+    else:
+        table, skipped = jobs_table(found), found.skipped()
+    write_csv(table, out)
+    for reason, count in skipped.items():
+        notice(f"Skipped: {count:,} ({reason}).")

@@ -1,0 +1,163 @@
+"""What a file holds, in figures."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import polars as pl
+
+from evenhand.model.machines import GPU, Cluster
+from evenhand.model.units import Seconds
+from evenhand.traces.recording import COPIES, RECORD, Recording, peak_use
+from evenhand.traces.slurm.hostlist import compress_hosts
+
+_MOST_SHAPES = 10
+
+
+@dataclass(frozen=True)
+class Span:
+    """From the first submission to the last end, on the file's clock."""
+
+    start: Seconds
+    end: Seconds
+    start_date: str | None
+    end_date: str | None
+
+
+@dataclass(frozen=True)
+class Shape:
+    tasks: int
+    resources: dict[str, float]
+    gpu_model: str | None
+    nodes: int
+
+
+@dataclass(frozen=True)
+class UserTotals:
+    user: str
+    tasks: int
+    resource_seconds: dict[str, float]
+
+
+@dataclass(frozen=True)
+class JobTotals:
+    records: int
+    jobs: int
+    """Records that are jobs, and not steps or repeats."""
+    skipped: dict[str, int]
+    asked: dict[str, float]
+    """By all the jobs. What follows is of the replayable ones alone."""
+    replayable: int
+    tasks: int
+    users: int
+    teams: int
+    outran_limit: int
+    span: Span | None
+    resource_seconds: dict[str, float]
+    peak: dict[str, float]
+    """The most that was held at once, if the file has start times."""
+    shapes: list[Shape]
+    by_user: list[UserTotals]
+    not_modelled: list[str]
+
+
+@dataclass(frozen=True)
+class Kind:
+    count: int
+    capacity: dict[str, float]
+    gpu_model: str | None
+    names: str
+
+
+@dataclass(frozen=True)
+class MachineTotals:
+    machines: int
+    with_gpus: int
+    capacity: dict[str, float]
+    kinds: list[Kind]
+    skipped: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    format: str
+    in_bytes: list[str]
+    jobs: JobTotals | None
+    machines: MachineTotals | None
+
+
+def total_jobs(recording: Recording) -> JobTotals:
+    rows, resources = recording.replayable(), recording.resources
+    everything = recording.rows.select(pl.col(name) * COPIES for name in resources)
+    whole = rows.with_columns(*(pl.col(name) * COPIES for name in resources), count=COPIES)
+    used = {name: pl.col(name) * pl.col("duration") for name in resources}
+    by_user = whole.group_by("user").agg(pl.col("count").sum(), *(e.sum() for e in used.values()))
+    shapes = rows.group_by("gpu_model", "nodes", *resources, maintain_order=True).agg(COPIES.sum())
+    started = whole.drop_nulls(["start", "duration"]).with_columns(job=0)
+    jobs = _count_records(recording.rows)
+    return JobTotals(
+        jobs + sum(recording.not_jobs.values()),
+        jobs,
+        recording.skipped(),
+        _sums(everything),
+        _count_records(rows),
+        int(whole["count"].sum()),
+        by_user.height,
+        rows["team"].drop_nulls().n_unique(),
+        _count_records(rows.filter(pl.col("duration") > pl.col("time_limit"))),
+        _span(rows, recording.epoch),
+        _sums(whole.select(used.values())),
+        _sums(peak_use(started, resources, "job").drop("job")) if started.height else {},
+        [
+            Shape(count, dict(zip(resources, amounts, strict=True)), model, nodes or 1)
+            for model, nodes, *amounts, count in shapes.sort(
+                "count", descending=True, maintain_order=True
+            )[:_MOST_SHAPES].iter_rows()
+        ],
+        [
+            UserTotals(user, count, {n: round(s, 3) for n, s in zip(resources, sums, strict=True)})
+            for user, count, *sums in by_user.sort("count", "user", descending=[True, False]).rows()
+        ],
+        list(recording.unmodelled),
+    )
+
+
+def total_machines(cluster: Cluster) -> MachineTotals:
+    alike = defaultdict(list)
+    for machine in cluster.machines:
+        alike[tuple(machine.capacity.items()), machine.gpu_model].append(machine.name)
+    kinds = (
+        Kind(len(names), dict(capacity), model, compress_hosts(names))
+        for (capacity, model), names in alike.items()
+    )
+    return MachineTotals(
+        len(cluster.machines),
+        sum(bool(machine.capacity.get(GPU)) for machine in cluster.machines),
+        {name: round(total, 6) for name, total in cluster.totals.items()},
+        sorted(kinds, key=lambda kind: -kind.count),
+        dict(cluster.skipped),
+    )
+
+
+def _count_records(rows: pl.DataFrame) -> int:
+    return rows[RECORD].null_count() or rows[RECORD].n_unique()
+
+
+def _sums(table: pl.DataFrame) -> dict[str, float]:
+    return {column.name: round(math.fsum(column.drop_nulls()), 6) for column in table}
+
+
+def _span(rows: pl.DataFrame, epoch: float | None) -> Span | None:
+    ends = pl.coalesce("start", "submit") + pl.col("duration").fill_null(0)
+    times = rows.select(pl.col("submit").min(), end=ends.max()).row(0)
+    if times[0] is None:
+        return None
+    dates = [_date(None if epoch is None else epoch + time) for time in times]
+    return Span(times[0], round(times[1], 6), dates[0], dates[1])
+
+
+def _date(timestamp: float | None) -> str | None:
+    if timestamp is None or timestamp > datetime(9999, 1, 1, tzinfo=UTC).timestamp():
+        return None
+    return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%dT%H:%M:%S}"

@@ -1,0 +1,90 @@
+"""Matching a table's headings to evenhand's columns, with `--map` and `--columns`."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from evenhand.model.errors import InputError, suggest
+
+_HEADING_WITH_UNIT = re.compile(r"(.+?)\s*[(\[]\s*(\w+)\s*[)\]]")
+
+
+class Heading(NamedTuple):
+    position: int
+    name: str
+    unit: str | None
+
+
+@dataclass
+class Layout:
+    """One `--map` serves the jobs and the machines, so it notes which entries found a column."""
+
+    columns: tuple[str, ...] = ()
+    """The header of a jobs file that was saved without one."""
+    renames: dict[str, str] = field(default_factory=dict)
+    """Each of evenhand's names, with the user's `heading` or `heading:unit`."""
+    _used: set[str] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, columns: str | Sequence[str] | None, renames: Mapping[str, str] | None) -> Self:
+        listed = columns.split(",") if isinstance(columns, str) else columns or ()
+        # What was given to `sacct --format` may have widths, as in JobName%30.
+        return cls(
+            tuple(re.sub(r"%-?\d+$", "", name.strip()) for name in listed),
+            {name.strip(): heading for name, heading in (renames or {}).items()},
+        )
+
+    def for_machines(self) -> "Layout":
+        return Layout((), self.renames, self._used)
+
+    def headings(self, header: Sequence[str], known: Collection[str]) -> list[Heading]:
+        """A column that `--map` names replaces one that had that name already."""
+        own = [Heading(n, *_name_and_unit(text, known)) for n, text in enumerate(header)]
+        mapped = [
+            Heading(each.position, _name_and_unit(name, known)[0], unit or each.unit)
+            for name, wanted in self.renames.items()
+            for each, unit in _matches(wanted, header, own)
+        ]
+        names, positions = {each.name for each in mapped}, {each.position for each in mapped}
+        kept = (e for e in own if e.name and e.name not in names and e.position not in positions)
+        return sorted([*kept, *mapped], key=lambda each: each.position)
+
+    def settle(self, header: Sequence[str], source: str, last_table: bool) -> None:
+        """Note what this header has. By the last table, every entry must have found a column."""
+        own = [Heading(n, *_name_and_unit(text, ())) for n, text in enumerate(header)]
+        for name, wanted in self.renames.items():
+            if _matches(wanted, header, own):
+                self._used.add(name)
+            elif last_table and name not in self._used:
+                fix = suggest(wanted, (each.name for each in own if each.name))
+                raise InputError(f"--map {name}={wanted}: {source} has no such column. {fix}")
+
+    def refuse_if_unused(self, source: str) -> None:
+        if self.columns or self.renames.keys() - self._used:
+            option = "--columns" if self.columns else "--map"
+            raise InputError(f"{option} is for tables, and {source} is not one. Leave it out.")
+
+
+def _matches(
+    wanted: str, header: Sequence[str], own: Iterable[Heading]
+) -> list[tuple[Heading, str | None]]:
+    name, _, unit = wanted.rpartition(":")
+    spellings = [(each, {_squeezed(each.name), _squeezed(header[each.position])}) for each in own]
+    return [(each, None) for each, texts in spellings if _squeezed(wanted) in texts] or [
+        (each, unit.strip().lower())
+        for each, texts in spellings
+        if name and _squeezed(name) in texts
+    ]
+
+
+def _name_and_unit(heading: str, known: Collection[str]) -> tuple[str, str | None]:
+    name, unit = heading.strip().lower().removeprefix("'"), None
+    if match := _HEADING_WITH_UNIT.fullmatch(name):
+        name, unit = match.groups()
+    joined = _squeezed(name)
+    return next((each for each in known if each.replace("_", "") == joined), name), unit
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"[\s_-]+", "", text.lower())

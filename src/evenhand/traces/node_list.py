@@ -1,0 +1,53 @@
+"""Building a cluster from another scheduler's list of its nodes."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from evenhand.model import limits
+from evenhand.model.errors import InputError
+from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
+from evenhand.model.notices import notice
+from evenhand.traces.slurm.hostlist import compress_hosts
+
+
+class NodeList:
+    def __init__(self, source: str, format: str) -> None:
+        self.source = source
+        self.skipped = Counter[str]()
+        self._format = format
+        self._machines: dict[str, Machine] = {}
+        self._unavailable: list[str] = []
+        self._mixed: list[str] = []
+
+    def add(
+        self, names: Iterable[str], cpus: float, memory: float, gpus: Counter[str], available: bool
+    ) -> None:
+        """`gpus` counts each model. A node that is listed again keeps its first entry."""
+        capacity = {CPU: float(cpus), MEMORY: float(memory), GPU: float(gpus.total())}
+        model = gpus.most_common(1)[0][0] if gpus else None
+        for name in names:
+            if name not in self._machines:
+                self._machines[name] = Machine(name, capacity, model or None)
+                self._unavailable += [name] * (not available)
+                self._mixed += [name] * (len(gpus) > 1)
+        limits.MACHINES.check(len(self._machines), self.source)
+
+    def cluster(self) -> Cluster:
+        if not self._machines:
+            raise InputError(f"{self.source} lists no nodes that take jobs. Export it again.")
+        remarks = {
+            "counted as up, though down or drained when it was saved": self._unavailable,
+            "have several GPU models, all counted as their commonest": self._mixed,
+        }
+        for remark, names in remarks.items():
+            if names:
+                notice(f"{self.source}: {compress_hosts(names):.200}: {remark}.")
+        machines = self._machines.values()
+        had = [name for name in (CPU, MEMORY, GPU) if any(m.capacity[name] for m in machines)]
+        return Cluster(
+            tuple(Machine(m.name, {n: m.capacity[n] for n in had}, m.gpu_model) for m in machines),
+            self.source,
+            frozenset({MEMORY} & {*had}),
+            self._format,
+            dict(+self.skipped),
+        )

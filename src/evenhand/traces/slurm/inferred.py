@@ -1,0 +1,69 @@
+"""Machines for an sacct export that came without any."""
+
+import math
+
+import polars as pl
+
+from evenhand.model import limits
+from evenhand.model.errors import InputError, located
+from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
+from evenhand.model.notices import notice
+from evenhand.traces.recording import RECORD, peak_use
+from evenhand.traces.slurm.hostlist import expand_hosts
+
+
+def infer_machines(rows: pl.DataFrame, source: str) -> Cluster:
+    """The least that the record shows to have been there."""
+    if rows.is_empty() or rows["start"].null_count():
+        raise InputError(
+            f"{source} has no ended jobs with start times to tell the machines from. "
+            "Give them with --cluster."
+        )
+    resources = [name for name in (CPU, MEMORY, GPU) if rows[name].sum()]
+    if rows["hosts"].null_count():
+        machines = _enough_equal_machines(rows, resources, source)
+        how = "equal ones, enough for the most that its jobs held at once"
+    else:
+        machines = _named_machines(rows, resources, source)
+        how = "each with the most that its jobs held there at once"
+    notice(
+        f"{source}: the {len(machines):,} machines are inferred, {how}. "
+        "For the real ones, save `scontrol show nodes` and give it as --cluster."
+    )
+    in_bytes = frozenset({MEMORY} & {*resources})
+    return Cluster(tuple(machines), source, in_bytes, "inferred from sacct")
+
+
+def _named_machines(rows: pl.DataFrame, resources: list[str], source: str) -> list[Machine]:
+    seen: set[str] = set()
+    lists = {}
+    for hostlist in rows["hosts"].unique():
+        with located(source):
+            lists[hostlist] = expand_hosts(hostlist)
+        seen.update(lists[hostlist])
+        limits.MACHINES.check(len(seen), source)
+    hosts = pl.col("hosts").replace_strict(lists, return_dtype=pl.List(pl.String))
+    before = (pl.col("nodes").cum_sum() - pl.col("nodes")).over(RECORD)
+    members = rows.with_columns(hosts.list.slice(before, pl.col("nodes"))).explode("hosts")
+    members = members.drop_nulls("hosts")
+    commonest = pl.col("given_model").drop_nulls().mode().min()
+    models = dict(members.group_by("hosts").agg(commonest).iter_rows())
+    return [
+        Machine(host, dict(zip(resources, map(_rounded_up, peaks), strict=True)), models[host])
+        for host, *peaks in peak_use(members, resources, "hosts").sort("hosts").iter_rows()
+    ]
+
+
+def _enough_equal_machines(rows: pl.DataFrame, resources: list[str], source: str) -> list[Machine]:
+    size = {name: _rounded_up(rows[name].sort()[-1]) for name in resources}
+    whole = rows.with_columns(pl.col(resources) * pl.col("nodes"), hosts=0)
+    peaks = peak_use(whole, resources, "hosts")
+    count = max(
+        *(math.ceil(peaks[name][0] / size[name]) for name in size), rows["nodes"].sort()[-1]
+    )
+    limits.MACHINES.check(count, source)
+    return [Machine(f"node-{number + 1}", size) for number in range(count)]
+
+
+def _rounded_up(amount: float) -> float:
+    return float(math.ceil(round(amount, 3)))

@@ -1,6 +1,7 @@
 import pytest
 
 from evenhand import InputError
+from evenhand.engine.snapshot import snapshot
 from tests.engine.lab import Lab
 
 HOUR, DAY = 3600, 86400
@@ -150,3 +151,24 @@ def test_a_machine_that_was_costly_to_empty_goes_on_to_the_next_large_job():
     lab.engine.set_weight("ben", 0.001, lab.now)
     lab.run_until(3 * DAY)
     assert (lab.started[first], lab.started[second]) == (10 * HOUR, 11 * HOUR)
+
+
+def test_a_job_that_an_outsider_blocks_reserves_nothing_until_it_has_gone():
+    lab = Lab("balanced", {"cpu": 8, "gpu": 2})
+    lab.submit("ben", gpu=1, lasts=1)
+    lab.decide()
+    large, small = lab.submit("ana", gpu=2, lasts=HOUR), lab.submit("ben", 2, gpu=1, lasts=HOUR)
+    lab.run_until(0.5)
+    lab.engine.set_outside_use("m1", {"cpu": 2}, (1,), lab.now)
+    lab.run_until(DAY)
+    assert (large in lab.started, lab.started[small]) == (False, HOUR + 1)
+    lab.engine.set_outside_use("m1", {}, (), lab.now)
+    assert large in lab.decide()
+
+
+def test_why_counts_a_long_queue_that_it_does_not_copy():
+    lab = Lab("balanced", {"cpu": 4})
+    last = lab.submit("ana", 1000, cpu=3)
+    lab.decide()
+    assert lab.why(last).own_ahead == 998
+    assert len(snapshot(lab.engine, lab.engine.ledger.tasks[last])().ledger.tasks) == 4

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left, insort
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Container, Iterator
+from typing import Any
 
 from evenhand.engine.shapes import Shapes
 from evenhand.engine.tasks import Task
@@ -73,6 +74,14 @@ class Ageing:
                 time_limit=limit
             ):
                 yield other
+
+    def shortened(self, kept: list[Task]) -> dict[str, Any]:
+        """The state to replace in a copy that has only these waiting tasks."""
+        waiting: defaultdict[int, OrderedDict[int, Task]] = defaultdict(OrderedDict)
+        oldest = (task for _, task in self._oldest)
+        for task in (*oldest, *sorted(kept, key=lambda task: task.turn)):
+            waiting[task.user][task.turn] = task
+        return {"_waiting": waiting}
 
     def _replace_oldest(self, turn: int | None, task: Task | None) -> None:
         if turn is not None:

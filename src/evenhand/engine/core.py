@@ -7,7 +7,7 @@ from evenhand.engine.ledger import Ledger
 from evenhand.engine.line import Line
 from evenhand.engine.policy import Policy
 from evenhand.engine.reclaim import Reclaim
-from evenhand.engine.tasks import Decision, Demand, Start, Task
+from evenhand.engine.tasks import Decision, Demand, Devices, Start, Task
 from evenhand.model.config import Config
 from evenhand.model.machines import Cluster, Machine
 from evenhand.model.units import Seconds
@@ -135,6 +135,16 @@ class Engine:
     def set_machine_up(self, name: str, up: bool, now: Seconds) -> None:
         """A machine that is down takes no tasks. Those on it stay until they are reported gone."""
         self.ledger.machines.set_up(self.ledger.machines.index(name), up)
+        self._changed(now)
+
+    def set_outside_use(
+        self, name: str, amounts: Mapping[str, float], devices: Devices, now: Seconds
+    ) -> None:
+        """What others have taken of a machine, in place of what was reported before."""
+        machines = self.ledger.machines
+        machine = machines.index(name)
+        known = tuple(each for each in devices if each < len(machines.devices(machine)))
+        machines.set_outside(machine, self.resources.to_units(amounts), known)
         self._changed(now)
 
     def set_weight(self, user: str, weight: float, now: Seconds) -> None:

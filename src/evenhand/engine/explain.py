@@ -1,15 +1,13 @@
 """Why a task waits. The work is done on a copy of the engine, by the code that decides."""
 
 import math
-import pickle
 from collections import Counter
 from collections.abc import Callable
 from typing import get_args
 
-import cloudpickle
-
 from evenhand.engine.changes import candidate_changes
 from evenhand.engine.core import Engine
+from evenhand.engine.snapshot import snapshot
 from evenhand.engine.tasks import Demand, Start, Task, UnplaceableError
 from evenhand.model.explanation import Blocker, Cause, Change, Explanation, Request
 from evenhand.model.units import Seconds
@@ -23,23 +21,21 @@ def explain(
     engine: Engine, task_id: int, now: Seconds, name_of: Callable[[int], str]
 ) -> Explanation:
     """`name_of` gives the driver's name for a task."""
-    snapshot = cloudpickle.dumps(engine)
-    copy: Engine = pickle.loads(snapshot)
+    original = engine.ledger.tasks[task_id]
+    new_copy = snapshot(engine, original)
+    copy = new_copy()
     ledger, task = copy.ledger, copy.ledger.tasks[task_id]
     ledger.refresh(now)
     demand = ledger.shapes.demands[task.shape]
     over = ledger.quotas.blocking(task.user, demand, now)
     quota = over[1] if over else None
     ahead = _walk_the_line(copy, task, now)
-    own_ahead = sum(
-        other.user == task.user and other.turn < task.turn and not other.machines
-        for other in ledger.tasks.values()
-    )
+    own_ahead = engine.ledger.queue.own_ahead(original)
     blockers = _blockers(copy, task, now, name_of)
     reservation = ledger.reservations.by_task.get(task_id)
     expected = reservation.start if reservation and reservation.start < math.inf else None
     trials = (
-        _try(pickle.loads(snapshot), task_id, changed, now)
+        _try(new_copy(), task_id, changed, now)
         for changed in candidate_changes(ledger, task, quota, now)[:_MOST_TRIALS]
     )
     return Explanation(
@@ -54,7 +50,7 @@ def explain(
         quota,
         blockers[:_MOST_BLOCKERS],
         dict(Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])),
-        _start_at_next_slot(pickle.loads(snapshot), task_id) if ledger.config.slot else expected,
+        _start_at_next_slot(new_copy(), task_id) if ledger.config.slot else expected,
         next(filter(None, trials), None),
     )
 

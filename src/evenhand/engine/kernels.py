@@ -78,6 +78,7 @@ def nearest_machines(
     shape: int,
     free: Ints,
     capacity: Ints,
+    outside: Ints,
     sites: Records,
     up: Records,
     most: int,
@@ -87,12 +88,15 @@ def nearest_machines(
     for machine in range(len(up)):
         if not (up[machine] and terms[shape].models & sites[machine].model):
             continue
-        if sites[machine].until < np.inf or not _fits(need, shape, capacity, machine):
+        if sites[machine].until < np.inf:
             continue
         gap = 0.0
         for row in range(free.shape[0]):
-            if need[shape, row] > free[row, machine]:
-                in_use = capacity[row, machine] - free[row, machine]
+            usable = capacity[row, machine] - outside[row, machine]
+            if need[shape, row] > usable:
+                gap = np.inf
+            elif need[shape, row] > free[row, machine]:
+                in_use = usable - free[row, machine]
                 gap = max(gap, (need[shape, row] - free[row, machine]) / in_use)
         place = most
         while place and gap < gaps[place - 1]:

@@ -9,7 +9,7 @@ from evenhand.engine.arrays import SITE, Records, with_room
 from evenhand.engine.room import Room, Size
 from evenhand.engine.tasks import Devices, Task
 from evenhand.model import limits
-from evenhand.model.amounts import MOST_UNITS, Resources
+from evenhand.model.amounts import MOST_UNITS, Amounts, Resources
 from evenhand.model.arrays import Floats, Ints
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.machines import GPU, Machine
@@ -38,6 +38,8 @@ class Machines:
         self.free: Ints = self.capacity.copy()
         self.spare: Ints = self.capacity.copy()
         """On a reserved machine, what a task may take if it could outlast the reservation."""
+        self.outside: Ints = self.capacity.copy()
+        """What is taken by work that is not the engine's, and has no end in sight."""
         self.sites: Records = np.zeros(1, SITE)
         self.device_free: Ints = np.zeros(1, np.int64)
         self.everyone: Ints = np.zeros(1, np.int64)
@@ -50,6 +52,7 @@ class Machines:
         self.logs: Floats = np.zeros((len(resources.names), 1))
         self._indices: dict[str, int] = {}
         self._device_starts = [0]
+        self._outside_devices: dict[int, Devices] = {}
         self._known_totals = [0] * len(resources.names)
         self._totals_changed = False
 
@@ -97,6 +100,7 @@ class Machines:
         self.capacity = with_room(self.capacity, index, axis=1)
         self.free = with_room(self.free, index, axis=1)
         self.spare = with_room(self.spare, index, axis=1)
+        self.outside = with_room(self.outside, index, axis=1)
         self.logs = with_room(self.logs, index, axis=1)
         self.up = with_room(self.up, index)
         self.sites = with_room(self.sites, index)
@@ -113,6 +117,28 @@ class Machines:
         self.free[: self.counted, machine] += self.capacity[: self.counted, machine] * sign
         self._totals_changed = True
         self.mark_freed(machine)
+
+    def set_outside(self, machine: int, amounts: Amounts, devices: Devices) -> None:
+        """GPUs count only as devices, since an outsider may be on one that a task also has."""
+        rows = len(amounts)
+        taken = np.minimum(amounts, self.capacity[:rows, machine])
+        self.free[:rows, machine] += self.outside[:rows, machine] - taken
+        self.outside[:rows, machine] = taken
+        if self.has_gpus:
+            whole = Size((), 1, self.whole_device)
+            self.book_devices(machine, whole, self._outside_devices.get(machine, ()), -1)
+            self.book_devices(machine, whole, devices, 1)
+            self._outside_devices[machine] = devices
+            none_left = 0 < len(devices) == len(self.devices(machine))
+            self.outside[-2:, machine] = len(devices), self.whole_device * none_left
+        self.sites["version"][machine] += 1
+        self._totals_changed = True
+        self.mark_freed(machine)
+
+    def could_hold(self, machine: int, need: Ints) -> bool:
+        """Once all the engine's tasks on it have ended."""
+        usable = self.capacity[:, machine] - self.outside[:, machine]
+        return bool(self.up[machine] and (need <= usable).all())
 
     def set_row(self, row: int, capacity: Ints) -> None:
         """Give every machine a capacity for a count that is not a resource."""

@@ -4,9 +4,11 @@ Tasks in a lane are interchangeable, so only its first can be next. A pass looks
 wait, and then at the lanes of those that fit: never at tasks, and never at empty lanes.
 """
 
-from bisect import insort
-from collections import deque
-from collections.abc import Collection
+from bisect import bisect_left, insort
+from collections import Counter, deque
+from collections.abc import Callable, Collection
+from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from evenhand.engine.shapes import Shapes
 from evenhand.engine.tasks import Task
 from evenhand.model.arrays import Ints
 from evenhand.model.units import Seconds
+
+_TURN = attrgetter("turn")
 
 
 class Queue:
@@ -60,13 +64,16 @@ class Queue:
         elif task.turn > tasks[-1].turn:
             tasks.append(task)
         else:
-            insort(tasks, task, key=lambda waiting: waiting.turn)
+            insort(tasks, task, key=_TURN)
             self._turns[lane] = tasks[0].turn
 
     def remove(self, task: Task) -> None:
         lane = self._lane_of[task.user, task.shape]
         tasks = self._tasks[lane]
-        tasks.remove(task)
+        if tasks[0] is task:
+            tasks.popleft()
+        else:
+            del tasks[bisect_left(tasks, task.turn, key=_TURN)]
         self.size -= 1
         if tasks:
             self._turns[lane] = tasks[0].turn
@@ -92,6 +99,25 @@ class Queue:
 
     def first(self, lane: int) -> Task:
         return self._tasks[lane][0]
+
+    def counts(self) -> Counter[int]:
+        """Of each user's tasks."""
+        counts = Counter[int]()
+        for tasks in filter(None, self._tasks):
+            counts[tasks[0].user] += len(tasks)
+        return counts
+
+    def own_ahead(self, task: Task) -> int:
+        own = (tasks for tasks in self._tasks if tasks and tasks[0].user == task.user)
+        return sum(bisect_left(tasks, task.turn, key=_TURN) for tasks in own)
+
+    def shortened(self, depth: Callable[[int], int], kept: Task) -> dict[str, Any]:
+        """The state to replace in a copy that has only `kept` and each lane's first few tasks."""
+        lanes = [deque(islice(each, depth(each[0].shape) if each else 0)) for each in self._tasks]
+        own = lanes[self._lane_of[kept.user, kept.shape]]
+        if kept.turn > own[-1].turn:
+            own.append(kept)
+        return {"_tasks": lanes, "size": sum(map(len, lanes))}
 
     def begin_pass(self) -> None:
         self._open = self._listed

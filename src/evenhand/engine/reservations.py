@@ -61,6 +61,7 @@ class Reservations:
             task.shape,
             machines.free,
             machines.capacity,
+            machines.outside,
             machines.sites,
             machines.up,
             most,
@@ -89,9 +90,12 @@ class Reservations:
         if machines.freed_set.isdisjoint(self.by_machine):
             return
         for reservation in list(self.by_task.values()):
-            if not all(machines.up[machine] for machine in reservation.machines):
+            if machines.freed_set.isdisjoint(reservation.machines):
+                continue
+            need = self._shapes.need[reservation.task.shape]
+            if not all(machines.could_hold(machine, need) for machine in reservation.machines):
                 self.drop(reservation)
-            elif not machines.freed_set.isdisjoint(reservation.machines):
+            else:
                 self._plan(reservation, now)
                 for machine in reservation.machines:
                     machines.mark_freed(machine)

@@ -1,6 +1,5 @@
 """Where each user stands, for showing."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -35,14 +34,14 @@ def standings(engine: Engine, now: Seconds) -> list[Standing]:
     if ledger.keeps_history:
         counted, per_unit = history.holding[:count].astype(np.int64), history.per_unit
     past = history.use(np.arange(count), count, 0.0, 1.0, now)
-    tasks = Counter(task.user for task in ledger.tasks.values())
+    waiting = ledger.queue.counts()
     return [
         Standing(
             users.names[user],
             users.team_name(user),
             users.weights.item(user),
             len(users.running[user]),
-            tasks[user] - len(users.running[user]),
+            waiting[user],
             resources.from_units(held[user].tolist()),
             resources.from_units(counted[user].tolist()),
             resources.names[shares.argmax()] if shares.any() else None,

@@ -1,29 +1,30 @@
 """A real Chromium with no network."""
 
-import os
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.live import require
+
 
 @pytest.fixture
 def open_page():
-    """Opens a file, and fails the test if the page errs, asks for anything or shows a dialog."""
+    """Opens a file or a URL. Fails if the page errs, asks elsewhere or shows a dialog."""
     program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
+    require(program, "Chromium is not on PATH")
     faults = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
 
-        def open_page(path):
-            page = browser.new_page(offline=True)
+        def open_page(place):
+            url = place if isinstance(place, str) else place.as_uri()
+            page = browser.new_page(offline=url.startswith("file:"))
             page.on("console", lambda line: line.type == "error" and faults.append(line.text))
             page.on("pageerror", lambda error: faults.append(error))
             page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-            page.on("request", lambda each: each.url == path.as_uri() or faults.append(each.url))
-            page.goto(path.as_uri())
+            page.on("request", lambda each: each.url.startswith(url) or faults.append(each.url))
+            page.goto(url)
             return page
 
         yield open_page
@@ -35,6 +36,8 @@ def drawn_charts(page):
     """The titles of the charts, each checked to show a line or a bar."""
     titles = []
     for figure in page.locator("figure").all():
-        figure.locator("path.js-line, .barlayer .point path").first.wait_for(state="attached")
+        figure.locator("path.js-line, path.point, .barlayer .point path").first.wait_for(
+            state="attached"
+        )
         titles.append(figure.locator("figcaption").inner_text())
     return titles

@@ -1,14 +1,17 @@
 """Real servers for tests, each in a state folder of its own."""
 
 import os
+import socket
 import subprocess
 import sys
 import time
 
+import httpx
 import psutil
 import pytest
 
 from evenhand import Client
+from evenhand.model.home import socket_address
 
 PATIENCE = 60
 TWO_CPUS = "machine,cpu,memory,licence\nbox,2,4G,1\n"
@@ -22,6 +25,17 @@ def eventually(condition):
     return value
 
 
+def require(condition, reason):
+    """CI has everything, so a skip there would hide a fault."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def is_alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -32,6 +46,12 @@ def is_alive(pid):
 def gated(gate):
     """A command that runs until the file `gate` exists."""
     return ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.02; done', str(gate)]
+
+
+def noted(name, code=0):
+    """Appends its process id to a file, and then runs until `name.go` exists."""
+    wait = f"until [ -e {name}.go ]; do sleep 0.02; done"
+    return ["sh", "-c", f"echo $$ >> {name}; {wait}; exit {code}"]
 
 
 def pids_in(path, count=1):
@@ -57,14 +77,30 @@ class Site:
         output = process.communicate(timeout=2 * PATIENCE)
         return subprocess.CompletedProcess(arguments, process.returncode, *output)
 
-    def serve(self, machines=TWO_CPUS, config=""):
-        (self.folder / "machines.csv").write_text(machines)
+    def serve(self, machines=TWO_CPUS, config="", options=()):
         (self.folder / "evenhand.toml").write_text(config)
+        self.options = ["--config", "evenhand.toml", *options]
+        if machines:
+            (self.folder / "machines.csv").write_text(machines)
+            self.options += ["--cluster", "machines.csv"]
+        return self.serve_again()
+
+    def start_server(self):
         (self.home / "socket").unlink(missing_ok=True)
-        self.server = self.popen("serve", "--cluster", "machines.csv", "--config", "evenhand.toml")
+        self.server = self.popen("serve", *self.options)
+
+    def serve_again(self):
+        self.start_server()
         eventually(lambda: (self.home / "socket").exists() or self.server.poll() is not None)
         assert self.server.poll() is None
         return self
+
+    def http(self):
+        transport = httpx.HTTPTransport(uds=socket_address(self.home / "socket"))
+        return httpx.Client(transport=transport, base_url="http://evenhand", timeout=PATIENCE)
+
+    def output(self, job, **options):
+        return b"".join(data for _, data in self.client.logs(job, **options))
 
     def kill_server(self):
         self.server.kill()
@@ -73,7 +109,7 @@ class Site:
     def finish(self, command, **options):
         """The job, once it has ended, and its output."""
         (job,) = self.client.wait(self.client.submit(command, **options), timeout=PATIENCE)
-        return job, b"".join(data for _, data in self.client.logs(job.id))
+        return job, self.output(job.id)
 
     def states(self):
         return {job.id: job.state for job in self.client.queue(all=True)}

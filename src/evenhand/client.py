@@ -1,5 +1,6 @@
 """The typed Python client of the service."""
 
+import json
 import math
 import os
 import time
@@ -7,46 +8,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Self
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from evenhand.model.errors import InputError, ServiceError, located
 from evenhand.model.machines import CPU, GPU, MEMORY, parse_gpu_models
 from evenhand.model.units import parse_duration, parse_size
+from evenhand.protocol import messages as api
 from evenhand.protocol.connection import Connection, NoServerError
 from evenhand.protocol.decoding import decode
-from evenhand.protocol.messages import (
-    LOG_COMPLETE_HEADER,
-    LONGEST_POLL,
-    Job,
-    Shares,
-    Stopped,
-    Stream,
-    Submission,
-    WhyReply,
-)
+from evenhand.protocol.messages import Changed, Job, State, Stream
 
+_Reply = TypeVar("_Reply")
 _FOLLOW_SECONDS = 0.1
 _STOP_SECONDS = 30.0
 
 
 class Client:
-    """Talks to the socket `server`, or to the server that the commands would use.
+    """Talks to `server`, a socket or a URL, or to the server that the commands would use.
 
     A refused request raises `InputError`; a server that cannot be reached, `ServiceError`.
+    Sizes are bytes or text such as "8G"; durations are seconds or text such as "2h".
     """
 
-    def __init__(self, server: str | Path | None = None) -> None:
-        self._connection = Connection(server)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._connection.close()
+    def __init__(self, server: str | Path | None = None, *, token: str | None = None) -> None:
+        self._connection = Connection(server, token)
 
     def submit(
         self,
@@ -58,122 +44,245 @@ class Client:
         gpu_model: str | None = None,
         resources: Mapping[str, float] | None = None,
         time_limit: str | float | None = None,
+        nodes: int = 1,
         name: str | None = None,
         user: str | None = None,
         team: str | None = None,
+        array: str | None = None,
+        after: Sequence[str] = (),
+        after_any: Sequence[str] = (),
+        retries: int = 0,
+        hold: bool = False,
         folder: str | Path | None = None,
         environment: Mapping[str, str] | None = None,
+        script: str | None = None,
+        output: str | Path | None = None,
+        error: str | Path | None = None,
         separate_stderr: bool = False,
+        slurm_variables: bool = False,
     ) -> str:
-        """Queue a command and return its id. It runs in this folder and environment by default.
-
-        `memory` is bytes or text such as "8G"; `time_limit` is seconds or text such as "2h".
-        """
+        """Queue a command and return its id. It runs in this folder and environment by default."""
         if isinstance(command, str):
             raise InputError("Give the command as a list of words, such as ['sh', '-c', text].")
-        if isinstance(memory, str):
-            with located("memory"):
-                memory = parse_size(memory)
-        if isinstance(time_limit, str):
-            with located("time limit"):
-                time_limit = parse_duration(time_limit, bare_seconds=False)
-        amounts = {CPU: cpu, MEMORY: memory, GPU: gpu, **(resources or {})}
-        submission = Submission(
+        amounts = {CPU: cpu, MEMORY: _bytes(memory), GPU: gpu, **(resources or {})}
+        submission = api.Submission(
             command=[str(word) for word in command],
             folder=_absolute(folder or "."),
             environment=dict(os.environ if environment is None else environment),
             resources={resource: amount for resource, amount in amounts.items() if amount},
-            time_limit=time_limit,
+            gpu_models=list(parse_gpu_models(gpu_model)),
+            time_limit=None if time_limit is None else _seconds(time_limit, "time limit"),
+            nodes=nodes,
             name=name,
             user=user,
             team=team,
-            gpu_models=list(parse_gpu_models(gpu_model)),
+            array=array,
+            after=_listed(after),
+            after_any=_listed(after_any),
+            retries=retries,
+            hold=hold,
+            script=script,
+            output=None if output is None else str(output),
+            error=None if error is None else str(error),
             umask=_umask(),
             separate_stderr=separate_stderr,
+            slurm_variables=slurm_variables,
         )
-        return str(self._connection.call("POST", "/jobs", asdict(submission)).json()["id"])
+        return self._post(api.Accepted, "jobs", submission).id
 
     def job(self, id: str) -> Job:
-        return decode(Job, self._connection.call("GET", _job_route(id)).json())
+        return self._get(Job, _job_route(id))
 
-    def queue(self, *, all: bool = False) -> list[Job]:
-        """The waiting and running jobs, or with `all` the finished ones too."""
-        reply = self._connection.call("GET", "/jobs", all=all).json()
-        return [decode(Job, job) for job in reply["jobs"]]
+    def queue(
+        self,
+        *,
+        all: bool = False,
+        id: str | None = None,
+        state: State | None = None,
+        user: str | None = None,
+        team: str | None = None,
+        name: str | None = None,
+        machine: str | None = None,
+        mine: bool = False,
+        limit: int | None = None,
+    ) -> list[Job]:
+        """The waiting and running jobs, or with `all` the finished ones too, oldest first."""
+        wanted = asdict(api.JobFilter(all, id, state, user, team, name, machine, mine))
+        jobs: list[Job] = []
+        after: int | None = 0
+        while after is not None and (left := math.inf if limit is None else limit - len(jobs)) > 0:
+            page = self._get(
+                api.Page, "jobs", **wanted, after=after, limit=min(left, api.LONGEST_PAGE)
+            )
+            jobs += page.jobs
+            after = page.next
+        return jobs
+
+    def overview(self, *, limit: int = api.LONGEST_PAGE, **filters: Any) -> api.Overview:
+        """What `evenhand queue` shows. It takes the filters of `queue`."""
+        return self._get(api.Overview, "overview", **asdict(api.JobFilter(**filters)), limit=limit)
 
     def wait(self, *ids: str, timeout: float | None = None) -> list[Job]:
-        """Wait for the jobs and return them. Raises `TimeoutError` after `timeout` seconds."""
+        """Wait for the jobs and return their tasks. Raises `TimeoutError` after `timeout`."""
         self._wait(list(ids), timeout)
-        return [self.job(id) for id in ids]
+        return [job for id in ids for job in self.queue(id=id)]
 
     def wait_all(self, *, timeout: float | None = None) -> None:
         """Wait until none of the caller's jobs is waiting or running."""
         self._wait(None, timeout)
 
-    def cancel(self, *ids: str) -> list[Job]:
-        """Cancel the jobs. One that is running may take a few seconds to end."""
-        return self._cancel(list(ids))
+    def cancel(self, *ids: str) -> Changed:
+        """A job that is running may take a few seconds to end."""
+        return self._post(Changed, "cancel", api.Selection(list(ids)))
 
-    def cancel_all(self) -> list[Job]:
-        return self._cancel(None)
+    def cancel_all(self, *, user: str | None = None) -> Changed:
+        return self._post(Changed, "cancel", api.Selection(user=user))
 
-    def logs(self, id: str, *, follow: bool = False) -> Iterator[tuple[Stream, bytes]]:
-        """The output so far, or with `follow` until the job ends.
+    def hold(self, *ids: str) -> Changed:
+        """Keep waiting jobs from starting until they are released."""
+        return self._post(Changed, "hold", api.Selection(list(ids)))
 
-        It all comes as "stdout", unless the job was submitted with `separate_stderr`.
+    def hold_all(self, *, user: str | None = None) -> Changed:
+        return self._post(Changed, "hold", api.Selection(user=user))
+
+    def release(self, *ids: str) -> Changed:
+        return self._post(Changed, "release", api.Selection(list(ids)))
+
+    def release_all(self, *, user: str | None = None) -> Changed:
+        return self._post(Changed, "release", api.Selection(user=user))
+
+    def logs(
+        self, id: str, *, follow: bool = False, attempt: int | None = None, node: int = 0
+    ) -> Iterator[tuple[Stream, bytes]]:
+        """An attempt's output so far, by default the latest's. `follow` goes on to the job's end.
+
+        It all comes as "stdout", unless the job was submitted with `separate_stderr` or `error`.
         """
-        offsets: dict[Stream, int] = {"stdout": 0, "stderr": 0}
-        request = self._connection.call
-        while offsets:
-            read_any = False
-            for stream, offset in list(offsets.items()):
-                reply = request("GET", f"{_job_route(id)}/log", stream=stream, offset=offset)
-                request = self._connection.poll
-                offsets[stream] += len(reply.content)
-                if reply.content:
-                    read_any = True
-                    yield stream, reply.content
-                if reply.headers[LOG_COMPLETE_HEADER] == "true" or not (follow or reply.content):
-                    del offsets[stream]
-            if offsets and not read_any:
-                request("POST", "/wait", {"ids": [id], "timeout": _FOLLOW_SECONDS})
+        self.job(id)
+        route, poll = f"/v1/{_job_route(id)}/log", self._connection.poll
+        places: dict[Stream, tuple[int | None, int]] = {
+            "stdout": (attempt, 0),
+            "stderr": (attempt, 0),
+        }
+        while places:
+            is_idle = True
+            for stream, (number, offset) in list(places.items()):
+                reply, data = poll(
+                    "GET", route, stream=stream, attempt=number, node=node, offset=offset
+                )
+                number = int(reply.headers[api.LOG_ATTEMPT_HEADER])
+                status = reply.headers[api.LOG_STATUS_HEADER]
+                if data:
+                    is_idle = False
+                    yield stream, data
+                if status == "superseded" and follow:
+                    places[stream] = number + 1, 0
+                elif status == "open" and (follow or data):
+                    places[stream] = number, offset + len(data)
+                else:
+                    del places[stream]
+            if places and is_idle:
+                poll("POST", "/v1/wait", {"ids": [id], "timeout": _FOLLOW_SECONDS})
 
-    def shares(self) -> Shares:
-        return decode(Shares, self._connection.call("GET", "/shares").json())
+    def why(self, id: str) -> api.WhyReply:
+        return self._get(api.WhyReply, f"{_job_route(id)}/why")
 
-    def why(self, id: str) -> WhyReply:
-        return decode(WhyReply, self._connection.call("GET", f"{_job_route(id)}/why").json())
+    def shares(self) -> api.Shares:
+        return self._get(api.Shares, "shares")
 
-    def stop(self) -> Stopped | None:
+    def machines(self) -> list[api.MachineStatus]:
+        return self._get(api.Machines, "machines").machines
+
+    def drain(self, *machines: str, reason: str | None = None) -> list[api.MachineStatus]:
+        """Start nothing more on the machines. What runs there goes on."""
+        return self._post(api.Machines, "drain", api.MachineChange(list(machines), reason)).machines
+
+    def resume(self, *machines: str) -> list[api.MachineStatus]:
+        return self._post(api.Machines, "resume", api.MachineChange(list(machines))).machines
+
+    def forget(self, *machines: str) -> list[api.MachineStatus]:
+        """Stop expecting machines that are down to come back."""
+        return self._post(api.Machines, "forget", api.MachineChange(list(machines))).machines
+
+    def usage(self, *, last: str | float = "30d", user: str | None = None) -> api.Usage:
+        """What finished jobs asked for and used: the caller's, or for an admin everyone's."""
+        return self._get(api.Usage, "usage", last=_seconds(last, "last"), user=user)
+
+    def export(self, *, last: str | float | None = None, machines: bool = False) -> Iterator[bytes]:
+        """The pieces of a jobs.csv of the finished jobs, or of a machines.csv."""
+        route = f"/v1/export/{'machines' if machines else 'jobs'}"
+        seconds = None if last is None else _seconds(last, "last")
+        return self._connection.call("GET", route, last=seconds).chunks()
+
+    def create_token(
+        self, name: str, *, account: str | None = None, read_only: bool = False
+    ) -> api.Token:
+        return self._post(api.Token, "tokens", api.TokenRequest(name, account, read_only))
+
+    def tokens(self) -> list[api.Token]:
+        return self._get(api.Tokens, "tokens").tokens
+
+    def revoke_token(self, id: str) -> api.Token:
+        reply = self._connection.call("DELETE", f"/v1/tokens/{_segment(id)}")
+        return decode(api.Token, reply.json())
+
+    def reload(self) -> api.Reloaded:
+        """Have the server read its configuration again."""
+        return decode(api.Reloaded, self._connection.send("POST", "/v1/reload").json())
+
+    def stop(self) -> api.Stopped | None:
         """Stop the server, or return None if none runs. Running jobs carry on."""
         stopped = None
         deadline = time.monotonic() + _STOP_SECONDS
         while time.monotonic() < deadline:
             # A server that is still starting holds its lock but does not answer yet.
             with suppress(NoServerError):
-                stopped = stopped or decode(Stopped, self._connection.send("POST", "/stop").json())
+                stopped = stopped or self._connection.send("POST", "/v1/stop").json()
             if not self._connection.server_is_alive():
-                return stopped
+                return stopped and decode(api.Stopped, stopped)
             time.sleep(0.02)
-        raise ServiceError(f"The server at {self._connection.socket} has not stopped. See its log.")
+        raise ServiceError(f"The server at {self._connection.address} has not stopped.")
 
-    def _cancel(self, ids: list[str] | None) -> list[Job]:
-        reply = self._connection.call("POST", "/cancel", {"ids": ids}).json()
-        return [decode(Job, job) for job in reply["jobs"]]
+    def _get(self, kind: type[_Reply], route: str, **query: Any) -> _Reply:
+        return decode(kind, self._connection.call("GET", f"/v1/{route}", **query).json())
+
+    def _post(self, kind: type[_Reply], route: str, body: Any) -> _Reply:
+        return decode(kind, self._connection.call("POST", f"/v1/{route}", asdict(body)).json())
 
     def _wait(self, ids: list[str] | None, timeout: float | None) -> None:
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        request, seconds = self._connection.call, 0.0
-        while not request("POST", "/wait", {"ids": ids, "timeout": seconds}).json()["finished"]:
-            request, seconds = self._connection.poll, min(deadline - time.monotonic(), LONGEST_POLL)
-            if seconds <= 0:
+        finished = self._post(api.WaitReply, "wait", api.WaitRequest(ids, 0)).finished
+        while not finished:
+            if (seconds := min(deadline - time.monotonic(), api.LONGEST_POLL)) <= 0:
                 raise TimeoutError("The jobs have not finished.")
+            _, content = self._connection.poll("POST", "/v1/wait", {"ids": ids, "timeout": seconds})
+            finished = json.loads(content)["finished"]
 
 
 def _job_route(id: str) -> str:
+    return f"jobs/{_segment(id)}"
+
+
+def _segment(id: str) -> str:
     if not id.strip(".") or "/" in id:
-        raise InputError(f"{id!r} is not a job's id. `evenhand queue --all` lists the ids.")
-    return f"/jobs/{quote(id, errors='replace')}"
+        raise InputError(f"{id!r} is not an id. `evenhand queue --all` lists those of the jobs.")
+    return quote(id, errors="replace")
+
+
+def _listed(ids: Sequence[str]) -> list[str]:
+    return [ids] if isinstance(ids, str) else list(ids)
+
+
+def _bytes(size: str | float) -> float:
+    with located("memory"):
+        return parse_size(size) if isinstance(size, str) else size
+
+
+def _seconds(duration: str | float, place: str) -> float:
+    with located(place):
+        return (
+            parse_duration(duration, bare_seconds=False) if isinstance(duration, str) else duration
+        )
 
 
 def _absolute(folder: str | Path) -> str:
@@ -185,5 +294,7 @@ def _absolute(folder: str | Path) -> str:
 
 def _umask() -> int:
     # os.umask can only read the mask by setting it, which would race with other threads.
-    status = Path("/proc/self/status").read_bytes()
-    return int(status.partition(b"\nUmask:")[2].split()[0], 8)
+    with suppress(FileNotFoundError):
+        status = Path("/proc/self/status").read_bytes()
+        return int(status.partition(b"\nUmask:")[2].split()[0], 8)
+    return api.Submission.umask

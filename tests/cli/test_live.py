@@ -44,8 +44,8 @@ def test_wait_logs_shares_and_cancel(served, tmp_path):
     line = next(each for each in served.cli("shares").stdout.splitlines() if "[b]cy" in each)
     assert line.split()[4:6] == ["75.0%", "memory"]
     assert "running" in served.cli("queue").stdout
-    cancelled = json.loads(served.cli("cancel", job.strip(), "--json").stdout)["jobs"]
-    assert [job["state"] for job in cancelled] == ["cancelled"]
+    assert json.loads(served.cli("cancel", job.strip(), "--json").stdout)["ids"] == job.split()
+    assert served.client.job(job.strip()).state == "cancelled"
 
 
 @pytest.mark.parametrize(

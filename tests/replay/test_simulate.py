@@ -102,6 +102,7 @@ def test_an_evicted_run_is_lost_unless_it_ends_within_the_grace(replay, duration
     assert result.summary.jobs.finished == 3
 
 
+@pytest.mark.slow
 def test_balanced_keeps_the_google_trace_within_a_point_of_mdrf(traces):
     options = {"sample_machines": 1500, "seed": 1, "policies": ["mdrf", "balanced"]}
     mdrf, balanced = (run.summary for run in compare(traces / "google-2011", **options).runs)

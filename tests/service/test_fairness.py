@@ -39,7 +39,9 @@ def test_the_events_of_a_live_run_give_a_new_engine_the_same_decisions(site):
 
     with closing(sqlite3.connect(site.home / "evenhand.db")) as database:
         database.row_factory = sqlite3.Row
-        jobs = database.execute("SELECT * FROM jobs").fetchall()
+        jobs = database.execute(
+            "SELECT *, key AS id FROM tasks JOIN jobs USING (number)"
+        ).fetchall()
     config = Config.read(site.folder / "evenhand.toml")
     engine = Engine(read_cluster(site.folder / "machines.csv"), Policy.named(config.policy), config)
     decided = {}

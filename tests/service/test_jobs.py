@@ -4,11 +4,9 @@ import os
 import stat
 import sys
 
-import httpx
 import pytest
 
 from evenhand import InputError
-from evenhand.model.home import socket_address
 from tests.live import PATIENCE, is_alive, pids_in
 
 
@@ -100,8 +98,7 @@ def test_a_bad_submission_is_refused_and_not_stored(served, options, complaint):
 
 
 def test_the_server_itself_refuses_a_large_or_malformed_request(served):
-    transport = httpx.HTTPTransport(uds=socket_address(served.home / "socket"))
-    with httpx.Client(transport=transport, base_url="http://evenhand") as http:
+    with served.http() as http:
         assert http.post("/v1/jobs", content=iter([b" " * 2**20, b"{}"])).status_code == 413
         assert "body.command" in http.post("/v1/jobs", json={"folder": "/"}).json()["error"]
 

@@ -4,14 +4,8 @@ from contextlib import closing
 import pytest
 
 from evenhand import InputError
-from evenhand.service.store import Store
-from tests.live import PATIENCE, Site, eventually, is_alive, pids_in
-
-
-def noted(name, code=0):
-    """Appends its process id to a file, and then runs until `name.go` exists."""
-    wait = f"until [ -e {name}.go ]; do sleep 0.02; done"
-    return ["sh", "-c", f"echo $$ >> {name}; {wait}; exit {code}"]
+from evenhand.service.store import Store, database
+from tests.live import PATIENCE, Site, eventually, is_alive, noted, pids_in
 
 
 def test_jobs_outlive_a_killed_server_and_run_once(site):
@@ -55,7 +49,7 @@ def test_a_waiting_job_survives_a_server_whose_machine_is_too_small(site):
     site.serve("machine,cpu\nsmall,1\n")
     (site.folder / "a.go").touch()
     assert site.client.wait(running, timeout=PATIENCE)[0].state == "done"
-    assert site.client.job(waiting).state == "waiting"
+    assert "The largest that would fit is 1 cpu" in site.cli("why", waiting).stdout
 
 
 def test_a_state_folder_may_be_deeper_than_a_socket_path(tmp_path):
@@ -68,7 +62,67 @@ def test_a_state_folder_may_be_deeper_than_a_socket_path(tmp_path):
 
 
 def test_a_newer_database_is_refused(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "db")) as database:
-        database.execute("PRAGMA user_version = 999")
+    with closing(sqlite3.connect(tmp_path / "db")) as db:
+        db.execute("PRAGMA user_version = 999")
     with pytest.raises(InputError, match="Upgrade evenhand"):
         Store(tmp_path / "db")
+
+
+def test_a_later_schema_is_reached_with_the_data_whole_or_not_at_all(tmp_path, monkeypatch):
+    with closing(Store(tmp_path / "db")) as store:
+        token = store.tokens.create("kept", "ana", False, 0)
+    known = database.MIGRATIONS
+    monkeypatch.setattr(database, "MIGRATIONS", [*known, "DELETE FROM tokens; nonsense;"])
+    with pytest.raises(InputError, match="Cannot open"):
+        Store(tmp_path / "db")
+    monkeypatch.setattr(database, "MIGRATIONS", [*known, "ALTER TABLE tokens ADD used REAL;"])
+    for _ in range(2):
+        with closing(Store(tmp_path / "db")) as store:
+            assert store.tokens.find(token.secret).name == "kept"
+
+
+def test_after_a_kill_the_done_is_not_rerun_the_running_is_adopted_and_the_next_runs_once(site):
+    site.serve()
+    for name in "ac":
+        (site.folder / f"{name}.go").touch()
+    done, running = (site.client.submit(noted(name), folder=site.folder) for name in "ab")
+    last = site.client.submit(noted("c"), folder=site.folder, after=[done, running])
+    site.client.wait(done, timeout=PATIENCE)
+    (pid,) = pids_in(site.folder / "b")
+    site.kill_server()
+    site.serve_again()
+    assert list(site.states().values()) == ["done", "running", "waiting"]
+    assert is_alive(pid)
+    (site.folder / "b.go").touch()
+    assert site.client.wait(last, timeout=PATIENCE)[0].state == "done"
+    assert [len(pids_in(site.folder / name)) for name in "abc"] == [1, 1, 1]
+
+
+def test_after_a_reboot_a_job_says_that_it_was_lost_or_uses_a_retry(site):
+    site.serve()
+    plain = site.client.submit(noted("a"), folder=site.folder)
+    retried = site.client.submit(noted("b"), folder=site.folder, retries=1)
+    pids = pids_in(site.folder / "a") + pids_in(site.folder / "b")
+    site.kill_server()
+    for process in site.runner_processes():
+        process.kill()
+    eventually(lambda: not any(map(is_alive, pids)))
+    (site.folder / "b.go").touch()
+    site.serve_again()
+    jobs = site.client.wait(plain, retried, timeout=PATIENCE)
+    assert [(j.state, j.reason, j.attempt) for j in jobs] == [
+        ("failed", "lost", 1),
+        ("done", None, 2),
+    ]
+
+
+def test_a_runner_of_another_build_is_replaced_and_its_jobs_go_on(site):
+    site.serve()
+    job = site.client.submit(noted("a", 3), folder=site.folder)
+    pids_in(site.folder / "a")
+    old = site.runner_processes()[0].pid
+    site.cli("stop")
+    site.serve(config="cgroups = false")
+    assert not is_alive(old)
+    (site.folder / "a.go").touch()
+    assert site.client.wait(job, timeout=PATIENCE)[0].exit_code == 3

@@ -1,7 +1,10 @@
 """What the controller asks of a back end, and what it hears from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
+
+from evenhand.model.machines import Machine
+from evenhand.model.outsiders import Outsider
 
 GRACE_SECONDS = 5.0
 """Between SIGTERM and SIGKILL, except in an eviction."""
@@ -10,16 +13,25 @@ GRACE_SECONDS = 5.0
 @dataclass(frozen=True)
 class Launch:
     run: str
-    """Names one attempt of one task. Starting the same run again does nothing."""
+    """Names one attempt of one task on one machine. Starting the same run again does nothing."""
     machine: str
+    account: str
     command: list[str]
     folder: str
-    environment: dict[str, str]
-    umask: int
-    log: str
-    separate_stderr: bool
-    time_limit: float | None
-    eviction_grace: float
+    environment: dict[str, str] = field(default_factory=dict)
+    script: str | None = None
+    """Run in place of the file that the command's first word names."""
+    umask: int = 0o022
+    output: str | None = None
+    """The user's own file, in place of the run's log."""
+    error: str | None = None
+    append: bool = False
+    separate_stderr: bool = False
+    cpu: float = 0
+    memory: float = 0
+    devices: list[int] = field(default_factory=list)
+    time_limit: float | None = None
+    eviction_grace: float = GRACE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -31,24 +43,72 @@ class Exit:
     code: int | None
     reason: str | None = None
     detail: str | None = None
+    cpu_seconds: float | None = None
+    peak_memory: float | None = None
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.code or self.reason)
+
+    @property
+    def was_stopped(self) -> bool:
+        return self.reason in ("stopped", "evicted")
+
+
+@dataclass(frozen=True)
+class LogRequest:
+    run: str
+    machine: str
+    account: str
+    stderr: bool
+    file: str | None
+    """The user's own file, which is read as the account."""
+    offset: int
+    most: int
+
+
+@dataclass(frozen=True)
+class MachineReport:
+    machine: Machine
+    address: str = "127.0.0.1"
+    """How the other machines reach it."""
+    limits: str | None = None
+    """What holds jobs to their requests."""
+    fault: str | None = None
+    """Why it is down."""
+    outsiders: list[Outsider] = field(default_factory=list)
 
 
 class Listener(Protocol):
-    def connected(self) -> None:
-        """Orders given before now may have been lost, so give them again."""
+    def found(self, reports: list[MachineReport]) -> None:
+        """The machines as they are now. One that is left out is down."""
+
+    def connected(self, machine: str | None) -> None:
+        """Orders for that machine, or for all, may have been lost, so give them again."""
 
     def exited(self, exits: list[Exit]) -> None: ...
 
+    def lost(self, machine: str, detail: str) -> None:
+        """No run is left on the machine, and none will report its exit."""
+
 
 class Backend(Protocol):
+    name: str
+
+    async def discover(self) -> list[MachineReport]:
+        """Called once, before anything else."""
+
     async def watch(self, listener: Listener) -> None:
         """Keep in touch with the machines until cancelled. Runs go on afterwards."""
 
     def start(self, launch: Launch) -> None: ...
 
-    def stop(self, run: str, *, evicting: bool = False) -> None: ...
+    def stop(self, machine: str, run: str, *, evicting: bool = False) -> None: ...
 
     def forget(self, run: str) -> None:
         """The run's exit is stored, so the back end may drop its record."""
 
-    async def read_log(self, log: str, stderr: bool, offset: int, most: int) -> bytes: ...
+    async def read_log(self, request: LogRequest) -> bytes: ...
+
+    async def prune_logs(self, age: float) -> None:
+        """Delete the logs of runs that ended more than `age` seconds ago."""

@@ -1,72 +1,80 @@
 """Jobs as processes on this machine, through its runner."""
 
 import asyncio
-import subprocess
-import sys
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from evenhand.backends.contract import Exit, Launch, Listener
+from evenhand.backends import gpus, this_machine
+from evenhand.backends.contract import Launch, Listener, LogRequest, MachineReport
 from evenhand.backends.runner.folder import RunnerFolder
-from evenhand.backends.runner.wire import Decoder, encode
-from evenhand.model.home import is_locked, socket_address
+from evenhand.backends.runner.link import RunnerLink
+from evenhand.backends.user_files import read_as
+from evenhand.model.machines import GPU, Machine
+
+_GPU_POLL_SECONDS = 2.0
 
 
 class LocalBackend:
-    def __init__(self, folder: Path) -> None:
-        self._folder = RunnerFolder(folder)
-        self._folder.create()
-        self._writer: asyncio.StreamWriter | None = None
-        self._runner: subprocess.Popen[bytes] | None = None
+    """`declared` machines are parts of this one, and take its GPUs in order."""
+
+    name = "local"
+
+    def __init__(self, folder: Path, declared: Sequence[Machine], use_cgroups: bool) -> None:
+        self.folder = RunnerFolder(folder)
+        self.folder.create()
+        self._link = RunnerLink(self.folder, use_cgroups)
+        found = gpus.find_gpus()
+        self._machines = []
+        self._gpus: dict[str, list[gpus.Gpu]] = {}
+        for machine in declared or [this_machine.detect(found)]:
+            count = int(machine.capacity.get(GPU, 0))
+            own = self._gpus[machine.name] = found[:count] if count <= len(found) else []
+            found = found[len(own) :]
+            model = machine.gpu_model or this_machine.model(own)
+            self._machines.append(replace(machine, gpu_model=model))
+        self._has_gpus = bool(found) or any(each.capacity.get(GPU) for each in self._machines)
+
+    async def discover(self) -> list[MachineReport]:
+        await self._link.connect()
+        return await asyncio.to_thread(self._reports)
 
     async def watch(self, listener: Listener) -> None:
-        while True:
-            reader, self._writer = await self._connect()
-            try:
-                listener.connected()
-                decoder = Decoder()
-                with suppress(ConnectionError):
-                    while data := await reader.read(1 << 16):
-                        listener.exited([Exit(**message) for message in decoder.feed(data)])
-            finally:
-                self._writer.close()
-                self._writer = None
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._link.listen(lambda: listener.connected(None), listener.exited))
+            while any(self._gpus.values()):
+                await asyncio.sleep(_GPU_POLL_SECONDS)
+                listener.found(await asyncio.to_thread(self._reports))
 
     def start(self, launch: Launch) -> None:
-        self._send({"start": asdict(launch)})
+        environment = launch.environment
+        if self._has_gpus:
+            own = self._gpus.get(launch.machine, [])
+            names = (own[each].uuid if each < len(own) else str(each) for each in launch.devices)
+            environment = environment | {"CUDA_VISIBLE_DEVICES": ",".join(names)}
+        self._link.send({"start": vars(launch) | {"environment": environment}})
 
-    def stop(self, run: str, *, evicting: bool = False) -> None:
-        self._send({"stop": run, "evicting": evicting})
+    def stop(self, machine: str, run: str, *, evicting: bool = False) -> None:
+        self._link.send({"stop": run, "evicting": evicting})
 
     def forget(self, run: str) -> None:
-        self._send({"forget": run})
+        self._link.send({"forget": run})
 
-    async def read_log(self, log: str, stderr: bool, offset: int, most: int) -> bytes:
-        return self._folder.read_log(log, stderr, offset, most)
+    async def read_log(self, request: LogRequest) -> bytes:
+        if request.file:
+            return await read_as(request.account, request.file, request.offset, request.most)
+        return self.folder.read_log(request.run, request.stderr, request.offset, request.most)
 
-    def _send(self, message: dict[str, Any]) -> None:
-        if self._writer:
-            self._writer.write(encode(message))
+    async def prune_logs(self, age: float) -> None:
+        await asyncio.to_thread(self.folder.prune_logs, age)
 
-    async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        while True:
-            with suppress(ConnectionError, FileNotFoundError):
-                return await asyncio.open_unix_connection(socket_address(self._folder.socket))
-            ours_is_starting = self._runner and self._runner.poll() is None
-            if not ours_is_starting and not is_locked(self._folder.lock):
-                self._runner = self._start_runner()
-            await asyncio.sleep(0.02)
-
-    def _start_runner(self) -> subprocess.Popen[bytes]:
-        # It outlives the server, so it must hold neither its terminal nor a pipe to its parent.
-        with self._folder.own_log.open("ab") as log:
-            return subprocess.Popen(
-                [sys.executable, "-m", "evenhand.backends.runner", self._folder.path],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd="/",
-                start_new_session=True,
+    def _reports(self) -> list[MachineReport]:
+        keepers = set(filter(None, map(self.folder.keeper, self.folder.runs())))
+        return [
+            MachineReport(
+                machine,
+                limits=self._link.limits,
+                outsiders=gpus.outsiders(self._gpus[machine.name], keepers),
             )
+            for machine in self._machines
+        ]

@@ -1,145 +1,104 @@
-"""Commands that submit, watch and cancel jobs."""
+"""Commands that watch and change jobs."""
 
-import signal
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 import typer
 
 import evenhand
-from evenhand.cli.options import Json, print_json
-from evenhand.model.errors import InputError, ServiceError, located
+from evenhand.cli.options import JOB_IDS, MACHINE_NAMES, Json, duration, print_json
+from evenhand.model.errors import InputError, ServiceError, suggest
 from evenhand.model.notices import notice
-from evenhand.model.units import parse_amount, parse_duration, parse_size
-from evenhand.protocol.messages import Job
+from evenhand.protocol.messages import LONGEST_PAGE, UNFINISHED, Changed, Job, State, Stream
 
 commands = typer.Typer()
 
-Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="Ids of jobs, or `all`.")]
-_TAKES_A_COMMAND = {"allow_interspersed_args": False}
-
-
-@commands.command("submit", context_settings=_TAKES_A_COMMAND, help="Queue a job and print its id.")
-@commands.command(
-    "run",
-    context_settings=_TAKES_A_COMMAND,
-    help="Queue a job, show its output, and exit with its code. Ctrl-C cancels it.",
-)
-def submit(
-    context: typer.Context,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
-    cpus: Annotated[float, typer.Option("-c", "--cpus", metavar="N", help="CPUs.")] = 1,
-    mem: Annotated[str, typer.Option(metavar="SIZE", help="Memory, such as 8G.")] = "0",
-    gpus: Annotated[
-        str, typer.Option(metavar="[MODEL:]N", help="Whole GPUs, or below 1 a share of one.")
-    ] = "0",
-    resource: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=N", help="Any other resource. Repeatable.")
-    ] = None,
-    time: Annotated[
-        str | None, typer.Option("-t", "--time", metavar="DURATION", help="A limit, such as 2h.")
-    ] = None,
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="A label.")] = None,
-    user: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whose share pays. Default: yours.")
-    ] = None,
-    team: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which of your teams it is for.")
-    ] = None,
-) -> None:
-    gpu_model, _, gpu_count = gpus.rpartition(":")
-    with located("--gpus"):
-        gpu = parse_amount(gpu_count).value
-    with located("--mem"):
-        memory = parse_size(mem)
-    with located("--time"):
-        time_limit = None if time is None else parse_duration(time, bare_seconds=False)
-    attached = context.info_name == "run"
-    client = evenhand.Client()
-    job = client.submit(
-        command,
-        cpu=cpus,
-        memory=memory,
-        gpu=gpu,
-        gpu_model=gpu_model,
-        resources=dict(map(_named_amount, resource or ())),
-        time_limit=time_limit,
-        name=name,
-        user=user,
-        team=team,
-        separate_stderr=attached,
-    )
-    if attached:
-        raise typer.Exit(_attach(client, job))
-    print(job)
-
-
-def _named_amount(text: str) -> tuple[str, float]:
-    name, equals, amount = text.partition("=")
-    with located(f"--resource {text}"):
-        if not equals:
-            raise InputError("there is no amount. Write NAME=N, such as licence=1.")
-        return name.strip().lower(), parse_amount(amount).value
-
-
-def _attach(client: "evenhand.Client", job: str) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        if client.job(job).state == "waiting":
-            notice(f"Job {job} is waiting. `evenhand why {job}` says for what.")
-        _print_logs(client, job, follow=True)
-    except (KeyboardInterrupt, BrokenPipeError):
-        client.cancel(job)
-        notice(f"Cancelled job {job}.")
-        return 128 + signal.SIGINT
-    ended = client.job(job)
-    if ended.state == "cancelled" or ended.reason not in (None, "start"):
-        _report_failure(ended)
-    return ended.exit_code or int(ended.state != "done")
-
-
-def _print_logs(client: "evenhand.Client", job: str, follow: bool) -> None:
-    for stream, data in client.logs(job, follow=follow):
-        target = sys.stderr if stream == "stderr" else sys.stdout
-        target.buffer.write(data)
-        target.buffer.flush()
-
-
-def _report_failure(job: Job) -> None:
-    from evenhand.report.live import outcome
-
-    notice(f"Job {job.id}: {outcome(job)}. {job.detail or ''}".strip())
+Id = Annotated[str, typer.Argument(metavar="ID", **JOB_IDS)]
+Ids = Annotated[
+    list[str], typer.Argument(metavar="ID...", help="Ids of jobs, or `all` for yours.", **JOB_IDS)
+]
+Whose = Annotated[
+    str | None, typer.Option("--user", metavar="NAME", help="For admins: whose `all` is meant.")
+]
+_FAILURES_SHOWN = 20
 
 
 @commands.command()
 def queue(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A job's tasks.")] = None,
     all: Annotated[bool, typer.Option("--all", "-a", help="Finished jobs too.")] = False,
+    mine: Annotated[bool, typer.Option("--mine", help="Only yours.")] = False,
+    user: Annotated[str | None, typer.Option("--user", "-u", metavar="NAME")] = None,
+    team: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    state: Annotated[str | None, typer.Option(metavar="|".join(get_args(State)))] = None,
+    name: Annotated[str | None, typer.Option(metavar="PATTERN", help="May hold * and ?.")] = None,
+    machine: Annotated[str | None, typer.Option(metavar="NAME", **MACHINE_NAMES)] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help="0 for none. Default: 1000 of the unfinished."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """List the waiting and running jobs."""
     from evenhand.report.live import print_jobs
 
-    jobs = evenhand.Client().queue(all=all)
-    print_json({"jobs": [asdict(job) for job in jobs]}) if json else print_jobs(jobs)
+    state = state and state.lower()
+    if state not in (None, *get_args(State)):
+        raise InputError(f"--state: no job is {state!r}. {suggest(state or '', get_args(State))}")
+    client = evenhand.Client()
+    wanted: dict[str, Any] = {"all": all, "id": id, "state": state, "user": user, "team": team}
+    wanted |= {"name": name, "machine": machine, "mine": mine}
+    is_brief = limit is None and not (all or id) and state in (None, *UNFINISHED)
+    alike: dict[str, int] = {}
+    if is_brief and not json:
+        overview = client.overview(**wanted)
+        jobs, alike, more = overview.jobs, overview.alike, overview.more
+    else:
+        most = LONGEST_PAGE if is_brief else limit or None
+        jobs = client.queue(**wanted, limit=most and most + 1)
+        jobs, more = jobs[:most], most is not None and len(jobs) > most
+    print_json({"jobs": list(map(vars, jobs)), "more": more}) if json else print_jobs(jobs, alike)
+    if more:
+        notice("There are more. Use a filter, or --limit 0 for all of them.")
 
 
 @commands.command()
-def why(id: Annotated[str, typer.Argument(metavar="ID")], json: Json = False) -> None:
+def why(id: Id, json: Json = False) -> None:
     """Explain why a job waits, and what would start it now."""
-    from evenhand.report.live import print_why
+    from evenhand.report.live import why_lines
+    from evenhand.report.terminal import say
 
     reply = evenhand.Client().why(id)
-    print_json(asdict(reply)) if json else print_why(reply)
+    print_json(asdict(reply)) if json else say(*why_lines(reply))
 
 
 @commands.command()
 def logs(
-    id: Annotated[str, typer.Argument(metavar="ID")],
+    id: Id,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    attempt: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Default: the latest.")
+    ] = None,
+    node: Annotated[int, typer.Option(metavar="N", min=0, help="Of a gang, from 0.")] = 0,
 ) -> None:
     """Print a job's output."""
-    _print_logs(evenhand.Client(), id, follow)
+    print_logs(evenhand.Client().logs(id, follow=follow, attempt=attempt, node=node))
+
+
+def print_logs(pieces: Iterable[tuple[Stream, bytes]]) -> None:
+    for stream, data in pieces:
+        target = sys.stderr if stream == "stderr" else sys.stdout
+        target.buffer.write(data)
+        target.buffer.flush()
+
+
+def report_failure(job: Job) -> None:
+    from evenhand.report.live import outcome
+    from evenhand.report.terminal import printable
+
+    notice(printable(f"Job {job.id}: {outcome(job)}. {job.detail or ''}".strip()))
 
 
 @commands.command()
@@ -151,8 +110,7 @@ def wait(
     json: Json = False,
 ) -> None:
     """Wait for jobs to end. Exits with 1 if a job named by its id failed or was cancelled."""
-    with located("--timeout"):
-        seconds = None if timeout is None else parse_duration(timeout)
+    seconds = duration("--timeout", timeout, bare_seconds=True)
     client = evenhand.Client()
     named = [] if _means_all(ids) else ids
     try:
@@ -162,26 +120,49 @@ def wait(
     except TimeoutError:
         raise ServiceError(f"Gave up after {timeout}. The jobs go on.") from None
     if json:
-        print_json({"jobs": [asdict(job) for job in (jobs if named else client.queue(all=True))]})
+        print_json({"jobs": list(map(vars, jobs if named else client.queue(all=True, mine=True)))})
     failed = [job for job in jobs if job.state != "done"]
-    for job in failed:
-        _report_failure(job)
+    for job in failed[:_FAILURES_SHOWN]:
+        report_failure(job)
+    if failed[_FAILURES_SHOWN:]:
+        notice(f"{len(failed) - _FAILURES_SHOWN:,} more did not succeed.")
     raise typer.Exit(int(bool(failed)))
 
 
 @commands.command()
-def cancel(ids: Ids, json: Json = False) -> None:
+def cancel(ids: Ids, user: Whose = None, json: Json = False) -> None:
     """Cancel jobs, and return when all their processes are gone."""
     client = evenhand.Client()
-    jobs = client.cancel_all() if _means_all(ids) else client.cancel(*ids)
-    ended = {job.id: job for job in jobs}
-    ended |= {job.id: job for job in client.wait(*(j.id for j in jobs if j.state == "running"))}
-    for job in ended.values():
-        if job.state != "cancelled":
-            notice(f"Job {job.id} had already ended: {job.state}.")
+    changed = client.cancel_all(user=user) if _means_all(ids, user) else client.cancel(*ids)
+    client.wait(*changed.ending)
+    _report(changed, "had already ended", json)
+
+
+@commands.command()
+def hold(ids: Ids, user: Whose = None, json: Json = False) -> None:
+    """Keep waiting jobs from starting."""
+    client = evenhand.Client()
+    changed = client.hold_all(user=user) if _means_all(ids, user) else client.hold(*ids)
+    _report(changed, "is not waiting", json)
+
+
+@commands.command()
+def release(ids: Ids, user: Whose = None, json: Json = False) -> None:
+    """Let held jobs start."""
+    client = evenhand.Client()
+    changed = client.release_all(user=user) if _means_all(ids, user) else client.release(*ids)
+    _report(changed, "is not held", json)
+
+
+def _report(changed: Changed, why_not: str, json: bool) -> None:
+    for id in changed.unchanged:
+        notice(f"Job {id} {why_not}.")
     if json:
-        print_json({"jobs": [asdict(job) for job in ended.values()]})
+        print_json({"ids": changed.ids, "unchanged": changed.unchanged})
 
 
-def _means_all(ids: list[str]) -> bool:
-    return [id.lower() for id in ids] == ["all"]
+def _means_all(ids: list[str], user: str | None = None) -> bool:
+    is_all = [id.lower() for id in ids] == ["all"]
+    if user and not is_all:
+        raise InputError("--user goes with `all`. Leave it out, or write `all` for the ids.")
+    return is_all

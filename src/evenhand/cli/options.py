@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from evenhand.model.errors import InputError
+from evenhand.model.errors import EvenhandError, InputError, located
+from evenhand.model.units import parse_duration
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ConfigFile = Annotated[
@@ -44,3 +45,26 @@ def parse_map(options: list[str] | None) -> dict[str, str]:
 
 def print_json(content: dict[str, Any]) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))
+
+
+def duration(option: str, text: str | None, *, bare_seconds: bool = False) -> float | None:
+    with located(option):
+        return None if text is None else parse_duration(text, bare_seconds=bare_seconds)
+
+
+def _completion(route: str, items: str, key: str, **query: bool) -> dict[str, Any]:
+    def complete(incomplete: str) -> list[str]:
+        from evenhand.protocol.connection import Connection
+
+        try:
+            # `send` starts no server: a Tab should not.
+            found = Connection().send("GET", route, **query).json()[items]
+        except EvenhandError:
+            return []
+        return [each[key] for each in found if each[key].startswith(incomplete)]
+
+    return {"autocompletion": complete}
+
+
+JOB_IDS = _completion("/v1/jobs", "jobs", "id", mine=True)
+MACHINE_NAMES = _completion("/v1/machines", "machines", "machine")

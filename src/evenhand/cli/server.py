@@ -1,4 +1,4 @@
-"""Commands that start, stop and inspect the server."""
+"""Commands that run the server and look after its machines."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -7,20 +7,13 @@ from typing import Annotated
 import typer
 
 import evenhand
-from evenhand.cli.options import ConfigFile, Json, print_json
-from evenhand.model.home import Home
+from evenhand.cli.options import MACHINE_NAMES, ConfigFile, Json, print_json
 from evenhand.model.notices import notice
+from evenhand.protocol.messages import MachineStatus
 
 commands = typer.Typer()
 
-
-@commands.command()
-def shares(json: Json = False) -> None:
-    """Show what each user holds."""
-    from evenhand.report.live import print_shares
-
-    reply = evenhand.Client().shares()
-    print_json(asdict(reply)) if json else print_shares(reply)
+Names = Annotated[list[str], typer.Argument(metavar="MACHINE...", **MACHINE_NAMES)]
 
 
 @commands.command()
@@ -33,9 +26,12 @@ def serve(
     as_before: Annotated[bool, typer.Option("--as-before", hidden=True)] = False,
 ) -> None:
     """Run the server in the foreground."""
+    from evenhand.service.options import Options
     from evenhand.service.startup import serve
 
-    serve(Home.default(), config, cluster, as_before=as_before)
+    serve(
+        None if as_before else Options(config and config.absolute(), cluster and cluster.absolute())
+    )
 
 
 @commands.command()
@@ -49,3 +45,51 @@ def stop() -> None:
             f"Stopped. The next server takes over {stopped.running:,} running and "
             f"{stopped.waiting:,} waiting jobs."
         )
+
+
+@commands.command()
+def reload(json: Json = False) -> None:
+    """Have the server read its configuration again."""
+    reply = evenhand.Client().reload()
+    if json:
+        print_json(asdict(reply))
+    else:
+        notice(f"Reloaded. Changed: {', '.join(reply.changed) or 'nothing'}.")
+
+
+@commands.command()
+def machines(json: Json = False) -> None:
+    """Show the machines, what is held on them, and how limits are enforced."""
+    _show(evenhand.Client().machines(), json)
+
+
+@commands.command()
+def drain(
+    names: Names,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown to users.")] = None,
+    json: Json = False,
+) -> None:
+    """Start nothing more on machines."""
+    _show(evenhand.Client().drain(*names, reason=reason), json)
+
+
+@commands.command()
+def resume(names: Names, json: Json = False) -> None:
+    """Use drained machines again."""
+    _show(evenhand.Client().resume(*names), json)
+
+
+@commands.command()
+def forget(names: Names, json: Json = False) -> None:
+    """Remove machines that are down for good."""
+    _show(evenhand.Client().forget(*names), json)
+
+
+def _show(machines: list[MachineStatus], json: bool) -> None:
+    from evenhand.report.live import machine_table
+    from evenhand.report.terminal import print_table
+
+    if json:
+        print_json({"machines": list(map(asdict, machines))})
+    else:
+        print_table(*machine_table(machines))

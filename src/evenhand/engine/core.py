@@ -8,6 +8,7 @@ from evenhand.engine.line import Line
 from evenhand.engine.policy import Policy
 from evenhand.engine.reclaim import Reclaim
 from evenhand.engine.tasks import Decision, Demand, Devices, Start, Task
+from evenhand.model.amounts import Amounts
 from evenhand.model.config import Config
 from evenhand.model.machines import Cluster, Machine
 from evenhand.model.units import Seconds
@@ -87,7 +88,10 @@ class Engine:
             tuple(device for device in own if device < len(ledger.machines.devices(machine)))
             for machine, own in zip(places, start.devices, strict=False)
         )
-        self.remember(user, demand, start.machines, started, now, now, team)
+        for machine in places:
+            self.remember(
+                user, demand.amounts, ledger.machines.models[machine], started, now, now, team
+            )
         row, shape = ledger.users.index(user, team), ledger.shapes.index(demand)
         task = self._new_task(start.task, row, shape, started)
         ledger.occupy(task, (places, devices if any(devices) else ()), started, now)
@@ -95,8 +99,8 @@ class Engine:
     def remember(
         self,
         user: str,
-        demand: Demand,
-        machines: tuple[str, ...],
+        amounts: Amounts,
+        gpu_model: str,
         start: Seconds,
         end: Seconds,
         now: Seconds,
@@ -106,10 +110,9 @@ class Engine:
         ledger = self.ledger
         row = ledger.users.index(user, team)
         ledger.history.make_room(row)
-        for machine in map(ledger.machines.index, machines):
-            ledger.history.remember(row, demand.amounts, machine, start, end, now)
+        ledger.history.remember(row, amounts, gpu_model, start, end, now)
         for quota in ledger.quotas.of(row):
-            quota.remember(demand, start, end, now)
+            quota.remember(amounts, start, end, now)
 
     def finish(self, task: int, now: Seconds) -> None:
         """The task is gone: it ended, failed to start, or was withdrawn while it waited."""
@@ -155,6 +158,10 @@ class Engine:
         """Give placement the common shapes in advance, in place of those that it would learn."""
         if self.line.placement.fragmentation:
             self.line.placement.fragmentation.expect(counts)
+
+    def capacity(self) -> dict[str, float]:
+        """Of the machines that are up."""
+        return self.resources.from_units(self.ledger.machines.totals().tolist())
 
     def is_waiting(self, task: int) -> bool:
         return task in self.ledger.tasks and not self.ledger.tasks[task].machines

@@ -39,12 +39,12 @@ class History:
         _book(*arrays, self._rate, now, user, need, shape, sign, self._machines.gpu, weight)
 
     def remember(
-        self, user: int, amounts: Amounts, machine: int, start: Seconds, end: Seconds, now: Seconds
+        self, user: int, amounts: Amounts, model: str, start: Seconds, end: Seconds, now: Seconds
     ) -> None:
         """Count a run that the engine did not see."""
         _advance(self.holding, self.past, self.updated, self._rate, now, user)
         weighted = np.array(amounts, np.float64)
-        weighted[self._machines.gpu] *= self.gpu_weight(machine)
+        weighted[self._machines.gpu] *= self._gpu_weights.get(model, 1.0)
         since_end, since_start = (max(now - time, 0) * self._rate for time in (end, start))
         self.past[user] += weighted * (math.exp(-since_end) - math.exp(-since_start))
 

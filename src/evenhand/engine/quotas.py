@@ -1,6 +1,7 @@
 """`max_held` and `allowance`, of users and of teams."""
 
 import math
+from collections.abc import Sequence
 from heapq import heappop, heappush
 
 import numpy as np
@@ -91,10 +92,10 @@ class Quota:
             self._promised += amounts * (task.deadline - now)
             self._draining += amounts
 
-    def remember(self, demand: Demand, start: Seconds, end: Seconds, now: Seconds) -> None:
+    def remember(self, amounts: Sequence[int], start: Seconds, end: Seconds, now: Seconds) -> None:
         self._advance(now)
         seconds = end - max(start, self.renews(now) - self._period)
-        self._spent += np.array(demand.amounts, np.float64) * demand.nodes * max(seconds, 0)
+        self._spent += np.array(amounts, np.float64) * max(seconds, 0)
 
     def _advance(self, now: Seconds) -> None:
         began = self.renews(now) - self._period

@@ -7,13 +7,14 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 from evenhand.model import limits
 from evenhand.model.documents import Document, Duration
 from evenhand.model.errors import InputError, suggest
-from evenhand.model.units import Amount, parse_amount
+from evenhand.model.units import Amount, parse_amount, parse_size
 
 _DAY = 86400.0
 
 Weight = Annotated[float, Field(ge=limits.LEAST_WEIGHT, le=limits.MOST_WEIGHT)]
 Lower = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True)]
 Amounts = dict[Lower, Annotated[Amount, BeforeValidator(lambda value: parse_amount(str(value)))]]
+Size = Annotated[float, BeforeValidator(lambda value: parse_size(str(value)))]
 Period = Annotated[Duration, Field(ge=1)]
 
 
@@ -41,6 +42,16 @@ class Config(Document):
     gpu_weights: dict[Lower, Weight] = Field(default_factory=dict)
     users: dict[str, UserConfig] = Field(default_factory=dict)
     teams: dict[str, TeamConfig] = Field(default_factory=dict)
+
+    # Replay takes no notice of the rest.
+    shared: bool = False
+    admins: list[str] = Field(default_factory=list)
+    listen: str | None = None
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+    cgroups: bool = True
+    memory_per_cpu: Size = 0.0
+    keep_logs: Period = 30 * _DAY
 
     def lineage(self, team: str | None) -> list[str]:
         """The team, its parent and so on. A team that is not configured has no parent."""

@@ -13,6 +13,14 @@ class InputError(EvenhandError, ValueError):
     """Bad input. The message names the place and the fix."""
 
 
+class UnknownError(InputError):
+    """The server has no such thing."""
+
+
+class ForbiddenError(InputError):
+    """The caller may not do that."""
+
+
 class ServiceError(EvenhandError):
     """The server could not be reached, or could not do what a valid request asked."""
 

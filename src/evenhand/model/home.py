@@ -11,6 +11,8 @@ from typing import Self
 from evenhand.model.errors import InputError
 from evenhand.model.files import writing
 
+SHARED_HOME = Path("/var/lib/evenhand")
+SHARED_SOCKET = Path("/run/evenhand/socket")
 _LONGEST_SOCKET_PATH = 107
 
 
@@ -19,13 +21,15 @@ class Home:
     path: Path
 
     @classmethod
-    def default(cls) -> Self:
+    def default(cls, *, shared: bool = False) -> Self:
         if sys.platform != "linux":
             raise InputError(
                 "Running jobs needs Linux. Here, use simulate and the offline commands."
             )
         if chosen := os.environ.get("EVENHAND_HOME"):
             return cls(Path(chosen).expanduser().absolute())
+        if shared:
+            return cls(SHARED_HOME)
         import platformdirs
 
         return cls(platformdirs.user_state_path("evenhand"))
@@ -33,6 +37,15 @@ class Home:
     def create(self) -> None:
         with writing(self.path):
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def share(self) -> None:
+        """Others may reach a shared server's socket, but can neither list nor change its folder."""
+        if self.path.stat().st_uid != os.geteuid():
+            raise InputError(
+                f"{self.path} belongs to another account, which could then act as anyone. "
+                "Give a shared server a state folder that root owns."
+            )
+        self.path.chmod(0o711)
 
     @property
     def socket(self) -> Path:
@@ -67,7 +80,7 @@ def _open_folder(folder: Path) -> int:
     return os.open(folder, os.O_PATH)
 
 
-def open_private(path: Path, flags: int) -> int:
+def open_private(path: Path | str, flags: int) -> int:
     return os.open(path, flags | os.O_CREAT, 0o600)
 
 
@@ -91,5 +104,5 @@ def is_locked(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             return not try_lock(file.fileno(), shared=True)
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         return False

@@ -1,47 +1,78 @@
 """Reaching the server, and starting a personal one where there is none."""
 
+import http.client
 import json
 import os
+import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
-
-import httpx
+from urllib.parse import urlencode
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError, ServiceError
 from evenhand.model.files import writing
-from evenhand.model.home import Home, is_locked, socket_address
+from evenhand.model.home import SHARED_SOCKET, Home, is_locked, open_private
 from evenhand.model.notices import notice
-from evenhand.protocol.messages import LONGEST_POLL
+from evenhand.protocol import addresses
 
-_SHARED_SOCKET = Path("/run/evenhand/socket")
 _START_SECONDS = 120.0
-_RESTART_SECONDS = 15.0
+_RESTART_SECONDS = 60.0
 _POLL_SECONDS = 0.05
 
 
 class NoServerError(ServiceError):
+    """The request was not delivered."""
+
+
+class _InterruptedError(ServiceError):
     pass
 
 
+class Reply:
+    """Read it to its end, once."""
+
+    def __init__(self, connection: http.client.HTTPConnection) -> None:
+        self._connection = connection
+        self._response = connection.getresponse()
+        self.status = self._response.status
+        self.headers = self._response.headers
+
+    def chunks(self) -> Iterator[bytes]:
+        with closing(self._connection), _exchanging():
+            while chunk := self._response.read(1 << 16):
+                yield chunk
+
+    def read(self) -> bytes:
+        with closing(self._connection), _exchanging():
+            return self._response.read()
+
+    def json(self) -> Any:
+        return json.loads(self.read())
+
+
 class Connection:
-    def __init__(self, server: str | Path | None) -> None:
+    """Each request connects anew, so a refused connection is the only sign of a missing server."""
+
+    def __init__(self, server: str | Path | None = None, token: str | None = None) -> None:
         server = server or os.environ.get("EVENHAND_SERVER")
-        if not server and not os.environ.get("EVENHAND_HOME") and _SHARED_SOCKET.exists():
-            server = _SHARED_SOCKET
+        # The link outlives its server. A personal one in its place would jump the queue.
+        if not server and not os.environ.get("EVENHAND_HOME") and os.path.lexists(SHARED_SOCKET):
+            server = SHARED_SOCKET
         self._own_home = None if server else Home.default()
-        self.socket = self._own_home.socket if self._own_home else Path(str(server))
-        self._http: httpx.Client | None = None
+        self.address = str(self._own_home.socket if self._own_home else server)
+        self._headers = {"content-type": "application/json", "connection": "close"}
+        token = (token or os.environ.get("EVENHAND_TOKEN", "")).strip()
+        if token and addresses.is_url(self.address):
+            if not re.fullmatch(r"[\w-]+", token, re.ASCII):
+                raise InputError("EVENHAND_TOKEN is not a token. Copy it again.")
+            self._headers["authorization"] = f"Bearer {token}"
 
-    def close(self) -> None:
-        if self._http:
-            self._http.close()
-            self._http = None
-
-    def call(self, method: str, route: str, body: Any = None, **query: Any) -> httpx.Response:
+    def call(self, method: str, route: str, body: Any = None, **query: Any) -> Reply:
         """Send a request once, starting a personal server first if need be."""
         try:
             return self.send(method, route, body, **query)
@@ -56,57 +87,55 @@ class Connection:
             except NoServerError:
                 time.sleep(_POLL_SECONDS)
 
-    def poll(self, method: str, route: str, body: Any = None, **query: Any) -> httpx.Response:
+    def poll(self, method: str, route: str, body: Any = None, **query: Any) -> tuple[Reply, bytes]:
         """Send a request that is safe to repeat. Waits out a restart, but never undoes a stop."""
         deadline = None
         while True:
             try:
-                return self.send(method, route, body, **query)
-            except ServiceError:
+                reply = self.send(method, route, body, **query)
+                return reply, reply.read()
+            except (NoServerError, _InterruptedError):
                 deadline = deadline or time.monotonic() + _RESTART_SECONDS
                 if time.monotonic() > deadline and not self.server_is_alive():
                     raise
                 time.sleep(_POLL_SECONDS)
 
-    def send(self, method: str, route: str, body: Any = None, **query: Any) -> httpx.Response:
+    def send(self, method: str, route: str, body: Any = None, **query: Any) -> Reply:
         # json.dumps escapes bytes that are not UTF-8, which an environment may hold.
-        content = None if body is None else json.dumps(body)
-        limits.REQUEST_BYTES.check(len(content or ""), "The command and its environment")
+        content = None if body is None else json.dumps(body).encode()
+        limits.REQUEST_BYTES.check(len(content or b""), "The command and its environment")
+        given = {key: value for key, value in query.items() if value is not None}
         try:
-            response = self._client().request(method, route, content=content, params=query)
-        except (httpx.ConnectError, OSError) as error:
+            connection = addresses.connect(self.address)
+        except OSError as error:
+            fix = "Start one with `evenhand serve`." if self._own_home else "Ask its admin."
             raise NoServerError(
-                f"No server answers at {self.socket} ({error}). Start one with `evenhand serve`."
+                f"No server answers at {self.address} ({error.strerror or error}). {fix}"
             ) from None
-        except httpx.TransportError:
-            raise ServiceError(
-                "The server went away before it answered. `evenhand queue` shows what it has."
-            ) from None
-        if response.is_success:
-            return response
-        is_ours = response.headers.get("content-type") == "application/json"
-        message = response.json()["error"] if is_ours else "The server failed. See its log."
-        raise (InputError if response.is_client_error else ServiceError)(message)
+        with _exchanging():
+            target = f"{route}?{urlencode(given, errors='replace')}"
+            connection.request(method, target, content, self._headers)
+            reply = Reply(connection)
+        if reply.status < 300:
+            return reply
+        is_ours = reply.headers.get("content-type") == "application/json"
+        message = reply.json()["error"] if is_ours else "The server failed. See its log."
+        raise (InputError if reply.status < 500 else ServiceError)(message)
 
     def server_is_alive(self) -> bool:
-        return bool(self._own_home and is_locked(self._own_home.server_lock))
+        return not addresses.is_url(self.address) and is_locked(
+            Home(Path(self.address).resolve().parent).server_lock
+        )
 
-    def _client(self) -> httpx.Client:
-        if self._http is None:
-            # With no keep-alive, a refused connection is the only sign of a missing server.
-            transport = httpx.HTTPTransport(
-                uds=socket_address(self.socket),
-                verify=False,
-                limits=httpx.Limits(max_keepalive_connections=0),
-            )
-            self._http = httpx.Client(
-                transport=transport,
-                base_url="http://evenhand/v1",
-                headers={"content-type": "application/json"},
-                timeout=LONGEST_POLL + 30,
-                trust_env=False,
-            )
-        return self._http
+
+@contextmanager
+def _exchanging() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, http.client.HTTPException):
+        raise _InterruptedError(
+            "The server went away before it answered. `evenhand queue` shows what it has."
+        ) from None
 
 
 class _Starter:
@@ -136,7 +165,7 @@ class _Starter:
     def _start(self) -> None:
         self._home.create()
         notice(f"Starting a personal server in {self._home.path}. `evenhand stop` ends it.")
-        with self._home.server_log.open("ab") as log:
+        with open(self._home.server_log, "ab", opener=open_private) as log:
             self._log_start = log.tell()
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "evenhand", "serve", "--as-before"],

@@ -20,5 +20,6 @@ def _decode(kind: Any, content: Any) -> Any:
     if get_origin(kind) is list:
         return [_decode(get_args(kind)[0], item) for item in content]
     if isinstance(content, dict) and isinstance(kind, type) and is_dataclass(kind):
-        return kind(**{each.name: _decode(each.type, content[each.name]) for each in fields(kind)})
+        known = (each for each in fields(kind) if each.name in content)
+        return kind(**{each.name: _decode(each.type, content[each.name]) for each in known})
     return content

@@ -1,17 +1,30 @@
-"""The JSON of the `/v1` routes. Plain dataclasses, so that a client starts quickly."""
+"""The JSON of the `/v1` routes. Plain dataclasses, so that a client starts quickly.
+
+Times are seconds since 1970, and memory is in bytes.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
 from evenhand.model.explanation import Explanation
+from evenhand.model.outsiders import Outsider
 
 State = Literal["waiting", "running", "done", "failed", "cancelled"]
 Stream = Literal["stdout", "stderr"]
+LogStatus = Literal["open", "superseded", "complete"]
+"""After `superseded`, the output goes on in the log of the next attempt."""
 
 UNFINISHED: tuple[State, ...] = ("waiting", "running")
 
-LOG_COMPLETE_HEADER = "evenhand-log-complete"
+LOG_STATUS_HEADER = "evenhand-log-status"
+LOG_ATTEMPT_HEADER = "evenhand-log-attempt"
 LONGEST_POLL = 30.0
+LONGEST_PAGE = 1000
+
+
+@dataclass(frozen=True)
+class Refusal:
+    error: str
 
 
 @dataclass(frozen=True)
@@ -20,16 +33,29 @@ class Submission:
     folder: str
     environment: dict[str, str] = field(default_factory=dict)
     resources: dict[str, float] = field(default_factory=lambda: {"cpu": 1.0})
-    """Memory is in bytes."""
     gpu_models: list[str] = field(default_factory=list)
     time_limit: float | None = None
+    nodes: int = 1
     name: str | None = None
     user: str | None = None
     """Who is charged, if not the caller."""
     team: str | None = None
     """By default, the first team that lists the user."""
+    array: str | None = None
+    """As in Slurm: `0-99`, `1,5,9`, or `0-99:2%4` for every second one, four at a time."""
+    after: list[str] = field(default_factory=list)
+    """Jobs that must succeed first."""
+    after_any: list[str] = field(default_factory=list)
+    """Jobs that must end first."""
+    retries: int = 0
+    hold: bool = False
+    script: str | None = None
+    """Run in place of the file that the command's first word names."""
+    output: str | None = None
+    error: str | None = None
     umask: int = 0o022
     separate_stderr: bool = False
+    slurm_variables: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,49 +65,99 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Job:
-    """Times are seconds since 1970."""
+    """A job, or one task of an array. Of another's job, the command and files are left out."""
 
     id: str
     name: str
     user: str
+    account: str
     team: str | None
     state: State
     command: list[str]
     resources: dict[str, float]
     gpu_models: list[str]
     time_limit: float | None
+    nodes: int
     machines: list[str]
     devices: list[list[int]]
     """The GPUs that it has on each machine."""
     attempt: int
     """How many times it has been started."""
+    retries: int
     submitted: float
     started: float | None
     ended: float | None
     exit_code: int | None
     reason: str | None
     detail: str | None
+    cpu_seconds: float | None
+    peak_memory: float | None
 
 
 @dataclass(frozen=True)
-class Jobs:
+class JobFilter:
+    all: bool = False
+    """Finished jobs too. A finished `state`, or an `id`, implies it."""
+    id: str | None = None
+    state: State | None = None
+    user: str | None = None
+    team: str | None = None
+    name: str | None = None
+    """May hold `*` and `?`."""
+    machine: str | None = None
+    mine: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
     jobs: list[Job]
+    next: int | None
+    """Give it as `after` for the next page."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The running jobs, then the waiting ones, with each array's like tasks as one."""
+
+    jobs: list[Job]
+    alike: dict[str, int]
+    """For a task that stands for several, how many."""
+    more: bool
 
 
 @dataclass(frozen=True)
 class Selection:
     ids: list[str] | None = None
-    """None means all of the caller's unfinished jobs."""
+    """None means all of the caller's unfinished jobs, or all those of `user`."""
+    user: str | None = None
 
 
 @dataclass(frozen=True)
-class WaitRequest(Selection):
+class Changed:
+    ids: list[str]
+    ending: list[str]
+    """Those whose processes are not yet gone."""
+    unchanged: list[str]
+    """The ids given that had no task in a state to change."""
+
+
+@dataclass(frozen=True)
+class WaitRequest:
+    ids: list[str] | None = None
+    """None means all of the caller's jobs."""
     timeout: float = LONGEST_POLL
 
 
 @dataclass(frozen=True)
 class WaitReply:
     finished: bool
+
+
+@dataclass(frozen=True)
+class WhyReply:
+    job: Job
+    why: Explanation | None
+    """None unless the job is waiting in line."""
 
 
 @dataclass(frozen=True)
@@ -102,17 +178,92 @@ class Share:
 
 
 @dataclass(frozen=True)
-class WhyReply:
-    job: Job
-    why: Explanation | None
-    """None unless the job is waiting in line."""
-
-
-@dataclass(frozen=True)
 class Shares:
     policy: str
     capacity: dict[str, float]
     users: list[Share]
+
+
+@dataclass(frozen=True)
+class MachineStatus:
+    machine: str
+    state: Literal["up", "draining", "drained", "down"]
+    reason: str | None
+    capacity: dict[str, float]
+    held: dict[str, float]
+    gpu_model: str | None
+    running: int
+    limits: str | None
+    """What holds jobs to their requests."""
+    outsiders: list[Outsider]
+
+
+@dataclass(frozen=True)
+class Machines:
+    machines: list[MachineStatus]
+
+
+@dataclass(frozen=True)
+class MachineChange:
+    machines: list[str]
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Size:
+    cpu: float | None
+    memory: float | None
+    time: float | None
+
+
+@dataclass(frozen=True)
+class UsageRow:
+    """The finished jobs of one user that have the same name and request."""
+
+    user: str
+    name: str
+    jobs: int
+    out_of_memory: int
+    out_of_time: int
+    asked: Size
+    used: Size
+    """The most that any of them used. For CPUs, the mean over its run."""
+    suggested: Size
+
+
+@dataclass(frozen=True)
+class Usage:
+    since: float
+    rows: list[UsageRow]
+
+
+@dataclass(frozen=True)
+class TokenRequest:
+    name: str
+    account: str | None = None
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class Token:
+    id: str
+    name: str
+    account: str
+    read_only: bool
+    created: float
+    secret: str | None = None
+    """Given once, when the token is made."""
+
+
+@dataclass(frozen=True)
+class Tokens:
+    tokens: list[Token]
+
+
+@dataclass(frozen=True)
+class Reloaded:
+    changed: list[str]
+    """The keys of the configuration that differ."""
 
 
 @dataclass(frozen=True)

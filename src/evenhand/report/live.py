@@ -1,36 +1,39 @@
-"""The live queue and shares for the terminal."""
+"""The live queue, machines, shares and usage as tables."""
 
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from evenhand.model.amounts import describe_amounts
 from evenhand.model.machines import MEMORY
-from evenhand.model.units import format_duration
-from evenhand.protocol.messages import Job, Shares, WhyReply
+from evenhand.model.units import exact_amount, format_amount, format_duration
+from evenhand.protocol.messages import Job, MachineStatus, Shares, Size, Token, Usage, WhyReply
 from evenhand.report.terminal import percent, print_table, say, shorten
 from evenhand.report.why import Why
 
+Table = tuple[Sequence[str], list[Sequence[str]]]
 
-def print_jobs(jobs: list[Job]) -> None:
+
+def job_table(jobs: Iterable[Job], alike: Mapping[str, int]) -> Table:
     now = time.time()
-    print_table(
-        (">id", "user", "name", "state", "asks for", ">waited", ">ran", "machine", "command"),
+    return ("id", "user", "name", "state", "asks for", ">waited", ">ran", "machine", "command"), [
         (
-            (
-                job.id,
-                job.user,
-                shorten(job.name, 24),
-                outcome(job),
-                _amounts(job.resources),
-                format_duration((job.started or job.ended or now) - job.submitted),
-                format_duration((job.ended or now) - job.started) if job.started else "",
-                ",".join(job.machines),
-                shorten(shlex.join(job.command), 48),
-            )
-            for job in jobs
-        ),
-    )
+            job.id + (f" and {alike[job.id] - 1:,} more" if job.id in alike else ""),
+            job.user,
+            shorten(job.name, 32),
+            outcome(job),
+            f"{job.nodes} x " * (job.nodes > 1) + amounts(job.resources),
+            format_duration((job.started or job.ended or now) - job.submitted),
+            format_duration((job.ended or now) - job.started) if job.started else "",
+            ",".join(job.machines),
+            shorten(shlex.join(job.command), 48),
+        )
+        for job in jobs
+    ]
+
+
+def print_jobs(jobs: Iterable[Job], alike: Mapping[str, int]) -> None:
+    print_table(*job_table(jobs, alike))
 
 
 def outcome(job: Job) -> str:
@@ -39,42 +42,112 @@ def outcome(job: Job) -> str:
     return f"failed (exit {job.exit_code})" if job.state == "failed" else job.state
 
 
-def print_why(reply: WhyReply) -> None:
+def why_lines(reply: WhyReply) -> list[str]:
     job = reply.job
     if reply.why:
-        say(*Why(reply.why, {MEMORY}, _clock).lines())
-    elif job.state == "waiting":
-        say(f"Job {job.id} cannot start on this server. {job.detail}")
-    else:
-        say(f"Job {job.id} is not waiting: it is {outcome(job)}.")
+        return list(Why(reply.why, {MEMORY}, clock).lines())
+    if job.state == "waiting":
+        return [f"Job {job.id} is not in line. {job.detail}"]
+    return [f"Job {job.id} is not waiting: it is {outcome(job)}. {job.detail or ''}".strip()]
 
 
-def _clock(moment: float) -> str:
+def clock(moment: float) -> str:
     # Up to the minute, since these are times by which something happens.
     local = time.localtime(moment + 59)
     return time.strftime("%H:%M" if local[:3] == time.localtime()[:3] else "%Y-%m-%d %H:%M", local)
 
 
+def machine_table(machines: Iterable[MachineStatus]) -> Table:
+    return ("machine", "state", ">jobs", "held", "model", "limits", "outside the queue"), [
+        (
+            machine.machine,
+            machine.state + (f" ({machine.reason})" if machine.reason else ""),
+            f"{machine.running:,}",
+            ", ".join(
+                f"{_amount(name, machine.held.get(name, 0))}/{_amount(name, total)} {name}"
+                for name, total in machine.capacity.items()
+                if total
+            ),
+            machine.gpu_model or "-",
+            machine.limits or "-",
+            "; ".join(
+                f"{each.name} on GPU {','.join(map(str, each.devices))}"
+                if each.devices
+                else f"{each.name}: {amounts(each.resources)}"
+                for each in machine.outsiders
+            ),
+        )
+        for machine in machines
+    ]
+
+
+def share_table(shares: Shares) -> Table:
+    return ("user", ">weight", ">running", ">waiting", ">share", "of", ">past", "team", "holds"), [
+        (
+            user.user,
+            f"{user.weight:g}",
+            f"{user.running:,}",
+            f"{user.waiting:,}",
+            percent(user.share),
+            user.dominant_resource or "",
+            "-" if user.past_share is None else percent(user.past_share),
+            user.team or "-",
+            amounts(user.held),
+        )
+        for user in shares.users
+    ]
+
+
 def print_shares(shares: Shares) -> None:
-    say(f"{_amounts(shares.capacity)}, shared by the policy {shares.policy}.")
+    say(f"{amounts(shares.capacity)}, shared by the policy {shares.policy}.")
+    print_table(*share_table(shares))
+
+
+def print_usage(usage: Usage) -> None:
+    def pair(used: float | None, asked: float | None, spell: Callable[[float], str]) -> str:
+        return " of ".join("-" if each is None else spell(each) for each in (used, asked))
+
+    say("The most that any job used, of what it asked for.")
     print_table(
-        ("user", ">weight", ">running", ">waiting", ">share", "of", ">past", "team", "holds"),
+        ("user", "name", ">jobs", ">cpu", ">memory", ">time", ">hit a limit", "suggested"),
         (
             (
-                user.user,
-                f"{user.weight:g}",
-                f"{user.running:,}",
-                f"{user.waiting:,}",
-                percent(user.share),
-                user.dominant_resource or "",
-                "-" if user.past_share is None else percent(user.past_share),
-                user.team or "-",
-                _amounts(user.held),
+                row.user,
+                shorten(row.name, 32),
+                f"{row.jobs:,}",
+                pair(row.used.cpu, row.asked.cpu, lambda cpu: f"{round(cpu, 2):g}"),
+                pair(row.used.memory, row.asked.memory, lambda size: format_amount(size, True)),
+                pair(row.used.time, row.asked.time, format_duration),
+                f"{row.out_of_memory + row.out_of_time:,}",
+                _flags(row.suggested),
             )
-            for user in shares.users
+            for row in usage.rows
         ),
     )
 
 
-def _amounts(amounts: Mapping[str, float]) -> str:
-    return describe_amounts(amounts, frozenset({MEMORY}))
+def _flags(size: Size) -> str:
+    flags = (
+        size.cpu and f"-c {size.cpu:g}",
+        size.memory and f"--mem {exact_amount(size.memory, True)}",
+        size.time and f"-t {format_duration(size.time)}",
+    )
+    return " ".join(flag for flag in flags if flag)
+
+
+def print_tokens(tokens: Iterable[Token]) -> None:
+    print_table(
+        (">id", "account", "may", "made", "name"),
+        (
+            (t.id, t.account, "read" if t.read_only else "act", clock(t.created), t.name)
+            for t in tokens
+        ),
+    )
+
+
+def amounts(values: Mapping[str, float]) -> str:
+    return describe_amounts(values, frozenset({MEMORY}))
+
+
+def _amount(resource: str, value: float) -> str:
+    return format_amount(value, resource == MEMORY)

@@ -35,18 +35,22 @@ class Section:
     charts: list[Chart]
 
 
-def write_page(template: str, path: Path, sections: Sequence[Section], **content: Any) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("evenhand.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("evenhand.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render_page(template: str, sections: Sequence[Section], **content: Any) -> str:
     figures = [vars(chart) for section in sections for chart in section.charts]
-    page = environment.get_template(template).render(
-        sections=sections, figures=figures, plotly=Markup(get_plotlyjs()), **content
-    )
+    return _TEMPLATES.get_template(template).render(sections=sections, figures=figures, **content)
+
+
+def write_page(template: str, path: Path, sections: Sequence[Section], **content: Any) -> None:
+    page = render_page(template, sections, plotly=Markup(get_plotlyjs()), **content)
     with writing(path):
         path.write_text(page, encoding="utf-8", errors="backslashreplace")
 

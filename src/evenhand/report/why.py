@@ -12,7 +12,7 @@ _OTHERS: dict[Cause, str] = {
     "reserved": "reserved for other jobs",
     "busy": "busy",
     "fits": "free enough",
-    "down": "down",
+    "down": "down or drained",
     "too_small": "too small",
     "other_model": "of another GPU model",
 }

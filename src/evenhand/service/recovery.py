@@ -1,12 +1,17 @@
 """A new engine that knows what the store knows."""
 
+import json
+from collections.abc import Mapping
+from functools import cache
+
 from evenhand.engine.core import Engine
 from evenhand.engine.policy import Policy
 from evenhand.engine.tasks import Demand, Start
+from evenhand.model.amounts import Amounts
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
-from evenhand.model.machines import Cluster
 from evenhand.protocol.messages import Job, Submission
+from evenhand.service.fleet import Fleet
 from evenhand.service.store import Store
 
 # A run this many half-lives ago counts for a thousandth of what it did.
@@ -14,39 +19,50 @@ _HALF_LIVES = 10
 
 
 def demand_of(engine: Engine, job: Job | Submission) -> Demand:
-    return Demand(engine.resources.to_units(job.resources), job.time_limit, tuple(job.gpu_models))
+    amounts = engine.resources.to_units(job.resources)
+    return Demand(amounts, job.time_limit, tuple(job.gpu_models), job.nodes)
 
 
 def recover(
-    store: Store, cluster: Cluster, config: Config, now: float
-) -> tuple[Engine, dict[str, str]]:
-    """The engine, and for each waiting job that it cannot take, the reason."""
-    engine = Engine(cluster, Policy.named(config.policy), config)
-    names = dict.fromkeys(machine.name for machine in cluster.machines)
-
-    # The machines may have been declared anew. What ran was on this computer all the same.
-    def places(machines: list[str]) -> tuple[str, ...]:
-        return tuple(name if name in names else cluster.machines[0].name for name in machines)
-
-    def held(amounts: dict[str, float], time_limit: float | None = None) -> Demand:
-        known = {name: amounts.get(name, 0.0) for name in engine.resources.names}
-        return Demand(engine.resources.to_units(known), time_limit)
-
+    store: Store, fleet: Fleet, config: Config, now: float
+) -> tuple[Engine, dict[int, str]]:
+    """The engine, and for each queued task that it cannot take, the reason."""
+    engine = Engine(fleet.cluster, Policy.named(config.policy), config)
+    fleet.tell(engine, store.machines.drained(), now)
     owners = (*config.users.values(), *config.teams.values())
     reach = max([_HALF_LIVES * config.half_life, *(o.period for o in owners if o.allowance)])
-    for user, team, amounts, machines, started, ended in store.runs_since(now - reach):
-        engine.remember(user, held(amounts), places(machines), started, ended, now, team)
+    for use in store.history.since(now - reach):
+        amounts = _known(engine, {use.resource: use.amount})
+        team = use.team or None
+        engine.remember(use.user, amounts, use.gpu_model, use.first, use.last, now, team)
+    for task in store.listing.running():
+        _adopt(engine, fleet, task.key, task.job, now)
+    return engine, _queue_again(engine, store)
+
+
+def _known(engine: Engine, amounts: Mapping[str, float]) -> Amounts:
+    return engine.resources.to_units({n: amounts.get(n, 0.0) for n in engine.resources.names})
+
+
+def _adopt(engine: Engine, fleet: Fleet, key: int, job: Job, now: float) -> None:
+    # A computer's machines may have been declared anew. What runs is on it all the same.
+    names = (name if name in fleet.reports else next(iter(fleet.reports)) for name in job.machines)
+    places = dict(zip(names, map(tuple, job.devices or [[]] * job.nodes), strict=True))
+    demand = Demand(_known(engine, job.resources), job.time_limit, tuple(job.gpu_models), job.nodes)
+    start = Start(key, tuple(places), tuple(places.values()))
+    engine.adopt(start, job.user, demand, job.started or now, now, job.team)
+
+
+def _queue_again(engine: Engine, store: Store) -> dict[int, str]:
+    @cache
+    def demand(resources: str, gpu_models: str, time_limit: float | None, nodes: int) -> Demand:
+        amounts = engine.resources.to_units(json.loads(resources))
+        return Demand(amounts, time_limit, tuple(json.loads(gpu_models)), nodes)
+
     refused = {}
-    for job in store.jobs(finished_too=False):
+    for key, user, team, queued, *request in store.listing.queued():
         try:
-            if job.started is None:
-                engine.submit(
-                    int(job.id), job.user, demand_of(engine, job), job.submitted, job.team
-                )
-            else:
-                start = Start(int(job.id), places(job.machines), tuple(map(tuple, job.devices)))
-                demand = held(job.resources, job.time_limit)
-                engine.adopt(start, job.user, demand, job.started, now, job.team)
+            engine.submit(key, user, demand(*request), queued, team)
         except InputError as error:
-            refused[job.id] = str(error)
-    return engine, refused
+            refused[key] = str(error)
+    return refused

@@ -1,85 +1,112 @@
 """Puts the store, the back end, the controller and the routes together on one event loop."""
 
 import asyncio
-import os
-import socket
-from contextlib import closing
+import gc
+import signal
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
-from types import FrameType
 
-import uvicorn
-
-from evenhand.backends import this_machine
+from evenhand.backends.contract import Backend
 from evenhand.backends.local import LocalBackend
-from evenhand.engine.core import Engine
 from evenhand.engine.policy import Policy
 from evenhand.engine.warmup import warm_up
 from evenhand.model.amounts import describe_amounts
 from evenhand.model.config import Config
-from evenhand.model.errors import InputError, located
-from evenhand.model.home import Home, socket_address
+from evenhand.model.errors import EvenhandError, InputError
+from evenhand.model.home import Home
 from evenhand.model.machines import MEMORY, Cluster
 from evenhand.model.notices import notice
+from evenhand.service import settings
 from evenhand.service.controller import Controller
+from evenhand.service.fleet import Fleet
+from evenhand.service.housekeeping import keep_house
+from evenhand.service.identity import PeerProtocol
+from evenhand.service.listeners import HttpServer, tcp_socket, unix_socket
+from evenhand.service.options import Options
 from evenhand.service.routes import create_app
 from evenhand.service.store import Store
-from evenhand.traces.formats import read_cluster
 
 
-def load_settings(config_file: Path | None, cluster_file: Path | None) -> tuple[Config, Cluster]:
-    config = Config.read(config_file) if config_file else Config()
-    with located(f"{config_file}, policy"):
-        Policy.named(config.policy)
-    cluster = read_cluster(cluster_file) if cluster_file else this_machine.detect()
-    if cluster.totals.get(MEMORY) and MEMORY not in cluster.in_bytes:
-        raise InputError(f"{cluster.source}, column memory: real machines need a unit. Write 16G.")
-    # Building an engine checks the limits against the machines, before anything is changed.
-    Engine(cluster, Policy.named(config.policy), config)
-    return config, cluster
+def run_server(home: Home, options: Options, accepted: Callable[[], None]) -> None:
+    """`accepted` is called once the options have proved good."""
+    config = settings.read_config(options.config)
+    declared = settings.read_declared(options.cluster) if options.cluster else Cluster(())
+    if config.shared:
+        home.share()
 
+    async def run(store: Store) -> None:
+        controller = await _take_control(home, store, options, config, declared)
+        await _serve(home, controller, options.config, accepted)
 
-def run_server(home: Home, config: Config, cluster: Cluster) -> None:
-    warm_up(Policy.named(config.policy), cluster, config)
     with closing(Store(home.database)) as store:
-        asyncio.run(_serve(home, store, config, cluster))
+        try:
+            asyncio.run(run(store))
+        except* EvenhandError as errors:
+            error: BaseException = errors
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
 
 
-async def _serve(home: Home, store: Store, config: Config, cluster: Cluster) -> None:
-    backend = LocalBackend(home.path / "runner")
-    controller = Controller(store, backend, cluster, config)
-    app = create_app(controller, backend, lambda: server.stop())
-    server: _Server = _Server(uvicorn.Config(app, log_level="warning", lifespan="off"), controller)
-    with _listen(home.socket) as listener:
+async def _take_control(
+    home: Home, store: Store, options: Options, config: Config, declared: Cluster
+) -> Controller:
+    _, last_backend = store.machines.server()
+    if options.backend != last_backend and store.runs.open():
+        raise InputError(
+            f"Jobs still run on the {last_backend} back end. Serve with it until they have ended."
+        )
+    backend: Backend = LocalBackend(home.path / "runner", declared.machines, config.cgroups)
+    reports = await backend.discover()
+    if options.backend != last_backend:
+        with store.transaction():
+            store.machines.change_backend(options.backend)
+    known = [] if options.backend == "local" else store.machines.all()
+    fleet = Fleet({}, declared.in_bytes | {MEMORY}).updated(known).updated(reports)
+    warm_up(Policy.named(config.policy), fleet.cluster, config)
+    # What is loaded by now stays for good, and each full collection would walk all of it.
+    gc.freeze()
+    controller = Controller(store, backend, fleet, config)
+    if refused := controller.lifecycle.refused:
+        notice(f"{len(refused):,} waiting jobs cannot start. {next(iter(refused.values()))}")
+    return controller
+
+
+async def _serve(
+    home: Home, controller: Controller, config_file: Path | None, accepted: Callable[[], None]
+) -> None:
+    def stop() -> None:
+        controller.close()
+        for server in servers:
+            server.should_exit = True
+
+    def reload_on_signal() -> None:
+        try:
+            changed = settings.reload(controller, config_file).changed
+            notice(f"Reloaded. Changed: {', '.join(changed) or 'nothing'}.")
+        except InputError as error:
+            notice(str(error))
+
+    config, cluster = controller.config, controller.fleet.cluster
+    app = create_app(controller, lambda: settings.reload(controller, config_file), stop)
+    with ExitStack() as stack:
+        servers = {}
+        if config.listen and config_file:
+            port, tls = tcp_socket(config, config_file)
+            servers[HttpServer(app, **tls)] = stack.enter_context(port)
+        accepted()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, stop)
+        loop.add_signal_handler(signal.SIGTERM, stop)
+        loop.add_signal_handler(signal.SIGHUP, reload_on_signal)
+        own = stack.enter_context(unix_socket(home, config.shared))
+        servers[HttpServer(app, http=PeerProtocol)] = own
         capacity = describe_amounts(cluster.totals, cluster.in_bytes)
         notice(f"Serving {capacity} with the policy {config.policy} at {home.socket}")
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                watching = tasks.create_task(backend.watch(controller))
-                await server.serve([listener])
-                watching.cancel()
-        finally:
-            home.socket.unlink(missing_ok=True)
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, controller: Controller) -> None:
-        super().__init__(config)
-        self._controller = controller
-        self._loop = asyncio.get_running_loop()
-
-    def stop(self) -> None:
-        self._controller.close()
-        self.should_exit = True
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self._loop.call_soon_threadsafe(self.stop)
-
-
-def _listen(path: Path) -> socket.socket:
-    path.unlink(missing_ok=True)
-    listener = socket.socket(socket.AF_UNIX)
-    # The mode is taken at bind, so there is no moment at which another account could connect.
-    os.fchmod(listener.fileno(), 0o600)
-    listener.bind(socket_address(path))
-    listener.listen(socket.SOMAXCONN)
-    return listener
+        async with asyncio.TaskGroup() as tasks:
+            watching = tasks.create_task(controller.backend.watch(controller))
+            keeping = tasks.create_task(keep_house(controller))
+            await asyncio.gather(*(server.serve([each]) for server, each in servers.items()))
+            watching.cancel()
+            keeping.cancel()

@@ -35,7 +35,10 @@ def machines_table(cluster: Cluster) -> pl.DataFrame:
             pl.Series("machine", names),
             pl.Series("count", counts),
             *(
-                _amounts(pl.Series(n, [m.capacity[n] for m in machines]), n in cluster.in_bytes)
+                _amounts(
+                    pl.Series(n, [m.capacity.get(n, 0) for m in machines], pl.Float64),
+                    n in cluster.in_bytes,
+                )
                 for n in cluster.totals
             ),
             pl.Series("gpu_model", [machine.gpu_model for machine in machines], pl.String),

@@ -5,6 +5,8 @@ holds a lock on it for as long as it lives, and writes two lines: its process id
 """
 
 import os
+import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -32,7 +34,7 @@ class RunnerFolder:
 
     def create(self) -> None:
         for folder in (self.path, self.path / "runs", self.path / "logs"):
-            folder.mkdir(mode=0o700, exist_ok=True)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def runs(self) -> list[str]:
         return [record.name for record in (self.path / "runs").iterdir()]
@@ -54,7 +56,16 @@ class RunnerFolder:
         os.close(folder)
 
     def note_exit(self, record: int, exit: Exit) -> None:
-        os.write(record, encode({"exit": asdict(exit)}))
+        """Waits out a full disk. The time of the logs becomes that of the exit, for pruning."""
+        for stderr in (False, True):
+            with suppress(OSError):
+                os.utime(self.log(exit.run, stderr))
+        unwritten = encode({"exit": asdict(exit)})
+        while unwritten:
+            try:
+                unwritten = unwritten[os.write(record, unwritten) :]
+            except OSError:
+                time.sleep(1)
         os.fsync(record)
 
     def is_kept(self, run: str) -> bool:
@@ -70,16 +81,24 @@ class RunnerFolder:
     def forget(self, run: str) -> None:
         self._record(run).unlink(missing_ok=True)
 
-    def log(self, name: str, stderr: bool) -> Path:
-        return self.path / "logs" / f"{name}.{'err' if stderr else 'log'}"
+    def log(self, run: str, stderr: bool) -> Path:
+        return self.path / "logs" / f"{run}.{'err' if stderr else 'log'}"
 
-    def read_log(self, name: str, stderr: bool, offset: int, most: int) -> bytes:
+    def read_log(self, run: str, stderr: bool, offset: int, most: int) -> bytes:
         try:
-            with self.log(name, stderr).open("rb") as file:
+            with self.log(run, stderr).open("rb") as file:
                 file.seek(offset)
                 return file.read(most)
         except FileNotFoundError:
             return b""
+
+    def prune_logs(self, age: float) -> None:
+        before = time.time() - age
+        for log in os.scandir(self.path / "logs"):
+            run = log.name.rpartition(".")[0]
+            with suppress(FileNotFoundError):
+                if log.stat().st_mtime < before and not self._record(run).exists():
+                    Path(log).unlink()
 
     def _record(self, run: str) -> Path:
         return self.path / "runs" / run

@@ -6,34 +6,40 @@ import signal
 import socket
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict
 from typing import Any
 
 from evenhand.backends.contract import Exit, Launch
 from evenhand.backends.runner import processes
 from evenhand.backends.runner.folder import RunnerFolder
+from evenhand.backends.runner.limits import Limits
 from evenhand.backends.runner.runs import Runs
-from evenhand.backends.runner.wire import Decoder, encode
+from evenhand.backends.runner.wire import Decoder, build, encode
 from evenhand.model.home import open_private, socket_address, try_lock
 
 _FIRST_CONNECTION_SECONDS = 10.0
 _POLL_SECONDS = 0.2
 
 
-def run_runner(folder: RunnerFolder) -> None:
+def run_runner(folder: RunnerFolder, use_cgroups: bool) -> None:
     """Serve one server at a time, and end when there is neither a server nor a job."""
     if not try_lock(open_private(folder.lock, os.O_RDWR), patience=0.5):
         return
     processes.adopt_orphans()
     folder.socket.unlink(missing_ok=True)
-    with socket.create_server(socket_address(folder.socket), family=socket.AF_UNIX) as listener:
-        _Loop(Runs(folder), listener).run()
+    with (
+        closing(Limits(folder, use_cgroups)) as limits,
+        socket.create_server(socket_address(folder.socket), family=socket.AF_UNIX) as listener,
+    ):
+        hello = {"build": build(use_cgroups), "limits": limits.kind}
+        _Loop(Runs(folder, limits), listener, hello).run()
 
 
 class _Loop:
-    def __init__(self, runs: Runs, listener: socket.socket) -> None:
+    def __init__(self, runs: Runs, listener: socket.socket, hello: dict[str, str]) -> None:
         self._runs = runs
+        self._hello = hello
         self._listener = listener
         self._server: socket.socket | None = None
         self._decoder = Decoder()
@@ -57,6 +63,8 @@ class _Loop:
     def _accept(self) -> None:
         self._server, _ = self._listener.accept()
         self._decoder, self._expect_until = Decoder(), 0.0
+        with suppress(ConnectionError):
+            self._server.sendall(encode(self._hello))
         self._report(self._runs.ended.values())
 
     def _receive(self, server: socket.socket) -> None:
@@ -78,6 +86,9 @@ class _Loop:
                 self._runs.stop(run, evicting)
             case {"forget": run}:
                 self._runs.forget(run)
+            case {"retire": True}:
+                # The keepers carry on, and the next runner finds them by their records.
+                raise SystemExit
 
     def _report(self, exits: Iterable[Exit]) -> None:
         if self._server and (data := b"".join(encode(asdict(exit)) for exit in exits)):

@@ -10,11 +10,13 @@ import psutil
 from evenhand.backends.contract import Exit, Launch
 from evenhand.backends.runner import keeper, processes
 from evenhand.backends.runner.folder import RunnerFolder
+from evenhand.backends.runner.limits import Limits
 
 
 class Runs:
-    def __init__(self, folder: RunnerFolder) -> None:
+    def __init__(self, folder: RunnerFolder, limits: Limits) -> None:
         self._folder = folder
+        self.limits = limits
         self._keepers: dict[str, int] = {}
         self._inherited = set(folder.runs())
         """Runs of an earlier runner. Their keepers are not our children, so they are polled."""
@@ -38,7 +40,9 @@ class Runs:
         try:
             record = self._folder.claim(launch.run)
             if record is not None:
-                self._keepers[launch.run] = os.fork() or keeper.keep(launch, self._folder, record)
+                limit = self.limits.of(launch)
+                pid = os.fork() or keeper.keep(launch, self._folder, record, limit)
+                self._keepers[launch.run] = pid
         except OSError as error:
             self._end(keeper.not_started(launch.run, error))
         finally:
@@ -75,6 +79,7 @@ class Runs:
         return exits
 
     def _end(self, exit: Exit) -> None:
+        self.limits.ended(exit.run, lost=exit.reason == "lost")
         self.ended[exit.run] = exit
         self._unreported.append(exit)
 

@@ -1,7 +1,15 @@
 """Messages to and from the runner: one JSON object on each line."""
 
 import json
+from pathlib import Path
 from typing import Any
+
+_INSTALLED = max(file.stat().st_mtime_ns for file in Path(__file__).parent.parent.rglob("*.py"))
+
+
+def build(use_cgroups: bool) -> str:
+    """Differs after an upgrade or a change of settings. The runner is then replaced."""
+    return f"{_INSTALLED} {use_cgroups}"
 
 
 def encode(message: dict[str, Any]) -> bytes:

@@ -1,0 +1,161 @@
+"""Control groups, v2 and v1. They are made only beneath the one that the runner is in."""
+
+import errno
+import os
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_PERIOD = 100_000
+_LEAST_QUOTA = 1000
+_CONTROLLERS = ("cpu", "memory")
+_OWN_LEAF = "evenhand-daemons"
+
+
+@dataclass(frozen=True)
+class Group:
+    """v1 has a tree for each controller. v2 has one tree, so the two folders are the same."""
+
+    cpu: Path
+    memory: Path
+
+    @property
+    def version(self) -> int:
+        return 2 if self.cpu == self.memory else 1
+
+    @property
+    def _folders(self) -> set[Path]:
+        return {self.cpu, self.memory}
+
+    def child(self, name: str) -> "Group":
+        return Group(self.cpu / name, self.memory / name)
+
+    def create(self, *, as_parent: bool = False) -> None:
+        for folder in self._folders:
+            folder.mkdir(exist_ok=True)
+        if as_parent and self.version == 2:
+            _hand_down(self.cpu)
+
+    def limit_cpu(self, cpus: float) -> None:
+        quota = max(round(cpus * _PERIOD), _LEAST_QUOTA)
+        if self.version == 2:
+            _write(self.cpu / "cpu.max", f"{quota} {_PERIOD}")
+            return
+        try:
+            _write(self.cpu / "cpu.cfs_quota_us", quota)
+        except OSError as error:
+            # v1 refuses a quota above an ancestor's, which then holds anyway.
+            if error.errno != errno.EINVAL:
+                raise
+
+    def limit_memory(self, size: float) -> None:
+        """Swap is not offered, or a job over its limit would only slow the machine down."""
+        most = round(size)
+        if self.version == 2:
+            settings = {"max": most, "oom.group": 1, "swap.max": 0}
+        else:
+            settings = {"limit_in_bytes": most, "swappiness": 0, "memsw.limit_in_bytes": most}
+        for name, value in settings.items():
+            # The files for swap exist only if the kernel counts it.
+            with suppress(FileNotFoundError):
+                _write(self.memory / f"memory.{name}", value)
+
+    def join(self) -> None:
+        """Call with one thread. In v1, moving only that thread spares a wait in the kernel."""
+        for folder in self._folders:
+            _write(folder / ("cgroup.procs" if self.version == 2 else "tasks"), 0)
+
+    def resident(self) -> int:
+        """Without the page cache, which fills any limit."""
+        counts = _counts(self.memory / "memory.stat")
+        keys = ("anon", "shmem") if self.version == 2 else ("rss", "shmem")
+        return sum(counts.get(key, 0) for key in keys)
+
+    def ran_out_of_memory(self) -> bool:
+        events = "memory.events" if self.version == 2 else "memory.oom_control"
+        return bool(_counts(self.memory / events).get("oom_kill"))
+
+    def remove(self) -> None:
+        """Leaves a group that is still in use."""
+        for folder in self._folders:
+            with suppress(OSError):
+                folder.rmdir()
+
+    def kill(self) -> None:
+        with suppress(FileNotFoundError):
+            while pids := _members(self.memory):
+                for pid in pids:
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+                time.sleep(0.01)
+
+
+def create_parent(name: str) -> Group | None:
+    """A group to hold the jobs' groups, or None if this process may not make one."""
+    own = _own_folders()
+    group = None
+    try:
+        if all(controller in own for controller in _CONTROLLERS):
+            group = Group(own["cpu"], own["memory"]).child(name)
+        elif "" in own and (base := _make_way(own[""])):
+            group = Group(base, base).child(name)
+        if group:
+            group.create(as_parent=True)
+    except OSError:
+        if group:
+            group.remove()
+        return None
+    return group
+
+
+def _make_way(own: Path) -> Path | None:
+    """In v2, a group that hands controllers down may hold no process. We move only our own."""
+    base = own.parent if own.name == _OWN_LEAF else own
+    if not set(_CONTROLLERS) <= set((base / "cgroup.controllers").read_text().split()):
+        return None
+    is_root = not (base / "cgroup.type").exists()
+    if not is_root and (members := _members(base)):
+        if not members <= {os.getpid(), os.getppid()}:
+            return None
+        (base / _OWN_LEAF).mkdir(exist_ok=True)
+        for pid in members:
+            _write(base / _OWN_LEAF / "cgroup.procs", pid)
+    _hand_down(base)
+    return base
+
+
+def _own_folders() -> dict[str, Path]:
+    """This process's group for each v1 controller, and for v2 under the empty name."""
+    paths: dict[str, Path] = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        paths |= dict.fromkeys(controllers.split(","), Path(path))
+    folders = {}
+    for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines():
+        _, _, _, root, mount, *_, kind, _, options = line.split(" ")
+        for name in {"cgroup": options.split(","), "cgroup2": [""]}.get(kind, ()):
+            if name in paths and paths[name].is_relative_to(root):
+                folders[name] = Path(mount, paths[name].relative_to(root))
+    return folders
+
+
+def _hand_down(folder: Path) -> None:
+    _write(folder / "cgroup.subtree_control", " ".join(f"+{name}" for name in _CONTROLLERS))
+
+
+def _members(folder: Path) -> set[int]:
+    return set(map(int, (folder / "cgroup.procs").read_text().split()))
+
+
+def _counts(path: Path) -> dict[str, int]:
+    return {key: int(count) for key, count in map(str.split, path.read_text().splitlines())}
+
+
+def _write(path: Path, value: object) -> None:
+    descriptor = os.open(path, os.O_WRONLY)
+    try:
+        os.write(descriptor, str(value).encode())
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,32 @@
+"""Unix accounts. They go by name, since one person's number can differ between machines."""
+
+import os
+from typing import NamedTuple
+
+
+class Credentials(NamedTuple):
+    uid: int
+    gid: int
+    groups: list[int]
+
+
+def account_name(uid: int) -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def credentials(account: str) -> Credentials | None:
+    """What to change to in order to act as the account. None if it is our own."""
+    import pwd
+
+    if account == account_name(os.geteuid()):
+        return None
+    try:
+        entry = pwd.getpwnam(account)
+    except KeyError:
+        raise ValueError("this machine has no such account") from None
+    return Credentials(entry.pw_uid, entry.pw_gid, os.getgrouplist(account, entry.pw_gid))

@@ -1,0 +1,52 @@
+"""The server's read-only page."""
+
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+
+from evenhand.protocol.messages import Machines, Overview, Shares, WhyReply
+from evenhand.report import live
+from evenhand.report.page import Chart, Section, axis, line, render_page
+
+Samples = Mapping[float, Mapping[str, float]]
+"""Each user's share at each time."""
+
+_CHARTED_USERS = 16
+
+
+def render_dashboard(
+    machines: Machines,
+    queue: Overview,
+    shares: Shares,
+    samples: Samples,
+    why: WhyReply | str | None,
+) -> str:
+    note = "The fraction of their dominant resource that each user held, over the last week."
+    return render_page(
+        "dashboard.html",
+        [Section("Shares over time", note, [_shares_chart(samples)])],
+        summary_line=f"{live.amounts(shares.capacity)}, shared by the policy {shares.policy}.",
+        why=live.why_lines(why) if isinstance(why, WhyReply) else why and [why],
+        machines=live.machine_table(machines.machines),
+        jobs=live.job_table(queue.jobs, queue.alike),
+        ids=[job.id for job in queue.jobs],
+        more=queue.more,
+        shares=live.share_table(shares),
+    )
+
+
+def _shares_chart(samples: Samples) -> Chart:
+    times = sorted(samples)
+    totals: defaultdict[str, float] = defaultdict(float)
+    for shares in samples.values():
+        for user, share in shares.items():
+            totals[user] += share
+    users = sorted(sorted(totals, key=lambda user: -totals[user])[:_CHARTED_USERS])
+    dates = [time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(each)) for each in times]
+    traces = [
+        line(user, index, (), (samples[each].get(user, 0) for each in times))
+        | {"x": dates, "mode": "lines+markers" if len(times) < 60 else "lines"}
+        for index, user in enumerate(users)
+    ]
+    y = axis("share", tickformat=".0%", rangemode="tozero")
+    return Chart("Dominant share", traces, axis("the server's time", type="date"), y)

@@ -1,0 +1,49 @@
+"""The machines as the back end last reported them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from evenhand.backends.contract import MachineReport
+from evenhand.engine.core import Engine
+from evenhand.model.errors import UnknownError, suggest
+from evenhand.model.machines import Cluster
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """A machine that is no longer reported stays, as down, so that jobs for it keep waiting."""
+
+    reports: Mapping[str, MachineReport]
+    in_bytes: frozenset[str]
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        machines = tuple(report.machine for report in self.reports.values())
+        return Cluster(machines, "the machines", self.in_bytes)
+
+    def updated(self, reports: Iterable[MachineReport]) -> "Fleet":
+        missing = {
+            name: replace(report, fault=report.fault or "It does not answer.", outsiders=[])
+            for name, report in self.reports.items()
+        }
+        return replace(self, reports=missing | {each.machine.name: each for each in reports})
+
+    def without(self, names: Iterable[str]) -> "Fleet":
+        gone = set(names)
+        return replace(self, reports={n: r for n, r in self.reports.items() if n not in gone})
+
+    def report(self, name: str) -> MachineReport:
+        if name not in self.reports:
+            raise UnknownError(f"There is no machine {name!r:.80}. {suggest(name, self.reports)}")
+        return self.reports[name]
+
+    def tell(self, engine: Engine, drained: Mapping[str, str], now: float) -> None:
+        for name, report in self.reports.items():
+            engine.set_machine_up(name, not (report.fault or name in drained), now)
+            amounts: dict[str, float] = {}
+            for outsider in report.outsiders:
+                for resource, amount in outsider.resources.items():
+                    amounts[resource] = amounts.get(resource, 0) + amount
+            devices = {device for outsider in report.outsiders for device in outsider.devices}
+            engine.set_outside_use(name, amounts, tuple(sorted(devices)), now)

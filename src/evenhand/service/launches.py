@@ -1,0 +1,90 @@
+"""What a back end needs in order to start one run."""
+
+import math
+
+from evenhand.backends.contract import Launch
+from evenhand.model.machines import CPU, GPU, MEMORY
+from evenhand.protocol.messages import Job, Submission
+from evenhand.service.output_files import files_of
+from evenhand.service.store.records import Task
+from evenhand.service.store.runs import Run
+
+# A job that submits another must not pass its own identity on.
+_NOT_INHERITED = ("EVENHAND_JOB_", "EVENHAND_ARRAY_", "SLURM_ARRAY_", "EVENHAND_TOKEN")
+
+
+def launch_of(task: Task, run: Run, submission: Submission, master: str, grace: float) -> Launch:
+    """`master` is the address of the task's first machine."""
+    job = task.job
+    environment = {
+        name: value
+        for name, value in submission.environment.items()
+        if not name.startswith(_NOT_INHERITED)
+    }
+    environment |= _own_variables(task)
+    if run.port:
+        environment |= _gang_variables(job, run, master)
+    if submission.slurm_variables:
+        environment |= _slurm_variables(task, run, submission)
+    output, error = (None, None) if run.node else files_of(task, run.machine)
+    return Launch(
+        run=run.name,
+        machine=run.machine,
+        account=job.account,
+        command=submission.command,
+        folder=submission.folder,
+        environment=environment,
+        script=submission.script,
+        umask=submission.umask,
+        output=output,
+        error=error,
+        append=run.attempt > 1,
+        separate_stderr=submission.separate_stderr,
+        cpu=job.resources.get(CPU, 0),
+        memory=job.resources.get(MEMORY, 0),
+        devices=job.devices[run.node] if job.devices else [],
+        time_limit=job.time_limit,
+        eviction_grace=grace,
+    )
+
+
+def _own_variables(task: Task) -> dict[str, str]:
+    variables = {"EVENHAND_JOB_ID": task.job.id, "EVENHAND_JOB_ATTEMPT": str(task.job.attempt)}
+    if task.id.position is not None:
+        variables["EVENHAND_ARRAY_JOB_ID"] = str(task.id.number)
+        variables["EVENHAND_ARRAY_TASK_ID"] = str(task.id.position)
+    return variables
+
+
+def _gang_variables(job: Job, run: Run, master: str) -> dict[str, str]:
+    """torchrun reads its options from `PET_*`. With no launcher, PyTorch reads `RANK`."""
+    options = {
+        "MASTER_ADDR": master,
+        "MASTER_PORT": str(run.port),
+        "NODE_RANK": str(run.node),
+        "NNODES": str(job.nodes),
+        "NPROC_PER_NODE": str(max(1, int(job.resources.get(GPU, 0)))),
+    }
+    for_torchrun = {f"PET_{name}": value for name, value in options.items()}
+    return options | for_torchrun | {"WORLD_SIZE": str(job.nodes), "RANK": str(run.node)}
+
+
+def _slurm_variables(task: Task, run: Run, submission: Submission) -> dict[str, str]:
+    job, cpus = task.job, math.ceil(task.job.resources.get(CPU, 0))
+    variables = {
+        "JOB_ID": job.id,
+        "JOBID": job.id,
+        "JOB_NAME": job.name,
+        "SUBMIT_DIR": submission.folder,
+        "CPUS_PER_TASK": cpus,
+        "CPUS_ON_NODE": cpus,
+        "JOB_NUM_NODES": job.nodes,
+        "NNODES": job.nodes,
+        "NODEID": run.node,
+        "JOB_NODELIST": ",".join(job.machines),
+        "MEM_PER_NODE": int(job.resources.get(MEMORY, 0)) >> 20 or None,
+        "RESTART_COUNT": run.attempt - 1 or None,
+        "ARRAY_JOB_ID": None if task.id.position is None else task.id.number,
+        "ARRAY_TASK_ID": task.id.position,
+    }
+    return {f"SLURM_{name}": str(value) for name, value in variables.items() if value is not None}

@@ -1,0 +1,29 @@
+"""What `serve` was told. A server that a client starts is told the same."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from evenhand.model.files import read_text, writing
+
+
+@dataclass(frozen=True)
+class Options:
+    config: Path | None = None
+    cluster: Path | None = None
+    backend: str = "local"
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        saved = json.loads(read_text(path)) if path.exists() else {}
+        files = {key: Path(saved[key]) for key in ("config", "cluster") if saved.get(key)}
+        return cls(**saved | files)
+
+    def save(self, path: Path) -> None:
+        if path.exists() and self == self.load(path):
+            return
+        draft = path.with_suffix(".new")
+        with writing(path):
+            draft.write_text(json.dumps(vars(self), default=str))
+            draft.replace(path)

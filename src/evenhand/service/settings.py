@@ -1,0 +1,42 @@
+"""The server's configuration: reading it, and reading it again while the server runs."""
+
+from pathlib import Path
+
+from evenhand.engine.policy import Policy
+from evenhand.model.config import Config
+from evenhand.model.errors import InputError, located
+from evenhand.model.machines import MEMORY, Cluster
+from evenhand.protocol.messages import Reloaded
+from evenhand.service.controller import Controller
+from evenhand.traces.formats import read_cluster
+
+_NEED_A_RESTART = ("shared", "listen", "tls_certificate", "tls_key", "cgroups")
+
+
+def read_config(file: Path | None) -> Config:
+    config = Config.read(file) if file else Config()
+    with located(f"{file}, policy"):
+        Policy.named(config.policy)
+    return config
+
+
+def read_declared(file: Path) -> Cluster:
+    cluster = read_cluster(file)
+    if cluster.totals.get(MEMORY) and MEMORY not in cluster.in_bytes:
+        raise InputError(f"{cluster.source}, column memory: real machines need a unit. Write 16G.")
+    return cluster
+
+
+def reload(controller: Controller, file: Path | None) -> Reloaded:
+    if file is None:
+        raise InputError("The server was started without --config. Restart it with one.")
+    try:
+        old, new = controller.config, read_config(file)
+        changed = [key for key in Config.model_fields if getattr(old, key) != getattr(new, key)]
+        if fixed := [key for key in changed if key in _NEED_A_RESTART]:
+            raise InputError(f"{file}: a change to {', '.join(fixed)} needs a restart.")
+        with located(str(file)):
+            controller.rebuild(controller.fleet, new)
+    except InputError as error:
+        raise InputError(f"{error} The old configuration stays in force.") from None
+    return Reloaded(changed)

@@ -1,0 +1,53 @@
+"""The machines that the server has seen, and the back end that they came from."""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+
+from evenhand.backends.contract import MachineReport
+from evenhand.model.machines import Machine
+from evenhand.service.store.database import storable
+
+
+class Machines:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def server(self) -> tuple[str, str]:
+        """An id that no other state folder has, and the name of the last back end."""
+        id, backend = self._db.execute("SELECT id, backend FROM server").fetchone()
+        return id, backend
+
+    def change_backend(self, name: str) -> None:
+        self._db.execute("UPDATE server SET backend = ?", (name,))
+        self._db.execute("DELETE FROM machines")
+
+    def all(self) -> list[MachineReport]:
+        rows = self._db.execute("SELECT name, capacity, gpu_model, address FROM machines")
+        return [
+            MachineReport(Machine(name, json.loads(capacity), model), address)
+            for name, capacity, model, address in rows
+        ]
+
+    def save(self, reports: Iterable[MachineReport]) -> None:
+        self._db.executemany(
+            "INSERT INTO machines VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE SET"
+            " capacity = excluded.capacity, gpu_model = excluded.gpu_model,"
+            " address = excluded.address",
+            (
+                (m.name, json.dumps(dict(m.capacity)), m.gpu_model, report.address)
+                for report in reports
+                for m in [report.machine]
+            ),
+        )
+
+    def remove(self, name: str) -> None:
+        self._db.execute("DELETE FROM machines WHERE name = ?", (name,))
+
+    def drained(self) -> dict[str, str]:
+        query = "SELECT name, drained FROM machines WHERE drained IS NOT NULL"
+        return dict(self._db.execute(query))
+
+    def set_drained(self, name: str, reason: str | None) -> None:
+        query = "UPDATE machines SET drained = ? WHERE name = ?"
+        self._db.execute(query, (reason and storable(reason), name))

@@ -1,0 +1,101 @@
+"""What the server shows of its present state."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from typing import Literal
+
+from evenhand.engine.explain import explain
+from evenhand.engine.standings import standings
+from evenhand.protocol.messages import (
+    JobFilter,
+    Machines,
+    MachineStatus,
+    Overview,
+    Share,
+    Shares,
+    WhyReply,
+)
+from evenhand.service.controller import Controller
+from evenhand.service.identity import Caller
+from evenhand.service.store.records import JobId, Task
+
+DISK_FULL = "The server's disk is nearly full, so it takes and starts no jobs. Free some space."
+
+
+def overview(controller: Controller, caller: Caller, wanted: JobFilter, limit: int) -> Overview:
+    found = controller.store.listing.overview(wanted, caller.account, limit + 1)
+    return Overview(
+        [caller.view(task.job) for task, _ in found[:limit]],
+        {task.job.id: count for task, count in found[:limit] if count > 1},
+        len(found) > limit,
+    )
+
+
+def why(controller: Controller, caller: Caller, id: str) -> WhyReply:
+    listing = controller.store.listing
+    task = listing.next_to_start(JobId.parse(id))
+    job = caller.view(task.job)
+    if job.state != "waiting":
+        return WhyReply(job, None)
+    if obstacle := _obstacle(controller, task):
+        return WhyReply(replace(job, detail=obstacle), None)
+    engine, now = controller.lifecycle.engine, controller.now()
+    return WhyReply(job, explain(engine, task.key, now, lambda key: listing.by_key(key).job.id))
+
+
+def _obstacle(controller: Controller, task: Task) -> str | None:
+    """What keeps a waiting task out of the line."""
+    if task.phase == "held":
+        return f"It is held. `evenhand release {task.id}` lets it start."
+    if task.job.reason == "dependency":
+        ids = [str(each.on) for each in controller.store.dependencies.of(task.id.number)]
+        return f"It comes after job {', '.join(ids[:10])}{' and others' * (len(ids) > 10)}."
+    if task.phase == "blocked":
+        return "Its array has as many tasks in line or running as its % allows."
+    if refusal := controller.lifecycle.refused.get(task.key):
+        return f"It cannot start on this server. {refusal}"
+    return None if controller.store.has_room() else DISK_FULL
+
+
+def shares(controller: Controller) -> Shares:
+    engine = controller.lifecycle.engine
+    users = [Share(**each._asdict()) for each in standings(engine, controller.now())]
+    users.sort(key=lambda share: (share.team or "", share.user))
+    return Shares(engine.policy.name, engine.capacity(), users)
+
+
+def share_of_each_user(controller: Controller) -> dict[str, float]:
+    """A user's parts in several teams are added up."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    for each in shares(controller).users:
+        totals[each.user] += each.share
+    return totals
+
+
+def machines(controller: Controller) -> Machines:
+    held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+    running = Counter[str]()
+    for task in controller.store.listing.running():
+        running.update(task.job.machines)
+        for name in task.job.machines:
+            for resource, amount in task.job.resources.items():
+                held[name][resource] = round(held[name][resource] + amount, 9)
+    drained, statuses = controller.store.machines.drained(), []
+    for name, report in controller.fleet.reports.items():
+        state: Literal["up", "draining", "drained", "down"] = "down" if report.fault else "up"
+        if name in drained and not report.fault:
+            state = "draining" if running[name] else "drained"
+        statuses.append(
+            MachineStatus(
+                machine=name,
+                state=state,
+                reason=report.fault or drained.get(name) or None,
+                capacity=dict(report.machine.capacity),
+                held=dict(held[name]),
+                gpu_model=report.machine.gpu_model,
+                running=running[name],
+                limits=report.limits,
+                outsiders=report.outsiders,
+            )
+        )
+    return Machines(statuses)

@@ -1,0 +1,76 @@
+import pytest
+
+from evenhand import InputError
+from evenhand.cli.batch_script import script_arguments
+
+GIB = 2**30
+
+
+@pytest.fixture
+def read(write):
+    def read(*directives):
+        text = "#!/bin/bash\n" + "".join(f"#SBATCH {each}\n" for each in directives) + "true\n"
+        return script_arguments([str(write("job.sh", text))])
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("directive", "expected"),
+    [
+        ("-t 90", {"time_limit": 5400}),
+        ("--time=1:30", {"time_limit": 90}),
+        ("--time 1:30:00 # it's long", {"time_limit": 5400}),
+        ("-t2-12", {"time_limit": 216000}),
+        ("-t 1-0:30", {"time_limit": 88200}),
+        ("-t 0", {"time_limit": None}),
+        ("--mem=2048", {"memory": 2 * GIB}),
+        ("-n 4 -c2 --mem-per-cpu=1gb", {"cpu": 8, "memory": 8 * GIB}),
+        (
+            "--gres=gpu:A100:2,scratch:3",
+            {"gpu": 2, "gpu_model": "a100", "resources": {"scratch": 3}},
+        ),
+        ("--gres=gpu:a100", {"gpu": 1, "gpu_model": "a100"}),
+        ("-N 2 -G 8 --cpus-per-gpu=3", {"nodes": 2, "gpu": 4, "cpu": 12}),
+        ("-d afterok:3:4,afterany:5", {"after": ["3", "4"], "after_any": ["5"]}),
+        ("-J 'run #2' -H", {"name": "run #2", "hold": True}),
+    ],
+)
+def test_directives_mean_what_they_do_in_slurm(read, directive, expected):
+    arguments = read(directive)
+    assert {key: arguments[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("directive", "complaint"),
+    [
+        ("--dependency=singleton", "line 2: --dependency: evenhand cannot wait"),
+        ("--mem=0", "line 2: --mem: .*all of a machine's memory"),
+        ("-c", "line 2: -c: there is no value"),
+        ("\N{EN DASH}mem=4G", "line 2: .* is not an option"),
+        ("--mem=1G --mem-per-cpu=1G", "cannot go together"),
+    ],
+)
+def test_a_directive_that_cannot_be_honoured_is_refused(read, directive, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read(directive)
+
+
+def test_nothing_is_dropped_in_silence(write, caplog):
+    lines = (
+        "\ufeff#!/bin/sh",
+        "#SBATCH -p gpu --exclusive",
+        "##SBATCH -c 9",
+        "srun x",
+        "#SBATCH -c 4",
+    )
+    text = "\r\n".join(lines)
+    arguments = script_arguments([str(write("job.sh", text))])
+    assert (arguments["cpu"], arguments["script"][:11]) == (1, "#!/bin/sh\n#")
+    for named in ("no -p,", "no --exclusive,", "line 5: ignored", "calls srun"):
+        assert named in caplog.text
+
+
+def test_a_program_is_not_a_script(write):
+    assert script_arguments(["true"]) == script_arguments(["sh", "-c", "true"]) == {}
+    assert script_arguments(["bash", str(write("a.sh", "#SBATCH -c 3\n"))])["cpu"] == 3

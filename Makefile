@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test test-slow lint experiments
+.PHONY: run test test-slow test-ray lint experiments
 
 run: $(INSTALLED)
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/quickstart.sh
@@ -12,6 +12,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m slow
+
+test-ray: $(INSTALLED)
+	tests/offline.sh $(BIN)/pytest -m ray
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -31,6 +31,12 @@ def require(condition, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def assert_offline():
+    assert [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] == [
+        "lo"
+    ], "run this through tests/offline.sh"
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

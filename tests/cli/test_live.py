@@ -71,3 +71,11 @@ def test_client_commands_import_nothing_heavy(served, arguments):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "numba", "scipy", "polars", "fastapi"}
+
+
+@pytest.mark.parametrize("extra", ["ray"])
+def test_a_back_end_without_its_extra_says_what_to_install(site, extra):
+    (site.folder / "sitecustomize.py").write_text(f"import sys; sys.modules[{extra!r}] = None")
+    environment = site.environment | {"PYTHONPATH": str(site.folder)}
+    result = site.cli("serve", "--backend", extra, env=environment)
+    assert (result.returncode, f"pip install 'evenhand[{extra}]'" in result.stderr) == (2, True)

@@ -32,6 +32,8 @@ class Launch:
     devices: list[int] = field(default_factory=list)
     time_limit: float | None = None
     eviction_grace: float = GRACE_SECONDS
+    leased: bool = False
+    """It is killed if the runner's lease runs out, so that it can be tried again elsewhere."""
 
 
 @dataclass(frozen=True)

@@ -23,15 +23,18 @@ def serve(
         Path | None,
         typer.Option(metavar="MACHINES", help="The capacity to offer, in place of what is found."),
     ] = None,
+    backend: Annotated[str, typer.Option(metavar="local|ray", help="Where jobs run.")] = "local",
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Ray's head. Default: this machine's.")
+    ] = None,
     as_before: Annotated[bool, typer.Option("--as-before", hidden=True)] = False,
 ) -> None:
     """Run the server in the foreground."""
     from evenhand.service.options import Options
     from evenhand.service.startup import serve
 
-    serve(
-        None if as_before else Options(config and config.absolute(), cluster and cluster.absolute())
-    )
+    config, cluster = (file and file.absolute() for file in (config, cluster))
+    serve(None if as_before else Options(config, cluster, backend.lower(), address))
 
 
 @commands.command()

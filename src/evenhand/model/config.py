@@ -31,6 +31,10 @@ class TeamConfig(UserConfig):
     parent: str | None = None
 
 
+class RayConfig(Document):
+    lease: Annotated[Duration, Field(ge=5)] = 60.0
+
+
 class Config(Document):
     policy: str = "balanced"
     slot: Duration = 0.0
@@ -52,6 +56,7 @@ class Config(Document):
     cgroups: bool = True
     memory_per_cpu: Size = 0.0
     keep_logs: Period = 30 * _DAY
+    ray: RayConfig = RayConfig()
 
     def lineage(self, team: str | None) -> list[str]:
         """The team, its parent and so on. A team that is not configured has no parent."""

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from evenhand.model.errors import InputError, suggest
 from evenhand.model.files import read_text, writing
+
+BACKENDS = ("local", "ray")
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,18 @@ class Options:
     config: Path | None = None
     cluster: Path | None = None
     backend: str = "local"
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.backend not in BACKENDS:
+            fix = suggest(self.backend, BACKENDS)
+            raise InputError(f"--backend: there is no back end {self.backend!r}. {fix}")
+        for flag, given, backend in (
+            ("--cluster", self.cluster, "local"),
+            ("--address", self.address, "ray"),
+        ):
+            if given and self.backend != backend:
+                raise InputError(f"{flag} is for --backend {backend}. Leave one of them out.")
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -7,8 +7,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from evenhand.backends.contract import Backend
-from evenhand.backends.local import LocalBackend
 from evenhand.engine.policy import Policy
 from evenhand.engine.warmup import warm_up
 from evenhand.model.amounts import describe_amounts
@@ -18,6 +16,7 @@ from evenhand.model.home import Home
 from evenhand.model.machines import MEMORY, Cluster
 from evenhand.model.notices import notice
 from evenhand.service import settings
+from evenhand.service.backends import create_backend
 from evenhand.service.controller import Controller
 from evenhand.service.fleet import Fleet
 from evenhand.service.housekeeping import keep_house
@@ -52,14 +51,9 @@ def run_server(home: Home, options: Options, accepted: Callable[[], None]) -> No
 async def _take_control(
     home: Home, store: Store, options: Options, config: Config, declared: Cluster
 ) -> Controller:
-    _, last_backend = store.machines.server()
-    if options.backend != last_backend and store.runs.open():
-        raise InputError(
-            f"Jobs still run on the {last_backend} back end. Serve with it until they have ended."
-        )
-    backend: Backend = LocalBackend(home.path / "runner", declared.machines, config.cgroups)
+    backend = create_backend(home, store, options, config, declared)
     reports = await backend.discover()
-    if options.backend != last_backend:
+    if options.backend != store.machines.server()[1]:
         with store.transaction():
             store.machines.change_backend(options.backend)
     known = [] if options.backend == "local" else store.machines.all()

@@ -16,6 +16,11 @@ from evenhand.backends.runner.wire import Decoder, encode
 from evenhand.model.home import is_locked, open_private, try_lock
 
 
+def lease_clock() -> float:
+    """The same in every process, never set back, and counting while the machine sleeps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 @dataclass(frozen=True)
 class RunnerFolder:
     path: Path
@@ -35,6 +40,18 @@ class RunnerFolder:
     def create(self) -> None:
         for folder in (self.path, self.path / "runs", self.path / "logs"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def extend_lease(self, until: float) -> None:
+        """The end is kept as a file's time, which can be set even on a full disk."""
+        lease = self.path / "lease"
+        os.close(open_private(lease, os.O_RDONLY))
+        os.utime(lease, (until, until))
+
+    def has_lease(self) -> bool:
+        try:
+            return lease_clock() < (self.path / "lease").stat().st_mtime
+        except OSError:
+            return False
 
     def runs(self) -> list[str]:
         return [record.name for record in (self.path / "runs").iterdir()]

@@ -22,6 +22,7 @@ from evenhand.model.units import format_amount
 STOP, EVICT = signal.SIGTERM, signal.SIGUSR1
 AWAITED = {STOP, EVICT, signal.SIGCHLD}
 _CHECK_SECONDS = 0.5
+_FENCED = "Its machine was out of touch with the cluster for the whole lease."
 
 
 def keep(launch: Launch, folder: RunnerFolder, record: int, limit: Limit) -> NoReturn:
@@ -53,6 +54,8 @@ class _Keeper:
 
     def run(self, record: int) -> Exit:
         launch = self._launch
+        if self._is_fenced():
+            return Exit(launch.run, time.time(), None, "lost", _FENCED)
         try:
             processes.adopt_orphans()
             self._folder.note_keeper(record)
@@ -66,6 +69,8 @@ class _Keeper:
         detail = os.read(failure, 4096).decode()
         if detail:
             reason = "start"
+        elif reason == "lost":
+            detail = _FENCED
         elif reason == "oom":
             asked = (
                 f"its {format_amount(launch.memory, True)}" if launch.memory else "the machine's"
@@ -92,7 +97,12 @@ class _Keeper:
                     return reason
         return "timeout"
 
+    def _is_fenced(self) -> bool:
+        return self._launch.leased and not self._folder.has_lease()
+
     def _check(self) -> str | None:
+        if self._is_fenced():
+            return "lost"
         in_use = self._limit.memory_in_use()
         self._peak = max(self._peak, in_use)
         return "oom" if self._limit.is_over_memory(in_use) else None
@@ -104,6 +114,8 @@ class _Keeper:
             self._codes |= ended
             if not any_left:
                 return
+            if self._is_fenced():
+                deadline = time.monotonic()
             if deadline is None and grace:
                 deadline = time.monotonic() + grace
                 tree = processes.descendants()

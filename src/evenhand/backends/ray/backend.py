@@ -1,0 +1,125 @@
+"""Follows Ray's nodes as they come and go, with a link to each."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from ray.exceptions import RayError
+
+from evenhand.backends.contract import Exit, Launch, Listener, LogRequest, MachineReport
+from evenhand.backends.ray import nodes
+from evenhand.backends.ray.link import Link, namespace
+from evenhand.backends.ray.relay import VERSION, Terms
+from evenhand.model.config import Config
+from evenhand.model.errors import ServiceError
+from evenhand.model.notices import notice
+
+_POLL_SECONDS = 1.0
+_START_SECONDS = 20.0
+# For a keeper to notice that its lease is over and end the job.
+_FENCE_MARGIN_SECONDS = 5.0
+
+
+class RayBackend:
+    """`expected` are the machines that may still run jobs of an earlier server."""
+
+    name = "ray"
+
+    def __init__(
+        self, address: str | None, server: str, config: Config, expected: Iterable[str]
+    ) -> None:
+        self._address = address
+        self._terms = Terms(server, VERSION, config.shared, config.cgroups, config.ray.lease)
+        self._links: dict[str, Link] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._gone: dict[str, tuple[float, str | None]] = dict.fromkeys(
+            expected, (time.monotonic(), None)
+        )
+        """When each machine that may still have processes left, and its address."""
+        self._machine_of: dict[str, str] = {}
+        self._ignored: set[str] = set()
+
+    async def discover(self) -> list[MachineReport]:
+        nodes.join(self._address, namespace(self._terms), shared=self._terms.shared)
+        self._update(nodes.live_nodes())
+        # So that the first decisions are not made with only the quickest machine in view.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_START_SECONDS):
+                await asyncio.gather(*(link.open() for link in self._links.values()))
+        return self._reports()
+
+    async def watch(self, listener: Listener) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                for name in self._links.keys() - self._tasks.keys():
+                    connected, heard = (
+                        partial(listener.connected, name),
+                        partial(self._hear, listener, name),
+                    )
+                    self._tasks[name] = tasks.create_task(self._links[name].run(connected, heard))
+                listener.found(self._reports())
+                await asyncio.sleep(_POLL_SECONDS)
+                with suppress(RayError):
+                    self._update(await asyncio.to_thread(nodes.live_nodes))
+                    self._give_up_on_the_fenced(listener)
+
+    def start(self, launch: Launch) -> None:
+        environment = {n: v for n, v in launch.environment.items() if not n.startswith("RAY_AUTH")}
+        if link := self._links.get(launch.machine):
+            link.send("start", replace(launch, environment=environment, leased=True))
+
+    def stop(self, machine: str, run: str, *, evicting: bool = False) -> None:
+        if link := self._links.get(machine):
+            link.send("stop", machine, run, evicting=evicting)
+
+    def forget(self, run: str) -> None:
+        if link := self._links.get(self._machine_of.pop(run, "")):
+            link.send("forget", run)
+
+    async def read_log(self, request: LogRequest) -> bytes:
+        if not (link := self._links.get(request.machine)):
+            raise ServiceError(f"The output is on {request.machine}, which is down.")
+        return bytes(await link.call("read_log", request))
+
+    async def prune_logs(self, age: float) -> None:
+        links = [link for link in self._links.values() if not link.report.fault]
+        await asyncio.gather(*(link.call("prune_logs", age) for link in links))
+
+    def _reports(self) -> list[MachineReport]:
+        return [link.report for link in self._links.values()]
+
+    def _hear(self, listener: Listener, machine: str, exits: list[Exit]) -> None:
+        if exits:
+            self._machine_of |= {exit.run: machine for exit in exits}
+            listener.exited(exits)
+        else:
+            listener.found(self._reports())
+
+    def _update(self, live: list[nodes.Node]) -> None:
+        ids = {node.id for node in live}
+        for name in [name for name, link in self._links.items() if link.node.id not in ids]:
+            self._gone[name] = time.monotonic(), self._links.pop(name).node.address
+            if task := self._tasks.pop(name, None):
+                task.cancel()
+        for node in live:
+            name = node.machine.name
+            if name not in self._links:
+                # The same computer still has its records. Another must wait for the old jobs' end.
+                if self._gone.get(name, (0, None))[1] in (None, node.address):
+                    self._gone.pop(name, None)
+                    self._links[name] = Link(node, self._terms)
+            elif node.id not in (self._links[name].node.id, *self._ignored):
+                self._ignored.add(node.id)
+                notice(
+                    f"Two Ray nodes are named {name}, so the one at {node.address} is not used. "
+                    "Start it with --labels evenhand-machine=NAME."
+                )
+
+    def _give_up_on_the_fenced(self, listener: Listener) -> None:
+        fenced_by = time.monotonic() - self._terms.lease - _FENCE_MARGIN_SECONDS
+        for name in [name for name, (since, _) in self._gone.items() if since < fenced_by]:
+            del self._gone[name]
+            listener.lost(name, f"The machine {name} left the cluster.")

@@ -1,0 +1,146 @@
+"""The actor on each machine. It relays to the runner, and keeps the runner's lease."""
+
+import asyncio
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+from uuid import uuid4
+
+import platformdirs
+import ray
+
+from evenhand.backends.contract import Exit, LogRequest, MachineReport
+from evenhand.backends.local import LocalBackend
+from evenhand.backends.ray.nodes import Node
+from evenhand.backends.runner.folder import lease_clock
+
+Order = tuple[str, tuple[Any, ...], dict[str, Any]]
+"""A method of the back end, and its arguments."""
+
+VERSION = version("evenhand")
+POLL_SECONDS = 5.0
+_RENEWALS_PER_LEASE = 6
+_IDLE_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Terms:
+    server: str
+    version: str
+    shared: bool
+    use_cgroups: bool
+    lease: float
+
+
+class News(NamedTuple):
+    report: MachineReport
+    exits: list[Exit]
+
+
+class Relay:
+    """Orders and news belong to a conversation. Once it is broken, both sides start over."""
+
+    def __init__(self, node: Node, terms: Terms) -> None:
+        self._node, self._terms = node, terms
+        state = platformdirs.user_state_path("evenhand") / "machines" / terms.server
+        folder = state / f"runner-{quote(node.machine.name, safe='')}"
+        self._local = LocalBackend(folder, [node.machine], terms.use_cgroups)
+        self._report = MachineReport(node.machine)
+        self._conversation: str | None = None
+        self._exits: dict[str, Exit] = {}
+        self._untold: list[Exit] = []
+        self._changed, self._ready = asyncio.Event(), asyncio.Event()
+        self._last_call = time.monotonic()
+        self._work = asyncio.get_running_loop().create_task(self._serve())
+
+    async def open(self, terms: Terms) -> tuple[str, News] | None:
+        """None if this relay was made on other terms."""
+        if terms != self._terms or self._work.done():
+            return None
+        await self._ready.wait()
+        self._conversation, self._untold = uuid4().hex, list(self._exits.values())
+        return self._conversation, self._take_news()
+
+    async def news(self, conversation: str) -> News | None:
+        if conversation == self._conversation and not self._untold:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), POLL_SECONDS)
+        return self._take_news() if conversation == self._conversation else None
+
+    async def obey(self, conversation: str, orders: list[Order]) -> None:
+        for method, arguments, options in orders if conversation == self._conversation else ():
+            getattr(self._local, method)(*arguments, **options)
+            if method == "forget":
+                self._exits.pop(arguments[0], None)
+
+    async def read_log(self, request: LogRequest) -> bytes:
+        return await self._local.read_log(request)
+
+    async def prune_logs(self, age: float) -> None:
+        await self._local.prune_logs(age)
+
+    def found(self, reports: list[MachineReport]) -> None:
+        report = replace(reports[0], address=self._node.address, fault=_fault(self._terms))
+        if report != self._report:
+            self._report = report
+            self._changed.set()
+
+    def connected(self, machine: str | None) -> None:
+        self._conversation = None
+        self._ready.set()
+        self._changed.set()
+
+    def exited(self, exits: list[Exit]) -> None:
+        self._exits |= {exit.run: exit for exit in exits}
+        self._untold += exits
+        self._changed.set()
+
+    def lost(self, machine: str, detail: str) -> None:
+        raise AssertionError("a machine cannot lose itself")
+
+    def _take_news(self) -> News:
+        self._last_call = time.monotonic()
+        self._changed.clear()
+        exits, self._untold = self._untold, []
+        return News(self._report, exits)
+
+    async def _serve(self) -> None:
+        try:
+            await self._renew_lease()
+            self.found(await self._local.discover())
+            watching = asyncio.create_task(self._local.watch(self))
+            while not watching.done() and not self._is_idle():
+                await asyncio.sleep(self._terms.lease / _RENEWALS_PER_LEASE)
+                await self._renew_lease()
+        finally:
+            # This gives the machine back to Ray. A server that wants it makes a new relay.
+            ray.kill(ray.get_runtime_context().current_actor, no_restart=True)
+
+    async def _renew_lease(self) -> None:
+        """From before the question: the head may give this node up at any moment after it."""
+        asked = lease_clock()
+        with suppress(ray.exceptions.RayError):
+            nodes = await asyncio.to_thread(ray.nodes)
+            if any(each["NodeID"] == self._node.id and each["Alive"] for each in nodes):
+                self._local.folder.extend_lease(asked + self._terms.lease)
+
+    def _is_idle(self) -> bool:
+        folder = self._local.folder
+        is_forsaken = time.monotonic() - self._last_call > _IDLE_SECONDS
+        return is_forsaken and not any(map(folder.is_kept, folder.runs()))
+
+
+def _fault(terms: Terms) -> str | None:
+    if terms.version != VERSION:
+        return f"It has evenhand {VERSION}, and the server {terms.version}. Install the same."
+    if terms.shared and os.geteuid() != 0:
+        return "A shared server needs Ray to run as root there."
+    token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
+    if terms.shared and token.exists() and (token.stat().st_mode & 0o077 or token.stat().st_uid):
+        return f"Jobs could read Ray's token. Give {token} to root, with mode 600."
+    return None

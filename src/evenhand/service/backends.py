@@ -1,0 +1,28 @@
+"""Making the back end that `serve` was asked for."""
+
+from importlib.util import find_spec
+
+from evenhand.backends.contract import Backend
+from evenhand.backends.local import LocalBackend
+from evenhand.model.config import Config
+from evenhand.model.errors import InputError
+from evenhand.model.home import Home
+from evenhand.model.machines import Cluster
+from evenhand.service.options import Options
+from evenhand.service.store import Store
+
+
+def create_backend(
+    home: Home, store: Store, options: Options, config: Config, declared: Cluster
+) -> Backend:
+    name, (server, last_name) = options.backend, store.machines.server()
+    in_use = {run.machine for run in store.runs.open()}
+    if name != last_name and in_use:
+        raise InputError(f"Jobs still run on the {last_name} back end. Use it until they end.")
+    if name == "local":
+        return LocalBackend(home.path / "runner", declared.machines, config.cgroups)
+    if not find_spec(name):
+        raise InputError(f"--backend {name} needs an extra. Run `pip install 'evenhand[{name}]'`.")
+    from evenhand.backends.ray.backend import RayBackend
+
+    return RayBackend(options.address, server, config, in_use)

@@ -1,0 +1,160 @@
+"""What every back end must do, through the methods that the controller calls."""
+
+import asyncio
+import threading
+import time
+from contextlib import contextmanager
+from uuid import uuid4
+
+import pytest
+
+from evenhand.backends.contract import Launch, LogRequest
+from evenhand.backends.local import LocalBackend
+from evenhand.model.accounts import account_name
+from evenhand.model.config import Config
+from evenhand.model.machines import Machine
+from tests.live import PATIENCE, eventually
+from tests.ray_cluster import ray_cluster
+
+
+class Driver:
+    """Stands in for the controller, on an event loop of its own."""
+
+    def __init__(self, kind):
+        self.kind = kind
+        self.exits, self.is_connected = {}, False
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self.backend = kind.create()
+        self.machine = self.ask(self.backend.discover())[0].machine
+        self._watching = self.ask(self._watch())
+        eventually(lambda: self.is_connected)
+
+    async def _watch(self):
+        return asyncio.create_task(self.backend.watch(self))
+
+    def ask(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(PATIENCE)
+
+    def order(self, method, *arguments):
+        self._loop.call_soon_threadsafe(getattr(self.backend, method), *arguments)
+
+    def launch(self, script="exec sleep 600", **options):
+        launch = self.kind.launch(uuid4().hex, self.machine.name, script, **options)
+        self.order("start", launch)
+        return launch
+
+    def exit(self, launch):
+        return eventually(lambda: self.exits.get(launch.run))
+
+    def stop(self, launch):
+        self.order("stop", launch.machine, launch.run)
+        return self.exit(launch)
+
+    def close(self):
+        self._loop.call_soon_threadsafe(self._watching.cancel)
+        self.ask(asyncio.wait([self._watching]))
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def found(self, reports):
+        pass
+
+    def connected(self, machine):
+        self.is_connected = True
+
+    def exited(self, exits):
+        self.exits |= {exit.run: exit for exit in exits}
+
+
+class Processes:
+    def __init__(self, create, folder):
+        self.create, self.folder = create, folder
+
+    def launch(self, run, machine, script, **options):
+        command = ["sh", "-c", f"echo >> {run}; {script}"]
+        account = account_name(self.folder.stat().st_uid)
+        return Launch(run, machine, account, command, str(self.folder), cpu=1, **options)
+
+    def starts(self, launch):
+        marks = self.folder / launch.run
+        return len(marks.read_text()) if marks.exists() else 0
+
+
+@contextmanager
+def local(folder):
+    yield Processes(
+        lambda: LocalBackend(folder / "runner", [Machine("m", {"cpu": 2})], True), folder
+    )
+
+
+@contextmanager
+def on_ray(folder):
+    with ray_cluster(["mid"]) as ray:
+        from evenhand.backends.ray.backend import RayBackend
+
+        yield Processes(lambda: RayBackend(ray.cluster.address, "test", Config(), ()), folder)
+
+
+@pytest.fixture(scope="module", params=[local, pytest.param(on_ray, marks=pytest.mark.ray)])
+def kind(request, tmp_path_factory):
+    with request.param(tmp_path_factory.mktemp("backend")) as kind:
+        yield kind
+
+
+@pytest.fixture
+def driver(kind):
+    driver = Driver(kind)
+    yield driver
+    driver.close()
+
+
+def test_a_run_starts_once_however_often_it_is_ordered(kind, driver):
+    launch = driver.launch()
+    driver.order("start", launch)
+    eventually(lambda: kind.starts(launch))
+    assert driver.stop(launch).reason == "stopped"
+    driver.order("start", launch)
+    driver.stop(driver.launch())
+    assert kind.starts(launch) == 1
+
+
+def test_a_run_that_is_stopped_before_its_start_arrives_never_starts(kind, driver):
+    launch = kind.launch(uuid4().hex, driver.machine.name, "true")
+    assert driver.stop(launch).reason == "stopped"
+    driver.order("start", launch)
+    driver.stop(driver.launch())
+    assert kind.starts(launch) == 0
+
+
+def test_a_run_ends_at_its_time_limit(driver):
+    began = time.time()
+    exit = driver.exit(driver.launch(time_limit=0.5))
+    assert (exit.reason, exit.ended >= began + 0.5) == ("timeout", True)
+
+
+def test_the_next_server_finds_runs_and_hears_exits_until_it_forgets_them(kind):
+    first = Driver(kind)
+    going, heard, forgotten = first.launch(), first.launch(time_limit=0.1), first.launch()
+    first.exit(heard), first.stop(forgotten)
+    first.order("forget", forgotten.run)
+    first.stop(first.launch())
+    eventually(lambda: kind.starts(going))
+    first.close()
+
+    second = Driver(kind)
+    second.order("start", going)
+    assert second.exit(heard).reason == "timeout"
+    assert not {going.run, forgotten.run} & second.exits.keys()
+    assert (second.stop(going).reason, kind.starts(going)) == ("stopped", 1)
+    second.close()
+
+
+def test_a_command_keeps_its_exit_code_and_output(kind, driver):
+    if not isinstance(kind, Processes):
+        pytest.skip("a guest has no command")
+    launch = driver.launch("echo hello; exit 3")
+    assert (driver.exit(launch).code, driver.exit(launch).reason) == (3, None)
+    request = LogRequest(launch.run, launch.machine, launch.account, False, None, 1, 3)
+    assert driver.ask(driver.backend.read_log(request)) == b"ell"
+    driver.ask(driver.backend.prune_logs(3600))
+    assert driver.ask(driver.backend.read_log(request)) == b"ell"

@@ -20,11 +20,15 @@ def test_a_job_has_the_submitters_folder_and_environment_byte_for_byte(served, t
     assert output == os.fsencode(f"{tmp_path}\n{odd}|{odd}||{job.id}\n")
 
 
-def test_a_job_inherits_no_signal_settings_or_files(served):
+@pytest.mark.parametrize("output", [None, "/dev/null"], ids=["spawned", "forked"])
+def test_a_job_inherits_no_signal_settings_or_files(served, output):
+    def said(*command):
+        return served.finish(command, error=output)[1].split()
+
     # The C library keeps signals 32 and 33 for itself, so only the standard ones are checked.
-    masks = served.finish(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"])[1].split()[1::2]
+    masks = said("grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")[1::2]
     assert [int(mask, 16) % 2**31 for mask in masks] == [0, 0]
-    assert served.finish(["ls", "/proc/self/fd"])[1].split() == [b"0", b"1", b"2", b"3"]
+    assert said("ls", "/proc/self/fd") == [b"0", b"1", b"2", b"3"]
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import os
+import signal
 import sqlite3
 from contextlib import closing
 
@@ -99,16 +101,18 @@ def test_after_a_kill_the_done_is_not_rerun_the_running_is_adopted_and_the_next_
 
 
 def test_after_a_reboot_a_job_says_that_it_was_lost_or_uses_a_retry(site):
-    site.serve()
+    site.serve(config="cgroups = false")
     plain = site.client.submit(noted("a"), folder=site.folder)
     retried = site.client.submit(noted("b"), folder=site.folder, retries=1)
     pids = pids_in(site.folder / "a") + pids_in(site.folder / "b")
     site.kill_server()
     for process in site.runner_processes():
         process.kill()
-    eventually(lambda: not any(map(is_alive, pids)))
-    (site.folder / "b.go").touch()
+    os.kill(pids[0], signal.SIGKILL)
     site.serve_again()
+    pids_in(site.folder / "b", 2)
+    assert not is_alive(pids[1]), "what outlived its keeper is ended before the retry"
+    (site.folder / "b.go").touch()
     jobs = site.client.wait(plain, retried, timeout=PATIENCE)
     assert [(j.state, j.reason, j.attempt) for j in jobs] == [
         ("failed", "lost", 1),

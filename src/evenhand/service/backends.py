@@ -1,5 +1,6 @@
 """Making the back end that `serve` was asked for."""
 
+import os
 from importlib.util import find_spec
 
 from evenhand.backends.contract import Backend
@@ -23,6 +24,8 @@ def create_backend(
         return LocalBackend(home.path / "runner", declared.machines, config.cgroups)
     if not find_spec(name):
         raise InputError(f"--backend {name} needs an extra. Run `pip install 'evenhand[{name}]'`.")
+    # Ray reads this when it is imported. By default, a wrong token takes a minute to be refused.
+    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "3")
     from evenhand.backends.ray.backend import RayBackend
 
     return RayBackend(options.address, server, config, in_use)

@@ -40,6 +40,7 @@ class RayBackend:
         )
         """When each machine that may still have processes left, and its address."""
         self._machine_of: dict[str, str] = {}
+        self._told: dict[str, MachineReport] = {}
         self._ignored: set[str] = set()
 
     async def discover(self) -> list[MachineReport]:
@@ -95,7 +96,8 @@ class RayBackend:
         if exits:
             self._machine_of |= {exit.run: machine for exit in exits}
             listener.exited(exits)
-        else:
+        if (link := self._links.get(machine)) and self._told.get(machine) != link.report:
+            self._told[machine] = link.report
             listener.found(self._reports())
 
     def _update(self, live: list[nodes.Node]) -> None:

@@ -64,41 +64,45 @@ class Link:
                 await asyncio.sleep(2 if isinstance(error, ActorDiedError) else 0.2)
 
     async def run(self, connected: Callable[[], None], heard: Callable[[list[Exit]], None]) -> None:
-        """`heard` is also called, with no exits, when the report may have changed."""
+        """`heard` is called whenever the report may have changed, with any exits."""
         while True:
             conversation, news = await self.open()
             self._orders.clear()
             self._is_open.set()
             connected()
             heard(news.exits)
-            halves = [
-                asyncio.create_task(self._deliver(conversation)),
-                asyncio.create_task(self._listen(conversation, heard)),
-            ]
             try:
-                done, _ = await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
-                done.pop().result()
+                await self._converse(conversation, heard)
+            except* (RayError, TimeoutError, ConnectionResetError):
+                pass
             finally:
                 self._is_open.clear()
-                for half in halves:
-                    half.cancel()
             self.report = replace(self.report, fault="Its relay does not answer.")
             heard([])
 
-    async def _deliver(self, conversation: str) -> None:
-        """One batch at a time, since an async actor does not keep calls in order."""
-        with suppress(RayError):
-            while await self._has_orders.wait():
+    async def _converse(self, conversation: str, heard: Callable[[list[Exit]], None]) -> None:
+        """One call is always open, and each takes the orders that have come since the last."""
+        latest = 0
+
+        async def exchange(number: int, orders: list[Order]) -> None:
+            async with asyncio.timeout(POLL_SECONDS + _PATIENCE_SECONDS):
+                news = await self._actor.exchange.remote(conversation, number, orders)
+            if not news:
+                raise ConnectionResetError
+            self.report = news.report
+            heard(news.exits)
+            # Long enough for the orders that these exits lead to.
+            await asyncio.sleep(0.001)
+            if number == latest:
+                self._has_orders.set()
+
+        async with asyncio.TaskGroup() as calls:
+            while True:
                 self._has_orders.clear()
                 orders, self._orders = self._orders, []
-                await self._actor.obey.remote(conversation, orders)
-
-    async def _listen(self, conversation: str, heard: Callable[[list[Exit]], None]) -> None:
-        patience = POLL_SECONDS + _PATIENCE_SECONDS
-        with suppress(RayError, TimeoutError):
-            while news := await asyncio.wait_for(self._actor.news.remote(conversation), patience):
-                self.report = news.report
-                heard(news.exits)
+                calls.create_task(exchange(latest, orders))
+                await self._has_orders.wait()
+                latest += 1
 
     def _find_or_create(self) -> Any:
         """The relay claims the whole node, so Ray gives none of it to other work."""
@@ -110,6 +114,7 @@ class Link:
             get_if_exists=True,
             lifetime="detached",
             max_restarts=-1,
+            enable_task_events=False,
             scheduling_strategy=NodeAffinitySchedulingStrategy(self.node.id, soft=False),
             num_cpus=custom.pop("CPU"),
             num_gpus=custom.pop("GPU", 0),

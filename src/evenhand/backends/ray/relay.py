@@ -26,6 +26,8 @@ VERSION = version("evenhand")
 POLL_SECONDS = 5.0
 _RENEWALS_PER_LEASE = 6
 _IDLE_SECONDS = 30.0
+# A call costs as much as a short job, so jobs that started together are reported together.
+_LINGER_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class Relay:
         self._local = LocalBackend(folder, [node.machine], terms.use_cgroups)
         self._report = MachineReport(node.machine)
         self._conversation: str | None = None
+        self._calls = 0
+        self._early: dict[int, list[Order]] = {}
+        self._just_started: set[str] = set()
         self._exits: dict[str, Exit] = {}
         self._untold: list[Exit] = []
         self._changed, self._ready = asyncio.Event(), asyncio.Event()
@@ -64,18 +69,35 @@ class Relay:
             return None
         await self._ready.wait()
         self._conversation, self._untold = uuid4().hex, list(self._exits.values())
+        self._calls, self._early = 0, {}
         return self._conversation, self._take_news()
 
-    async def news(self, conversation: str) -> News | None:
-        if conversation == self._conversation and not self._untold:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), POLL_SECONDS)
+    async def exchange(self, conversation: str, number: int, orders: list[Order]) -> News | None:
+        """Carry out the orders, and answer when there is news or a later call has come."""
+        if conversation != self._conversation:
+            return None
+        # An async actor does not keep calls in order.
+        self._early[number] = orders
+        while self._calls in self._early:
+            self._obey(self._early.pop(self._calls))
+            self._calls += 1
+        self._changed.set()
+        self._changed = changed = asyncio.Event()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0 if self._untold else POLL_SECONDS):
+                await changed.wait()
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while self._untold and self._just_started:
+                    changed.clear()
+                    await changed.wait()
         return self._take_news() if conversation == self._conversation else None
 
-    async def obey(self, conversation: str, orders: list[Order]) -> None:
-        for method, arguments, options in orders if conversation == self._conversation else ():
+    def _obey(self, orders: list[Order]) -> None:
+        for method, arguments, options in orders:
             getattr(self._local, method)(*arguments, **options)
-            if method == "forget":
+            if method == "start":
+                self._just_started.add(arguments[0].run)
+            elif method == "forget":
                 self._exits.pop(arguments[0], None)
 
     async def read_log(self, request: LogRequest) -> bytes:
@@ -98,6 +120,7 @@ class Relay:
     def exited(self, exits: list[Exit]) -> None:
         self._exits |= {exit.run: exit for exit in exits}
         self._untold += exits
+        self._just_started -= {exit.run for exit in exits}
         self._changed.set()
 
     def lost(self, machine: str, detail: str) -> None:
@@ -105,7 +128,7 @@ class Relay:
 
     def _take_news(self) -> News:
         self._last_call = time.monotonic()
-        self._changed.clear()
+        self._just_started.clear()
         exits, self._untold = self._untold, []
         return News(self._report, exits)
 

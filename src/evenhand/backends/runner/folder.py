@@ -7,7 +7,7 @@ holds a lock on it for as long as it lives, and writes two lines: its process id
 import os
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +77,7 @@ class RunnerFolder:
         for stderr in (False, True):
             with suppress(OSError):
                 os.utime(self.log(exit.run, stderr))
-        unwritten = encode({"exit": asdict(exit)})
+        unwritten = encode({"exit": vars(exit)})
         while unwritten:
             try:
                 unwritten = unwritten[os.write(record, unwritten) :]

@@ -1,16 +1,12 @@
-"""The fork of the runner that looks after one run.
+"""What a fork of the runner does to look after one run.
 
 Every process of the job stays its descendant, so it knows when the last is gone. It records the
 exit itself, so that nothing is lost if the runner dies first.
 """
 
 import math
-import os
-import resource
 import signal
 import time
-import traceback
-from typing import NoReturn
 
 from evenhand.backends.contract import GRACE_SECONDS, Exit, Launch
 from evenhand.backends.runner import processes
@@ -25,19 +21,19 @@ _CHECK_SECONDS = 0.5
 _FENCED = "Its machine was out of touch with the cluster for the whole lease."
 
 
-def keep(launch: Launch, folder: RunnerFolder, record: int, limit: Limit) -> NoReturn:
-    """Call in a new fork, with `AWAITED` blocked since before it."""
-    try:
-        signal.set_wakeup_fd(-1)
-        os.closerange(3, record)
-        os.closerange(record + 1, os.sysconf("SC_OPEN_MAX"))
-        exit = _Keeper(launch, folder, limit).run(record)
-        limit.release()
-        folder.note_exit(record, exit)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(0)
+def prepare() -> None:
+    """Call once in a new fork, with `AWAITED` blocked since before it."""
+    processes.adopt_orphans()
+    # Jobs would inherit the signals that Python ignores, and those of a shell's `nohup` or `&`.
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
+        signal.signal(number, signal.SIG_DFL)
+
+
+def keep(launch: Launch, folder: RunnerFolder, record: int, limit: Limit) -> Exit:
+    exit = _Keeper(launch, folder, limit).run(record)
+    limit.release()
+    folder.note_exit(record, exit)
+    return exit
 
 
 def not_started(run: str, error: OSError) -> Exit:
@@ -49,7 +45,7 @@ class _Keeper:
         self._launch = launch
         self._folder = folder
         self._limit = limit
-        self._codes: dict[int, int] = {}
+        self._children = processes.Reaper()
         self._peak = 0
 
     def run(self, record: int) -> Exit:
@@ -57,16 +53,15 @@ class _Keeper:
         if self._is_fenced():
             return Exit(launch.run, time.time(), None, "lost", _FENCED)
         try:
-            processes.adopt_orphans()
             self._folder.note_keeper(record)
             self._limit.prepare()
-            job, failure = spawn(launch, self._folder, self._limit.enter)
+            job, read_failure = spawn(launch, self._folder, self._limit)
         except OSError as error:
             return not_started(launch.run, error)
         reason = self._await_end(job)
         graces: dict[str | None, float] = {"evicted": launch.eviction_grace, "oom": 0}
         self._end_tree(graces.get(reason, GRACE_SECONDS))
-        detail = os.read(failure, 4096).decode()
+        detail = read_failure()
         if detail:
             reason = "start"
         elif reason == "lost":
@@ -76,9 +71,9 @@ class _Keeper:
                 f"its {format_amount(launch.memory, True)}" if launch.memory else "the machine's"
             )
             detail = f"It ran out of {asked} memory. Ask for more with --mem."
-        used = resource.getrusage(resource.RUSAGE_CHILDREN)
-        usage = used.ru_utime + used.ru_stime, max(self._peak, used.ru_maxrss * 1024)
-        return Exit(launch.run, time.time(), self._codes[job], reason, detail or None, *usage)
+        children = self._children
+        usage = children.cpu_seconds, max(self._peak, children.largest_resident)
+        return Exit(launch.run, time.time(), children.codes[job], reason, detail or None, *usage)
 
     def _await_end(self, job: int) -> str | None:
         """Why the job must be stopped, or None once its first process has ended by itself."""
@@ -86,8 +81,8 @@ class _Keeper:
         check_at = time.monotonic() + _CHECK_SECONDS
         while (now := time.monotonic()) < deadline:
             caught = signal.sigtimedwait(AWAITED, max(min(deadline, check_at) - now, 0))
-            self._codes |= processes.reap()[0]
-            if job in self._codes:
+            self._children.reap()
+            if job in self._children.codes:
                 return "oom" if self._limit.is_over_memory(0) else None
             if caught and caught.si_signo != signal.SIGCHLD:
                 return "stopped" if caught.si_signo == STOP else "evicted"
@@ -109,11 +104,7 @@ class _Keeper:
 
     def _end_tree(self, grace: float) -> None:
         deadline = None
-        while True:
-            ended, any_left = processes.reap()
-            self._codes |= ended
-            if not any_left:
-                return
+        while self._children.reap():
             if self._is_fenced():
                 deadline = time.monotonic()
             if deadline is None and grace:

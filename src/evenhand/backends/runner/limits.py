@@ -13,13 +13,17 @@ from evenhand.backends.contract import Launch
 from evenhand.backends.runner import cgroups, processes
 from evenhand.backends.runner.folder import RunnerFolder
 
+_KEEPERS = "keepers"
+
 
 class Limit(Protocol):
-    """`enter` is called in the job's first process, and the rest in its keeper."""
+    """The job's first process enters it, or else the keeper does while it starts the job."""
 
     def prepare(self) -> None: ...
 
     def enter(self) -> None: ...
+
+    def leave(self) -> None: ...
 
     def memory_in_use(self) -> int: ...
 
@@ -32,6 +36,8 @@ class Limits:
     def __init__(self, folder: RunnerFolder, use_cgroups: bool) -> None:
         name = f"evenhand-{zlib.crc32(os.fsencode(folder.path)):08x}"
         self._parent = cgroups.create_parent(name) if use_cgroups else None
+        if self._parent:
+            self._parent.child(_KEEPERS).create()
         self._pinned: dict[str, list[int]] = {}
 
     @property
@@ -40,7 +46,7 @@ class Limits:
 
     def of(self, launch: Launch) -> Limit:
         if self._parent:
-            return _InGroup(launch, self._parent.child(launch.run))
+            return _InGroup(launch, self._parent.child(launch.run), self._parent.child(_KEEPERS))
         load = Counter(cpu for cpus in self._pinned.values() for cpu in cpus)
         idlest = sorted(os.sched_getaffinity(0), key=lambda cpu: (load[cpu], cpu))
         cpus = self._pinned[launch.run] = idlest[: math.ceil(launch.cpu)]
@@ -54,13 +60,15 @@ class Limits:
 
     def close(self) -> None:
         if self._parent:
+            self._parent.child(_KEEPERS).remove()
             self._parent.remove()
 
 
 class _InGroup:
-    def __init__(self, launch: Launch, group: cgroups.Group) -> None:
+    def __init__(self, launch: Launch, group: cgroups.Group, outside: cgroups.Group) -> None:
         self._launch = launch
         self._group = group
+        self._outside = outside
 
     def prepare(self) -> None:
         self._group.create()
@@ -71,6 +79,9 @@ class _InGroup:
 
     def enter(self) -> None:
         self._group.join()
+
+    def leave(self) -> None:
+        self._outside.join()
 
     def memory_in_use(self) -> int:
         return self._group.resident()
@@ -86,6 +97,7 @@ class _Watched:
     def __init__(self, launch: Launch, cpus: list[int]) -> None:
         self._memory = launch.memory or math.inf
         self._cpus = cpus
+        self._all_cpus = os.sched_getaffinity(0)
 
     def prepare(self) -> None:
         pass
@@ -93,6 +105,9 @@ class _Watched:
     def enter(self) -> None:
         if self._cpus:
             os.sched_setaffinity(0, self._cpus)
+
+    def leave(self) -> None:
+        os.sched_setaffinity(0, self._all_cpus)
 
     def memory_in_use(self) -> int:
         """Pages that forks share are counted once if it matters, since that is slow to read."""

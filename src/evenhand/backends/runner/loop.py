@@ -1,25 +1,25 @@
 """The runner's socket. One thread, so that forking is safe."""
 
+import math
 import os
 import select
-import signal
 import socket
 import time
 from collections.abc import Iterable
 from contextlib import closing, suppress
-from dataclasses import asdict
 from typing import Any
 
 from evenhand.backends.contract import Exit, Launch
 from evenhand.backends.runner import processes
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limits
+from evenhand.backends.runner.pool import Pool
 from evenhand.backends.runner.runs import Runs
 from evenhand.backends.runner.wire import Decoder, build, encode
 from evenhand.model.home import open_private, socket_address, try_lock
 
 _FIRST_CONNECTION_SECONDS = 10.0
-_POLL_SECONDS = 0.2
+_POLL_MILLISECONDS = 200
 
 
 def run_runner(folder: RunnerFolder, use_cgroups: bool) -> None:
@@ -33,7 +33,12 @@ def run_runner(folder: RunnerFolder, use_cgroups: bool) -> None:
         socket.create_server(socket_address(folder.socket), family=socket.AF_UNIX) as listener,
     ):
         hello = {"build": build(use_cgroups), "limits": limits.kind}
-        _Loop(Runs(folder, limits), listener, hello).run()
+        poller = select.poll()
+        pool = Pool(folder, poller)
+        try:
+            _Loop(Runs(folder, limits, pool), listener, hello).run(poller)
+        finally:
+            pool.dismiss(math.inf)
 
 
 class _Loop:
@@ -45,20 +50,18 @@ class _Loop:
         self._decoder = Decoder()
         self._expect_until = time.monotonic() + _FIRST_CONNECTION_SECONDS
 
-    def run(self) -> None:
-        child_ended, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+    def run(self, poller: "select.poll") -> None:
         while self._server or self._runs.busy or time.monotonic() < self._expect_until:
-            timeout = _POLL_SECONDS if self._runs.needs_polling or not self._server else None
+            timeout = _POLL_MILLISECONDS if self._runs.needs_polling or not self._server else None
             # The old connection is read to its end before the next, so that orders keep in order.
             source = (self._server or self._listener).fileno()
-            ready, _, _ = select.select([child_ended, source], [], [], timeout)
-            if child_ended in ready:
-                os.read(child_ended, 4096)
+            poller.register(source, select.POLLIN)
+            ready = {descriptor for descriptor, _ in poller.poll(timeout)}
+            poller.unregister(source)
+            self._report(self._runs.collect(ready))
             if source in ready:
                 self._receive(self._server) if self._server else self._accept()
-            self._report(self._runs.collect())
+                self._report(self._runs.collect(set()))
 
     def _accept(self) -> None:
         self._server, _ = self._listener.accept()
@@ -91,6 +94,6 @@ class _Loop:
                 raise SystemExit
 
     def _report(self, exits: Iterable[Exit]) -> None:
-        if self._server and (data := b"".join(encode(asdict(exit)) for exit in exits)):
+        if self._server and (data := b"".join(encode(vars(exit)) for exit in exits)):
             with suppress(ConnectionError):
                 self._server.sendall(data)

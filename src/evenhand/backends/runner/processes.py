@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import psutil
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -18,8 +18,13 @@ def adopt_orphans() -> None:
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
 
 
-def die_with_parent() -> None:
-    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+def with_variable(name: str, value: str) -> list[psutil.Process]:
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(name) == value:
+                found.append(process)
+    return found
 
 
 def descendants() -> list[psutil.Process]:
@@ -32,15 +37,25 @@ def send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
             process.send_signal(number)
 
 
-def reap() -> tuple[dict[int, int], bool]:
-    """The exit code of each child that has ended, as a shell gives it, and whether any is left."""
-    codes: dict[int, int] = {}
-    while True:
-        try:
-            pid, status = os.waitpid(-1, os.WNOHANG)
-        except ChildProcessError:
-            return codes, False
-        if not pid:
-            return codes, True
-        code = os.waitstatus_to_exitcode(status)
-        codes[pid] = code if code >= 0 else 128 - code
+class Reaper:
+    """Collects the children that have ended, and what they and their own children used."""
+
+    def __init__(self) -> None:
+        self.codes: dict[int, int] = {}
+        """As a shell gives them."""
+        self.cpu_seconds = 0.0
+        self.largest_resident = 0
+
+    def reap(self) -> bool:
+        """Whether any child is left."""
+        while True:
+            try:
+                pid, status, used = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            code = os.waitstatus_to_exitcode(status)
+            self.codes.setdefault(pid, code if code >= 0 else 128 - code)
+            self.cpu_seconds += used.ru_utime + used.ru_stime
+            self.largest_resident = max(self.largest_resident, used.ru_maxrss * 1024)

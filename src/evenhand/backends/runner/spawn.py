@@ -1,29 +1,80 @@
-"""Turning a forked child into the job's first process."""
+"""Starting the job's first process."""
 
 import os
+import shutil
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from evenhand.backends.contract import Launch
-from evenhand.backends.runner import processes
 from evenhand.backends.runner.folder import RunnerFolder
-from evenhand.model.accounts import credentials
+from evenhand.backends.runner.limits import Limit
+from evenhand.model.accounts import account_name, credentials
 from evenhand.model.home import open_private
 
 _NOT_FOUND, _CANNOT_RUN = 127, 126
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-_SETTABLE_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+RUN_VARIABLE = "EVENHAND_RUN"
+# The keeper is briefly inside the job's limit, where it must not be taken for the job.
+_LEAST_SAFE_MEMORY = 64 << 20
 
 
-def spawn(launch: Launch, folder: RunnerFolder, confine: Callable[[], None]) -> tuple[int, int]:
-    """The job's process id, and a pipe that holds the cause if its command could not start."""
+def spawn(launch: Launch, folder: RunnerFolder, limit: Limit) -> tuple[int, Callable[[], str]]:
+    """The process id, and a call for after its end that gives the cause if it could not start."""
+    launch.environment[RUN_VARIABLE] = launch.run
+    if pid := _spawn_plain(launch, folder, limit):
+        return pid, str
     failure, report = os.pipe()
     pid = os.fork()
     if not pid:
-        _become_job(launch, folder, confine, report)
+        _become_job(launch, folder, limit.enter, report)
     os.close(report)
-    return pid, failure
+
+    def read_failure() -> str:
+        with os.fdopen(failure, "rb") as pipe:
+            return pipe.read().decode()
+
+    return pid, read_failure
+
+
+def _spawn_plain(launch: Launch, folder: RunnerFolder, limit: Limit) -> int | None:
+    """A job that needs no other account or files is spared a fork, which costs four times more.
+
+    If this fails, the fork fails too, and says why.
+    """
+    is_own = launch.account == account_name(os.geteuid())
+    has_files = launch.output or launch.error or launch.script is not None
+    if not is_own or has_files or 0 < launch.memory < _LEAST_SAFE_MEMORY:
+        return None
+    with ExitStack() as undo, suppress(OSError, ValueError):
+        redirections = []
+        for descriptor, log in _open_logs(launch, folder):
+            undo.callback(os.close, log)
+            redirections.append((os.POSIX_SPAWN_DUP2, log, descriptor))
+        undo.callback(os.umask, os.umask(launch.umask))
+        undo.callback(os.chdir, "/")
+        os.chdir(launch.folder)
+        if program := shutil.which(
+            launch.command[0], path=launch.environment.get("PATH", os.defpath)
+        ):
+            undo.callback(limit.leave)
+            limit.enter()
+            return os.posix_spawn(
+                program,
+                launch.command,
+                launch.environment,
+                file_actions=redirections,
+                setsid=True,
+                setsigmask=(),
+                setsigdef=(signal.SIGPIPE,),
+            )
+    return None
+
+
+def _open_logs(launch: Launch, folder: RunnerFolder) -> Iterator[tuple[int, int]]:
+    for descriptor, stderr in ((1, False), (2, launch.separate_stderr)):
+        yield descriptor, open_private(folder.log(launch.run, stderr), _APPEND)
 
 
 def _become_job(
@@ -32,13 +83,12 @@ def _become_job(
     code, step = _CANNOT_RUN, "open the log"
     try:
         os.setsid()
-        for descriptor, stderr in ((1, False), (2, launch.separate_stderr)):
-            os.dup2(open_private(folder.log(launch.run, stderr), _APPEND), descriptor)
+        for descriptor, log in _open_logs(launch, folder):
+            os.dup2(log, descriptor)
         step = "apply the limits"
         confine()
         step = f"become {launch.account!r} on {launch.machine}"
         _drop_privileges(launch.account)
-        processes.die_with_parent()
 
         # Nothing that the user supplied is acted on above this line.
         step = f"enter the folder {launch.folder!r} on {launch.machine}"
@@ -52,9 +102,7 @@ def _become_job(
                 )
         if launch.output and not launch.error and not launch.separate_stderr:
             os.dup2(1, 2)
-        # Ignored signals and the mask are inherited, from Python and from a shell's `nohup` or `&`.
-        for number in _SETTABLE_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         step = f"run {launch.command[0]!r}"
         program = launch.command[0] if launch.script is None else _in_memory(launch.script)

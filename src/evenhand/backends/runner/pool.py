@@ -1,0 +1,137 @@
+"""Keepers as the runner sees them. A fork costs more than a short job, so they are used again."""
+
+import os
+import pickle
+import resource
+import select
+import signal
+import socket
+import time
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+from evenhand.backends.contract import Exit, Launch
+from evenhand.backends.runner import keeper
+from evenhand.backends.runner.folder import RunnerFolder
+from evenhand.backends.runner.limits import Limit
+
+_IDLE_SECONDS = 2.0
+
+
+class _Handle:
+    def __init__(self, pid: int, channel: socket.socket) -> None:
+        self.pid = pid
+        self.channel = channel
+        self.run = ""
+        self.was_signalled = False
+        self.idle_since = 0.0
+
+    def end(self) -> None:
+        """Once this returns, any process that the keeper left is the runner's child."""
+        self.channel.close()
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+
+
+class Pool:
+    def __init__(self, folder: RunnerFolder, poller: "select.poll") -> None:
+        self._folder = folder
+        self._poller = poller
+        self._busy: dict[int, _Handle] = {}
+        self._of_run: dict[str, _Handle] = {}
+        self._idle: list[_Handle] = []
+        # One descriptor for each job is more than the usual soft limit, which jobs get back.
+        self._files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._files[1], self._files[1]))
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._busy)
+
+    @property
+    def has_idle(self) -> bool:
+        return bool(self._idle)
+
+    def pids(self) -> set[int]:
+        return {each.pid for each in (*self._busy.values(), *self._idle)}
+
+    def assign(self, launch: Launch, limit: Limit, record: int) -> None:
+        """The keeper gets the record with its lock, so it is never unlocked in between."""
+        while True:
+            is_new = not self._idle
+            handle = self._fork() if is_new else self._idle.pop()
+            try:
+                socket.send_fds(handle.channel, [b"."], [record])
+                handle.channel.sendall(pickle.dumps((launch, limit)))
+                break
+            except OSError:
+                handle.end()
+                if is_new:
+                    raise
+        handle.run = launch.run
+        self._busy[handle.channel.fileno()] = self._of_run[launch.run] = handle
+        self._poller.register(handle.channel, select.POLLIN)
+
+    def signal(self, run: str, number: signal.Signals) -> bool:
+        if handle := self._of_run.get(run):
+            handle.was_signalled = True
+            os.kill(handle.pid, number)
+        return bool(handle)
+
+    def collect(self, ready: set[int]) -> list[tuple[str, Exit | None]]:
+        """The runs whose keepers are done. One that was killed gives no exit."""
+        done = []
+        for descriptor in ready & self._busy.keys():
+            handle, exit = self._busy.pop(descriptor), None
+            del self._of_run[handle.run]
+            self._poller.unregister(descriptor)
+            with (
+                suppress(OSError, EOFError, pickle.PickleError),
+                handle.channel.makefile("rb") as file,
+            ):
+                exit = pickle.load(file)
+            # A signal that came too late for its run would stop the next.
+            if exit and not handle.was_signalled:
+                handle.idle_since = time.monotonic()
+                self._idle.append(handle)
+            else:
+                handle.end()
+            done.append((handle.run, exit))
+        self.dismiss(time.monotonic() - _IDLE_SECONDS)
+        return done
+
+    def dismiss(self, idle_before: float) -> None:
+        while self._idle and self._idle[0].idle_since < idle_before:
+            self._idle.pop(0).end()
+
+    def _fork(self) -> _Handle:
+        ours, theirs = socket.socketpair()
+        # Blocked across the fork, or a stop that came at once would kill the keeper unprepared.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, keeper.AWAITED)
+        try:
+            return _Handle(os.fork() or self._serve(theirs), ours)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            theirs.close()
+
+    def _serve(self, inherited: socket.socket) -> NoReturn:
+        """The keeper's life: one run after another, for as long as the runner wants it."""
+        try:
+            os.dup2(inherited.fileno(), 3)
+            os.set_inheritable(3, False)
+            os.closerange(4, self._files[1])
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._files)
+            keeper.prepare()
+            channel = socket.socket(fileno=3)
+            with suppress(ConnectionError, EOFError), channel.makefile("rb") as file:
+                while records := socket.recv_fds(channel, 1, 1)[1]:
+                    os.set_inheritable(records[0], False)
+                    launch, limit = pickle.load(file)
+                    exit = keeper.keep(launch, self._folder, records[0], limit)
+                    os.close(records[0])
+                    channel.sendall(pickle.dumps(exit))
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)

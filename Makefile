@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test test-slow test-ray lint experiments
+.PHONY: run test test-slow test-ray test-vms lint experiments
 
 run: $(INSTALLED)
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/quickstart.sh
@@ -15,6 +15,10 @@ test-slow: $(INSTALLED)
 
 test-ray: $(INSTALLED)
 	tests/offline.sh $(BIN)/pytest -m ray
+
+test-vms: $(INSTALLED)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt libvirt-python
+	tests/offline.sh $(BIN)/pytest -m vms
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from evenhand.model.errors import InputError, ServiceError, located
+from evenhand.model.guests import Guest
 from evenhand.model.machines import CPU, GPU, MEMORY, parse_gpu_models
 from evenhand.model.units import parse_duration, parse_size
 from evenhand.protocol import messages as api
@@ -89,6 +90,43 @@ class Client:
             slurm_variables=slurm_variables,
         )
         return self._post(api.Accepted, "jobs", submission).id
+
+    def create_guest(
+        self,
+        *,
+        lease: str | float,
+        image: str | None = None,
+        flavour: str | None = None,
+        cpu: float = 0,
+        memory: str | float = 0,
+        disk: str | float = 0,
+        ssh_keys: Sequence[str] = (),
+        name: str | None = None,
+        user: str | None = None,
+        team: str | None = None,
+    ) -> str:
+        """Queue a virtual machine and return its id. `cancel` deletes it."""
+        submission = api.Submission(
+            command=[],
+            folder="/",
+            resources={CPU: cpu, MEMORY: _bytes(memory)},
+            time_limit=_seconds(lease, "lease"),
+            name=name,
+            user=user,
+            team=team,
+            guest=Guest(image, flavour, _bytes(disk), _listed(ssh_keys)),
+        )
+        return self._post(api.Accepted, "jobs", submission).id
+
+    def guest(self, id: str) -> api.GuestStatus:
+        return self._get(api.GuestStatus, f"{_job_route(id)}/guest")
+
+    def flavours(self) -> api.GuestOffer:
+        return self._get(api.GuestOffer, "flavours")
+
+    def consolidate(self, *, dry_run: bool = False) -> list[api.Move]:
+        """Begin migrations that empty hosts or make room for a waiting guest."""
+        return self._post(api.Moves, "consolidate", api.ConsolidationRequest(dry_run)).moves
 
     def job(self, id: str) -> Job:
         return self._get(Job, _job_route(id))

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from collections import Counter
 from contextlib import contextmanager
 from uuid import uuid4
 
@@ -12,6 +13,7 @@ from evenhand.backends.contract import Launch, LogRequest
 from evenhand.backends.local import LocalBackend
 from evenhand.model.accounts import account_name
 from evenhand.model.config import Config
+from evenhand.model.guests import Guest
 from evenhand.model.machines import Machine
 from tests.live import PATIENCE, eventually
 from tests.ray_cluster import ray_cluster
@@ -95,7 +97,52 @@ def on_ray(folder):
         yield Processes(lambda: RayBackend(ray.cluster.address, "test", Config(), ()), folder)
 
 
-@pytest.fixture(scope="module", params=[local, pytest.param(on_ray, marks=pytest.mark.ray)])
+class Guests:
+    """On libvirt's test driver, whose state lasts while a connection to it is open."""
+
+    def __init__(self):
+        import libvirt
+
+        self.create()
+        self._starts = Counter()
+        self._connection = libvirt.open("test:///default")
+        pool = self._connection.storagePoolLookupByName("default-pool")
+        pool.createXML("<volume><name>base</name><capacity>1024</capacity></volume>")
+
+        def count(_, domain, event, *__):
+            self._starts[domain.name().split("-")[-1]] += event == libvirt.VIR_DOMAIN_EVENT_STARTED
+
+        self._connection.domainEventRegisterAny(
+            None, libvirt.VIR_DOMAIN_EVENT_ID_LIFECYCLE, count, None
+        )
+
+    def create(self):
+        from evenhand.backends.libvirt.backend import LibvirtBackend
+
+        config = Config.parse({"libvirt": {"pool": "default-pool"}}, "test")
+        return LibvirtBackend(["test:///default"], "test", config, {})
+
+    def launch(self, run, machine, script, **options):
+        guest = Guest("base", "tiny", 1024)
+        return Launch(run, machine, "ana", [], "/", cpu=1, memory=1 << 25, guest=guest, **options)
+
+    def starts(self, launch):
+        return self._starts[launch.run]
+
+
+@contextmanager
+def on_libvirt(folder):
+    yield Guests()
+
+
+KINDS = [
+    local,
+    pytest.param(on_ray, marks=pytest.mark.ray),
+    pytest.param(on_libvirt, marks=pytest.mark.vms),
+]
+
+
+@pytest.fixture(scope="module", params=KINDS)
 def kind(request, tmp_path_factory):
     with request.param(tmp_path_factory.mktemp("backend")) as kind:
         yield kind

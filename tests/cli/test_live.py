@@ -73,7 +73,7 @@ def test_client_commands_import_nothing_heavy(served, arguments):
     assert not imported & {"numpy", "numba", "scipy", "polars", "fastapi"}
 
 
-@pytest.mark.parametrize("extra", ["ray"])
+@pytest.mark.parametrize("extra", ["ray", "libvirt"])
 def test_a_back_end_without_its_extra_says_what_to_install(site, extra):
     (site.folder / "sitecustomize.py").write_text(f"import sys; sys.modules[{extra!r}] = None")
     environment = site.environment | {"PYTHONPATH": str(site.folder)}

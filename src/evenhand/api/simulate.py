@@ -1,6 +1,7 @@
 """`evenhand.simulate`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from evenhand.api.inputs import (
     ConfigSource,
@@ -18,6 +19,8 @@ from evenhand.replay.simulation import Simulation
 from evenhand.traces.layout import Layout
 from evenhand.traces.sources import TableSource
 
+_CONSOLIDATE_SECONDS = 600.0
+
 
 def simulate(
     jobs: TableSource,
@@ -33,6 +36,7 @@ def simulate(
     sample_machines: int | None = None,
     seed: int = 0,
     why: str | None = None,
+    consolidate: bool = False,
     columns: str | Sequence[str] | None = None,
     mapping: Mapping[str, str] | None = None,
     progress: Progress | None = None,
@@ -41,7 +45,8 @@ def simulate(
 
     `config` is the path of an evenhand.toml, or its content as a dict; `policy` and `slot` override
     it. `since`, `until` and `mapping` are the command's `--from`, `--until` and `--map`. With
-    `why`, the result's `why` explains that job's wait. Bad input raises `InputError`.
+    `why`, the result's `why` explains that job's wait. With `consolidate`, its `consolidation`
+    has the host-hours saved against a second replay without. Bad input raises `InputError`.
     """
     settings = load_config(config, slot)
     rules = load_policy(policy, settings)
@@ -50,4 +55,13 @@ def simulate(
     workload, changes = reshape(workload, events, load, since, until)
     check_users(settings, workload)
     setup = Setup(fit_to_cluster(workload, machines), machines, rules, settings, changes, why)
-    return Simulation(setup, replay(setup, progress))
+    if not consolidate:
+        return Simulation(setup, replay(setup, progress))
+    plain = replay(replace(_consolidating(setup, 0), why=None), progress)
+    setup = _consolidating(setup, settings.consolidation.every or _CONSOLIDATE_SECONDS)
+    return Simulation(setup, replay(setup, progress), plain)
+
+
+def _consolidating(setup: Setup, every: float) -> Setup:
+    consolidation = setup.config.consolidation.model_copy(update={"every": every})
+    return replace(setup, config=setup.config.model_copy(update={"consolidation": consolidation}))

@@ -1,8 +1,9 @@
 """What the controller asks of a back end, and what it hears from it."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+from evenhand.model.guests import Guest, GuestAccess
 from evenhand.model.machines import Machine
 from evenhand.model.outsiders import Outsider
 
@@ -34,6 +35,8 @@ class Launch:
     eviction_grace: float = GRACE_SECONDS
     leased: bool = False
     """It is killed if the runner's lease runs out, so that it can be tried again elsewhere."""
+    guest: Guest | None = None
+    """A virtual machine in place of a command. Its `image` names a volume."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,9 @@ class Listener(Protocol):
     def lost(self, machine: str, detail: str) -> None:
         """No run is left on the machine, and none will report its exit."""
 
+    def moved(self, run: str, machine: str, failure: str | None) -> None:
+        """A migration is over, and the run is on that machine and no other."""
+
 
 class Backend(Protocol):
     name: str
@@ -114,3 +120,11 @@ class Backend(Protocol):
 
     async def prune_logs(self, age: float) -> None:
         """Delete the logs of runs that ended more than `age` seconds ago."""
+
+
+@runtime_checkable
+class GuestBackend(Backend, Protocol):
+    def migrate(self, run: str, source: str, target: str) -> None:
+        """Given again, it takes up the same move wherever that has got to."""
+
+    async def access(self, machine: str, run: str, account: str) -> GuestAccess: ...

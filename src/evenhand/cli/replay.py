@@ -59,6 +59,9 @@ def simulate(
         Path | None, typer.Option(metavar="OUT.csv", help="Write one row for each run of a task.")
     ] = None,
     why: Annotated[str | None, typer.Option(metavar="JOB", help="Explain a job's wait.")] = None,
+    consolidate: Annotated[
+        bool, typer.Option("--consolidate", help="Migrate tasks, and report the host-hours saved.")
+    ] = False,
     columns: Columns = None,
     map: Map = None,
     json: Json = False,
@@ -83,6 +86,7 @@ def simulate(
             sample_machines=sample_machines,
             seed=seed,
             why=why,
+            consolidate=consolidate,
             columns=columns,
             mapping=parse_map(map),
             progress=progress,

@@ -23,9 +23,14 @@ def serve(
         Path | None,
         typer.Option(metavar="MACHINES", help="The capacity to offer, in place of what is found."),
     ] = None,
-    backend: Annotated[str, typer.Option(metavar="local|ray", help="Where jobs run.")] = "local",
+    backend: Annotated[
+        str, typer.Option(metavar="local|ray|libvirt", help="Where jobs run.")
+    ] = "local",
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Ray's head. Default: this machine's.")
+    ] = None,
+    host: Annotated[
+        list[str] | None, typer.Option(metavar="[NAME=]URI", help="A libvirt host. Repeatable.")
     ] = None,
     as_before: Annotated[bool, typer.Option("--as-before", hidden=True)] = False,
 ) -> None:
@@ -34,7 +39,7 @@ def serve(
     from evenhand.service.startup import serve
 
     config, cluster = (file and file.absolute() for file in (config, cluster))
-    serve(None if as_before else Options(config, cluster, backend.lower(), address))
+    serve(None if as_before else Options(config, cluster, backend.lower(), address, host))
 
 
 @commands.command()
@@ -72,7 +77,7 @@ def drain(
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Shown to users.")] = None,
     json: Json = False,
 ) -> None:
-    """Start nothing more on machines."""
+    """Start nothing more on machines, and migrate their guests away."""
     _show(evenhand.Client().drain(*names, reason=reason), json)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from evenhand.engine.ledger import Ledger
 from evenhand.engine.line import Line
+from evenhand.engine.migrations import Migrations
 from evenhand.engine.policy import Policy
 from evenhand.engine.reclaim import Reclaim
 from evenhand.engine.tasks import Decision, Demand, Devices, Start, Task
@@ -26,11 +27,19 @@ class Engine:
         self.line = Line(ledger)
         self.resources = ledger.machines.resources
         self._reclaim = Reclaim(ledger, self.line) if ledger.reclaims else None
+        self.migrations = Migrations(ledger, self.line)
         self._slot = config.slot
         self._turns = 0
         self._due: Seconds | None = None
 
     def decide(self, now: Seconds) -> list[Decision]:
+        if not self.migrations.is_active:
+            return self._pass(now)
+        # Tasks that must leave a machine have the first claim on the room that is free.
+        leaving = self.migrations.evacuations(now)
+        return [*leaving, *self._pass(now), *self.migrations.round_if_due(now)]
+
+    def _pass(self, now: Seconds) -> list[Decision]:
         """Start waiting tasks, least-served user first, until none may. Then reclaim."""
         if self._due is None or now < self._due:
             return []
@@ -53,6 +62,8 @@ class Engine:
 
     def next_wakeup(self) -> Seconds | None:
         """When time alone could next change a decision."""
+        if self.migrations.is_active and (time := self.migrations.wakeup()) < math.inf:
+            return time if self._due is None else min(time, self._due)
         return self._due
 
     def submit(
@@ -117,6 +128,8 @@ class Engine:
     def finish(self, task: int, now: Seconds) -> None:
         """The task is gone: it ended, failed to start, or was withdrawn while it waited."""
         record = self.ledger.tasks.pop(task)
+        if task in self.migrations.moving:
+            self.migrations.end(record, False, now)
         if record.machines:
             self.ledger.vacate(record, now)
         else:
@@ -126,9 +139,19 @@ class Engine:
     def requeue(self, task: int, now: Seconds) -> None:
         """A running task was lost or evicted, and waits again in its old place."""
         record = self.ledger.tasks[task]
+        if task in self.migrations.moving:
+            self.migrations.end(record, False, now)
         self.ledger.vacate(record, now)
         self.ledger.enqueue(record)
         self._changed(now)
+
+    def end_move(self, task: int, arrived: bool, now: Seconds) -> None:
+        self.migrations.end(self.ledger.tasks[task], arrived, now)
+        self._changed(now)
+
+    def remember_move(self, task: int, ended: Seconds) -> None:
+        """An adopted task was moved, so that it gets its rest."""
+        self.ledger.tasks[task].moved = ended
 
     def add_machine(self, machine: Machine, now: Seconds) -> None:
         self.ledger.machines.set_up(self.ledger.machines.add(machine), True)

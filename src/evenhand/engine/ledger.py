@@ -84,6 +84,23 @@ class Ledger:
             self.evicting.discard(task.id)
         task.machines = ()
 
+    def hold_room(self, task: Task, machine: int, sign: int) -> None:
+        """Take or give back room for a task that is on its way, at no cost to its user."""
+        machines, nobody = self.machines, self.users.held[:1].copy()
+        kernels.book(
+            self.shapes.need,
+            task.shape,
+            sign,
+            machines.free,
+            machines.sites,
+            machine,
+            nobody,
+            0,
+            machines.per_unit,
+            machines.logs,
+        )
+        machines.mark_freed(machine)
+
     def _book(self, task: Task, sign: int, now: Seconds) -> None:
         machines, shapes = self.machines, self.shapes
         for machine in task.machines:

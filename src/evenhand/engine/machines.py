@@ -140,6 +140,11 @@ class Machines:
         usable = self.capacity[:, machine] - self.outside[:, machine]
         return bool(self.up[machine] and (need <= usable).all())
 
+    def in_use(self, machines: Ints) -> Records:
+        """Of machines that are up, whether anything is on each or on its way there."""
+        used: Records = (self.free[:, machines] != self.capacity[:, machines]).any(axis=0)
+        return used
+
     def set_row(self, row: int, capacity: Ints) -> None:
         """Give every machine a capacity for a count that is not a resource."""
         count = len(self)

@@ -24,6 +24,7 @@ class Placement:
     def __init__(self, ledger: Ledger) -> None:
         self._rule = ledger.policy.placement
         self._ledger = ledger
+        self._packs = bool(ledger.config.consolidation.every)
         self._machines = machines = ledger.machines
         self._shapes = ledger.shapes
         names = machines.resources.names
@@ -53,11 +54,17 @@ class Placement:
             now,
             among,
             count,
-            nodes if first_fit and everywhere else count,
+            nodes if first_fit and everywhere and not self._packs else count,
             found,
         )
         if count < nodes:
             return None
+        if self._packs and count > nodes:
+            # Otherwise a machine that was just emptied would be filled again.
+            used = found[:count][machines.in_use(found[:count])]
+            if len(used) >= nodes:
+                count = len(used)
+                found[:count] = used
         growth = self.fragmentation.growth(shape, found, count) if self.fragmentation else None
         if count == 1:
             chosen: tuple[int, ...] = (found.item(0),)

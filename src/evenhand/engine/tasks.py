@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from evenhand.model.amounts import Amounts
 from evenhand.model.errors import InputError
@@ -35,7 +35,19 @@ class Evict(NamedTuple):
     by: Seconds
 
 
-Decision = Start | Evict
+Purpose = Literal["drain", "room", "empty"]
+
+
+class Migrate(NamedTuple):
+    """Move a running task. It holds room on both machines until the move is reported ended."""
+
+    task: int
+    source: str
+    target: str
+    purpose: Purpose
+
+
+Decision = Start | Evict | Migrate
 
 
 class UnplaceableError(InputError):
@@ -63,6 +75,7 @@ class Task:
     deadline: Seconds = math.inf
     """When its time limit ends. The engine never knows when it really will."""
     evictions: int = 0
+    moved: Seconds = -math.inf
 
     def devices_on(self, machine: int) -> Devices:
         return self.devices[self.machines.index(machine)] if self.devices else ()

@@ -31,6 +31,36 @@ class TeamConfig(UserConfig):
     parent: str | None = None
 
 
+class ConsolidationConfig(Document):
+    every: Duration = 0.0
+    most_moves: Annotated[int, Field(ge=0, le=100_000)] = 8
+    rest: Duration = 3600.0
+    move_time: Period = 60.0
+    """In a replay."""
+
+
+class Flavour(Document):
+    cpu: Annotated[int, Field(ge=1, le=4096)]
+    memory: Annotated[Size, Field(ge=1 << 20)]
+    disk: Annotated[Size, Field(ge=1 << 20)]
+
+
+_FLAVOURS = {
+    name: Flavour.model_validate({"cpu": n, "memory": f"{2 * n}G", "disk": f"{20 * n}G"})
+    for name, n in (("small", 1), ("medium", 2), ("large", 4), ("xlarge", 8))
+}
+
+
+class LibvirtConfig(Document):
+    hosts: list[str] = Field(default_factory=list)
+    pool: str = "default"
+    network: str = "default"
+    shared_storage: bool = False
+    tunnel: bool = False
+    vcpus_per_cpu: Annotated[float, Field(gt=0, le=64)] = 1.0
+    reserved_memory: Size = float(1 << 30)
+
+
 class RayConfig(Document):
     lease: Annotated[Duration, Field(ge=5)] = 60.0
 
@@ -46,6 +76,7 @@ class Config(Document):
     gpu_weights: dict[Lower, Weight] = Field(default_factory=dict)
     users: dict[str, UserConfig] = Field(default_factory=dict)
     teams: dict[str, TeamConfig] = Field(default_factory=dict)
+    consolidation: ConsolidationConfig = ConsolidationConfig()
 
     # Replay takes no notice of the rest.
     shared: bool = False
@@ -57,6 +88,9 @@ class Config(Document):
     memory_per_cpu: Size = 0.0
     keep_logs: Period = 30 * _DAY
     ray: RayConfig = RayConfig()
+    libvirt: LibvirtConfig = LibvirtConfig()
+    images: dict[Lower, str] = Field(default_factory=dict)
+    flavours: Annotated[dict[Lower, Flavour], Field(min_length=1)] = _FLAVOURS
 
     def lineage(self, team: str | None) -> list[str]:
         """The team, its parent and so on. A team that is not configured has no parent."""

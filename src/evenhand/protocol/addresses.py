@@ -1,23 +1,16 @@
 """Where a server listens: a Unix socket or a URL."""
 
 import http.client
-import ipaddress
 import socket
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from evenhand.model.errors import InputError
 from evenhand.model.home import socket_address
+from evenhand.model.network import is_loopback
 from evenhand.protocol.messages import LONGEST_POLL
 
 _TIMEOUT = LONGEST_POLL + 90
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def is_url(server: str) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from evenhand.model.explanation import Explanation
+from evenhand.model.guests import Guest, GuestAccess
 from evenhand.model.outsiders import Outsider
 
 State = Literal["waiting", "running", "done", "failed", "cancelled"]
@@ -56,6 +57,8 @@ class Submission:
     umask: int = 0o022
     separate_stderr: bool = False
     slurm_variables: bool = False
+    guest: Guest | None = None
+    """A virtual machine in place of the command."""
 
 
 @dataclass(frozen=True)
@@ -207,6 +210,40 @@ class Machines:
 class MachineChange:
     machines: list[str]
     reason: str | None = None
+
+
+@dataclass(frozen=True)
+class GuestStatus:
+    job: Job
+    lease_ends: float | None
+    access: GuestAccess | None
+    """While it runs, for its owner and admins."""
+
+
+@dataclass(frozen=True)
+class GuestOffer:
+    images: list[str]
+    flavours: dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class ConsolidationRequest:
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Move:
+    id: str
+    name: str
+    user: str
+    source: str
+    target: str
+    purpose: Literal["drain", "room", "empty"]
+
+
+@dataclass(frozen=True)
+class Moves:
+    moves: list[Move]
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,17 @@
 import math
 from array import array
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from evenhand.engine.core import Engine
 from evenhand.engine.explain import explain
-from evenhand.engine.tasks import Evict, Start, UnplaceableError
+from evenhand.engine.tasks import Evict, Migrate, Start, UnplaceableError
 from evenhand.model.events import Event, down_at_first
 from evenhand.model.explanation import Explanation
 from evenhand.model.units import Seconds
@@ -24,6 +25,15 @@ Progress = Callable[[int, int], None]
 _STARTS_PER_REPORT = 4096
 
 
+class Move(NamedTuple):
+    run: int
+    target: str
+    start: Seconds
+    end: Seconds
+    arrived: bool = False
+    """Not if the task ended first, or the target went down."""
+
+
 @dataclass(frozen=True)
 class Replayed:
     runs: pl.DataFrame
@@ -33,6 +43,7 @@ class Replayed:
     first_refusal: str | None
     explained: tuple[int, Explanation] | None
     """The row of the task that was explained, if one of the job's had to wait."""
+    moves: Sequence[Move] = ()
 
 
 def replay(setup: Setup, progress: Progress | None = None) -> Replayed:
@@ -65,7 +76,11 @@ class _Replay:
         self._to_explain = deque((tasks["job"] == setup.why).arg_true() if setup.why else ())
         self._explained: tuple[int, Explanation] | None = None
         self._first_refusal: str | None = None
-        for machine in sorted(down_at_first(setup.events)):
+        self._move_time = setup.config.consolidation.move_time
+        self._under_way: deque[Move] = deque()
+        self._moves: list[Move] = []
+        self._down = set(down_at_first(setup.events))
+        for machine in sorted(self._down):
             self._engine.set_machine_up(machine, False, self._submits[0])
 
     def run(self, progress: Progress | None) -> Replayed:
@@ -74,6 +89,8 @@ class _Replay:
         while (now := self._next_instant()) < math.inf:
             while ends[0][0] <= now:
                 self._end(heappop(ends)[1], now)
+            while self._under_way and self._under_way[0].end <= now:
+                self._end_move(self._under_way.popleft())
             while events and events[0].time <= now:
                 self._apply(events.popleft(), now)
             while submits[self._arrived] <= now:
@@ -81,6 +98,9 @@ class _Replay:
             for decision in engine.decide(now):
                 if isinstance(decision, Start):
                     self._start(decision, now)
+                elif isinstance(decision, Migrate):
+                    run = self._latest_run[decision.task]
+                    self._under_way.append(Move(run, decision.target, now, now + self._move_time))
                 else:
                     self._evict(decision)
             if self._to_explain and self._to_explain[0] < self._arrived:
@@ -96,6 +116,8 @@ class _Replay:
         instant = min(self._ends[0][0], self._submits[self._arrived])
         if self._events:
             instant = min(instant, self._events[0].time)
+        if self._under_way:
+            instant = min(instant, self._under_way[0].end)
         wakeup = self._engine.next_wakeup()
         return instant if wakeup is None else min(instant, wakeup)
 
@@ -133,6 +155,13 @@ class _Replay:
         else:
             self._engine.finish(task, now)
 
+    def _end_move(self, move: Move) -> None:
+        task = self._rows[move.run]
+        if task in self._engine.migrations.moving and self._latest_run[task] == move.run:
+            move = move._replace(arrived=move.target not in self._down)
+            self._engine.end_move(task, move.arrived, move.end)
+        self._moves.append(move)
+
     def _cut(self, task: int, now: Seconds, outcome: str) -> None:
         for member in range(self._demands[task].nodes):
             self._cut_short[self._latest_run[task] + member] = (now, outcome)
@@ -155,8 +184,10 @@ class _Replay:
             case "weight":
                 engine.set_weight(event.target, event.weight, now)
             case "up":
+                self._down.discard(event.target)
                 engine.set_machine_up(event.target, True, now)
             case "down":
+                self._down.add(event.target)
                 engine.set_machine_up(event.target, False, now)
                 for task in engine.tasks_on(event.target):
                     self._cut(task, now, "lost")
@@ -181,7 +212,9 @@ class _Replay:
         }
         schema = {"row": pl.Int64, "time": pl.Float64, "outcome": pl.String}
         dropped = pl.DataFrame(self._dropped, schema, orient="row")
-        return Replayed(pl.DataFrame(runs), dropped, self._first_refusal, self._explained)
+        return Replayed(
+            pl.DataFrame(runs), dropped, self._first_refusal, self._explained, self._moves
+        )
 
 
 def _shared_strings(column: pl.Series) -> list[str]:

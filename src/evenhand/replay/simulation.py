@@ -10,6 +10,7 @@ import polars as pl
 from evenhand.model.notices import notice
 from evenhand.model.spreadsheets import write_csv
 from evenhand.replay.driver import Replayed
+from evenhand.replay.host_hours import savings, stays
 from evenhand.replay.metrics import summarize
 from evenhand.replay.setup import Setup
 
@@ -17,10 +18,11 @@ from evenhand.replay.setup import Setup
 class Simulation:
     """The result of a replay. `summary` has the figures, under the names of the JSON."""
 
-    def __init__(self, setup: Setup, replayed: Replayed) -> None:
+    def __init__(self, setup: Setup, replayed: Replayed, plain: Replayed | None = None) -> None:
         self._setup = setup
         self._replayed = replayed
         self.summary = summarize(setup, replayed)
+        self.consolidation = plain and savings(replayed, plain, self.summary.window)
         self.why = replayed.explained and replayed.explained[1]
         if count := self.summary.jobs.unplaceable:
             notice(f"{replayed.first_refusal} Counted as unplaceable: {count:,} in all.")
@@ -28,7 +30,7 @@ class Simulation:
     @cached_property
     def schedule(self) -> pl.DataFrame:
         """One row for each run of a task, in order of starting."""
-        runs = self._replayed.runs
+        runs = stays(self._replayed)
         tasks = self._setup.workload.tasks[runs["row"]]
         return pl.DataFrame(
             [
@@ -45,7 +47,8 @@ class Simulation:
     def to_dict(self) -> dict[str, Any]:
         """What `evenhand simulate --json` prints."""
         asked = {"why": self.why and asdict(self.why)} if self._setup.why else {}
-        return asdict(self.summary) | asked
+        saved = {"consolidation": asdict(self.consolidation)} if self.consolidation else {}
+        return asdict(self.summary) | asked | saved
 
 
 class Run(Simulation):

@@ -37,6 +37,12 @@ def print_simulation(simulation: Simulation) -> None:
         ),
     )
     say("")
+    if saved := simulation.consolidation:
+        say(
+            f"Consolidation saved {saved.host_hours_saved:,.1f} of {saved.host_hours_without:,.1f} "
+            f"host-hours, with {counted(saved.moves, 'move')}.",
+            "",
+        )
     _print_users(summary)
     if simulation._setup.why is not None:
         say("", *_why_lines(simulation))

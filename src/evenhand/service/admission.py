@@ -8,6 +8,7 @@ from evenhand.model.errors import InputError, suggest
 from evenhand.model.machines import CPU, MEMORY, parse_gpu_models
 from evenhand.protocol.messages import Submission
 from evenhand.service import output_files
+from evenhand.service.guests import admitted_guest
 from evenhand.service.identity import Caller
 from evenhand.service.store.database import storable
 
@@ -16,6 +17,8 @@ _LONGEST_NAME = 256
 
 def admitted(submission: Submission, caller: Caller, config: Config) -> Submission:
     """The submission as it is stored, with its names in one spelling."""
+    if submission.guest:
+        submission = admitted_guest(submission, submission.guest, config)
     _check(submission)
     user, team = submission.user or caller.account, submission.team
     if user != caller.account:

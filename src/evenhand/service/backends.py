@@ -17,15 +17,19 @@ def create_backend(
     home: Home, store: Store, options: Options, config: Config, declared: Cluster
 ) -> Backend:
     name, (server, last_name) = options.backend, store.machines.server()
-    in_use = {run.machine for run in store.runs.open()}
-    if name != last_name and in_use:
+    homes = {run.name: run.machine for run in store.runs.open()}
+    if name != last_name and homes:
         raise InputError(f"Jobs still run on the {last_name} back end. Use it until they end.")
     if name == "local":
         return LocalBackend(home.path / "runner", declared.machines, config.cgroups)
     if not find_spec(name):
         raise InputError(f"--backend {name} needs an extra. Run `pip install 'evenhand[{name}]'`.")
+    if name == "libvirt":
+        from evenhand.backends.libvirt.backend import LibvirtBackend
+
+        return LibvirtBackend(options.hosts or (), server, config, homes)
     # Ray reads this when it is imported. By default, a wrong token takes a minute to be refused.
     os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "3")
     from evenhand.backends.ray.backend import RayBackend
 
-    return RayBackend(options.address, server, config, in_use)
+    return RayBackend(options.address, server, config, homes.values())

@@ -118,7 +118,12 @@ class Controller:
     def lost(self, machine: str, detail: str) -> None:
         now = self.now()
         runs = self.store.runs.open(machine)
-        self.exited([Exit(run.name, now, None, "lost", detail) for run in runs])
+        self.exited(
+            [Exit(run.name, now, None, "lost", detail) for run in runs if run.machine == machine]
+        )
+
+    def moved(self, run: str, machine: str, failure: str | None) -> None:
+        self._report(lambda now: self.lifecycle.end_move(run, machine, failure, now))
 
     def _record_exit(self, exit: Exit, now: float) -> None:
         self.lifecycle.exited(exit, now)

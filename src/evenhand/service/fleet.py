@@ -16,6 +16,7 @@ class Fleet:
 
     reports: Mapping[str, MachineReport]
     in_bytes: frozenset[str]
+    can_migrate: bool = False
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -27,7 +28,11 @@ class Fleet:
             name: replace(report, fault=report.fault or "It does not answer.", outsiders=[])
             for name, report in self.reports.items()
         }
-        return replace(self, reports=missing | {each.machine.name: each for each in reports})
+        fresh = {each.machine.name: each for each in reports}
+        for name in fresh.keys() & missing.keys():
+            if not fresh[name].machine.capacity:
+                fresh[name] = replace(fresh[name], machine=missing[name].machine)
+        return replace(self, reports=missing | fresh)
 
     def without(self, names: Iterable[str]) -> "Fleet":
         gone = set(names)
@@ -47,3 +52,6 @@ class Fleet:
                     amounts[resource] = amounts.get(resource, 0) + amount
             devices = {device for outsider in report.outsiders for device in outsider.devices}
             engine.set_outside_use(name, amounts, tuple(sorted(devices)), now)
+        if self.can_migrate:
+            reachable = (name for name, report in self.reports.items() if not report.fault)
+            engine.migrations.set_evacuating(drained.keys() & reachable, now)

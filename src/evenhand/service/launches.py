@@ -45,6 +45,7 @@ def launch_of(task: Task, run: Run, submission: Submission, master: str, grace: 
         devices=job.devices[run.node] if job.devices else [],
         time_limit=job.time_limit,
         eviction_grace=grace,
+        guest=submission.guest,
     )
 
 

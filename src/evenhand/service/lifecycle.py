@@ -2,10 +2,11 @@
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
-from evenhand.backends.contract import Backend, Exit
-from evenhand.engine.tasks import Start
+from evenhand.backends.contract import Backend, Exit, GuestBackend
+from evenhand.engine.tasks import Migrate, Start
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
 from evenhand.protocol.messages import JobFilter, Submission
@@ -30,12 +31,18 @@ class Lifecycle:
     def __init__(
         self, store: Store, backend: Backend, fleet: Fleet, config: Config, now: float
     ) -> None:
+        self.guests = backend if isinstance(backend, GuestBackend) else None
+        if self.guests and config.reclaim:
+            raise InputError("reclaim: an eviction would destroy a guest. Remove the key.")
+        if config.consolidation.every and not self.guests:
+            raise InputError("consolidation.every: only guests can migrate. Remove the key.")
         self.fleet = fleet
         self.config = config
         self.engine, self.refused = recover(store, fleet, config, now)
         self.orders: list[Callable[[], None]] = []
         self._store = store
         self._backend = backend
+        self._to_repeat: set[str | None] = set()
         self._unsettled: dict[int, set[int | None]] = {}
         """Jobs that changed, each with the positions that have just ended without success."""
 
@@ -98,17 +105,39 @@ class Lifecycle:
                     store.jobs.drop_submission(number)
                 elif not store.dependencies.has_any(number):
                     self._enqueue(store.jobs.unblock(number, now), now)
+        while self._to_repeat:
+            for run in store.runs.open(self._to_repeat.pop()):
+                self._order_move(run)
+                self._order(store.listing.by_key(run.key), run)
 
     def decide(self, now: float) -> None:
         for decision in self.engine.decide(now):
             if isinstance(decision, Start):
                 self._start(decision, now)
+            elif isinstance(decision, Migrate):
+                self.begin_move(decision)
             elif (task := self._store.listing.by_key(decision.task)).job.reason not in _ENDING:
                 self._stop(task, "evicting")
 
+    def begin_move(self, move: Migrate) -> None:
+        task = self._store.listing.by_key(move.task)
+        run = replace(self._store.runs.of(task.key, task.job.attempt)[0], moving_to=move.target)
+        self._store.runs.save_place(run)
+        if task.job.reason not in _ENDING:
+            self._store.jobs.set_reason(task.key, "moving", f"It is moving to {move.target}.")
+        self._order_move(run)
+
+    def end_move(self, name: str, machine: str, failure: str | None, now: float) -> None:
+        if not (run := self._store.runs.named(name)) or not run.moving_to:
+            return
+        self.engine.end_move(run.key, machine == run.moving_to, now)
+        self._store.runs.save_place(replace(run, machine=machine, moving_to=None, moved=now))
+        if self._store.listing.by_key(run.key).job.reason == "moving":
+            self._store.jobs.set_reason(run.key, None, failure)
+
     def repeat_orders(self, machine: str | None) -> None:
-        for run in self._store.runs.open(machine):
-            self._order(self._store.listing.by_key(run.key), run)
+        """They are given once the step has settled, or one could be stale by the commit."""
+        self._to_repeat.add(machine)
 
     def _review(self, dependency: Dependency, failed: set[int | None], now: float) -> None:
         on = dependency.on
@@ -162,12 +191,17 @@ class Lifecycle:
             self.orders.append(
                 partial(self._backend.stop, run.machine, run.name, evicting=evicting)
             )
+        if run.moving_to or task.job.reason in _ENDING:
             return
         first = self.fleet.reports.get(task.job.machines[0])
         submission = self._store.jobs.submission(task.id.number)
         master = first.address if first else "127.0.0.1"
         launch = launch_of(task, run, submission, master, self.config.grace)
         self.orders.append(partial(self._backend.start, launch))
+
+    def _order_move(self, run: Run) -> None:
+        if run.moving_to and self.guests:
+            self.orders.append(partial(self.guests.migrate, run.name, run.machine, run.moving_to))
 
     def _conclude(self, task: Task, exits: list[Exit], now: float) -> None:
         job, jobs = task.job, self._store.jobs

@@ -16,7 +16,7 @@ from evenhand.model.config import Config
 from evenhand.model.errors import InputError
 from evenhand.model.files import writing
 from evenhand.model.home import SHARED_HOME, SHARED_SOCKET, Home, socket_address
-from evenhand.protocol.addresses import is_loopback
+from evenhand.model.network import is_loopback
 
 _CLOSE_SECONDS = 5
 

@@ -8,7 +8,7 @@ from typing import Self
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.files import read_text, writing
 
-BACKENDS = ("local", "ray")
+BACKENDS = ("local", "ray", "libvirt")
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Options:
     cluster: Path | None = None
     backend: str = "local"
     address: str | None = None
+    hosts: list[str] | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
@@ -25,6 +26,7 @@ class Options:
         for flag, given, backend in (
             ("--cluster", self.cluster, "local"),
             ("--address", self.address, "ray"),
+            ("--host", self.hosts, "libvirt"),
         ):
             if given and self.backend != backend:
                 raise InputError(f"{flag} is for --backend {backend}. Leave one of them out.")

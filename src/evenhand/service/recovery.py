@@ -6,7 +6,7 @@ from functools import cache
 
 from evenhand.engine.core import Engine
 from evenhand.engine.policy import Policy
-from evenhand.engine.tasks import Demand, Start
+from evenhand.engine.tasks import Demand, Migrate, Start
 from evenhand.model.amounts import Amounts
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
@@ -37,6 +37,11 @@ def recover(
         engine.remember(use.user, amounts, use.gpu_model, use.first, use.last, now, team)
     for task in store.listing.running():
         _adopt(engine, fleet, task.key, task.job, now)
+    for run in store.runs.open():
+        if run.moved:
+            engine.remember_move(run.key, run.moved)
+        if run.moving_to:
+            engine.migrations.begin([Migrate(run.key, run.machine, run.moving_to, "drain")])
     return engine, _queue_again(engine, store)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from evenhand.backends.contract import GuestBackend
 from evenhand.engine.policy import Policy
 from evenhand.engine.warmup import warm_up
 from evenhand.model.amounts import describe_amounts
@@ -57,7 +58,11 @@ async def _take_control(
         with store.transaction():
             store.machines.change_backend(options.backend)
     known = [] if options.backend == "local" else store.machines.all()
-    fleet = Fleet({}, declared.in_bytes | {MEMORY}).updated(known).updated(reports)
+    fleet = (
+        Fleet({}, declared.in_bytes | {MEMORY}, isinstance(backend, GuestBackend))
+        .updated(known)
+        .updated(reports)
+    )
     warm_up(Policy.named(config.policy), fleet.cluster, config)
     # What is loaded by now stays for good, and each full collection would walk all of it.
     gc.freeze()

@@ -10,7 +10,7 @@ from evenhand.protocol.messages import Reloaded
 from evenhand.service.controller import Controller
 from evenhand.traces.formats import read_cluster
 
-_NEED_A_RESTART = ("shared", "listen", "tls_certificate", "tls_key", "cgroups", "ray")
+_NEED_A_RESTART = ("shared", "listen", "tls_certificate", "tls_key", "cgroups", "ray", "libvirt")
 
 
 def read_config(file: Path | None) -> Config:

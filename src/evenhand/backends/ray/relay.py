@@ -126,6 +126,9 @@ class Relay:
     def lost(self, machine: str, detail: str) -> None:
         raise AssertionError("a machine cannot lose itself")
 
+    def moved(self, run: str, machine: str, failure: str | None) -> None:
+        raise AssertionError("processes do not migrate")
+
     def _take_news(self) -> News:
         self._last_call = time.monotonic()
         self._just_started.clear()

@@ -52,8 +52,15 @@ def add_routes(
     async def forget(change: MachineChange, caller: Who) -> Machines:
         caller.require_admin("forget a machine")
         for name in change.machines:
-            if not controller.fleet.report(name).fault or store.runs.open(name):
+            runs = store.runs.open(name)
+            # Nothing fences a guest, so only an admin can say that its host is gone.
+            has_jobs = runs and (not controller.lifecycle.guests or any(r.moving_to for r in runs))
+            if has_jobs or not controller.fleet.report(name).fault:
                 raise InputError(f"{name} is up or has jobs. Drain it and shut it down first.")
+        for name in change.machines:
+            controller.lost(name, f"Its host {name} was given up.")
+        with controller.step():
+            pass
         controller.rebuild(controller.fleet.without(change.machines), controller.config)
         with controller.step():
             for name in change.machines:

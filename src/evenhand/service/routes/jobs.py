@@ -39,6 +39,12 @@ Cursor = Annotated[int, Query(ge=0, lt=2**53)]
 
 
 def submit_job(controller: Controller, submission: api.Submission, caller: Caller) -> int:
+    if bool(controller.lifecycle.guests) != bool(submission.guest):
+        raise InputError(
+            "This server runs commands. Guests need `serve --backend libvirt`."
+            if submission.guest
+            else "This server runs guests, and not commands. Use `evenhand vm create`."
+        )
     submission = admitted(submission, caller, controller.config)
     array = ([None], None) if submission.array is None else parse_array(submission.array)
     waits_for = [(JobId.parse(id), True) for id in submission.after]

@@ -17,6 +17,8 @@ class Run:
     port: int | None
     """Where the members of a gang meet."""
     started: float
+    moving_to: str | None = None
+    moved: float | None = None
     exit: Exit | None = None
 
     @property
@@ -46,13 +48,23 @@ class Runs:
     def open(self, machine: str | None = None) -> list[Run]:
         if machine is None:
             return self._select("ended IS NULL")
-        return self._select("ended IS NULL AND machine = ?", machine)
+        return self._select("ended IS NULL AND ? IN (machine, moving_to)", machine)
 
     def named(self, name: str) -> Run | None:
         """Only while it is open."""
         where = "key = ? AND attempt = ? AND node = ? AND ended IS NULL"
         found = self._select(where, *name.split(".")[:3]) if name.count(".") == 3 else []
         return next((run for run in found if run.name == name), None)
+
+    def save_place(self, run: Run) -> None:
+        self._db.execute(
+            "UPDATE runs SET machine = ?, moving_to = ?, moved = ?"
+            " WHERE key = ? AND attempt = ? AND node = ?",
+            (run.machine, run.moving_to, run.moved, run.key, run.attempt, run.node),
+        )
+        self._db.execute(
+            "UPDATE tasks SET machines = json_array(?) WHERE key = ?", (run.machine, run.key)
+        )
 
     def end(self, run: Run, exit: Exit) -> None:
         outcome = exit.ended, exit.code, exit.reason, exit.detail and storable(exit.detail)
@@ -67,6 +79,6 @@ class Runs:
 
 
 def _run(row: sqlite3.Row) -> Run:
-    key, attempt, node, machine, port, started, ended, *outcome = row
+    key, attempt, node, machine, port, started, moving_to, moved, ended, *outcome = row
     exit = None if ended is None else Exit(_name(key, attempt, node, started), ended, *outcome)
-    return Run(key, attempt, node, machine, port, started, exit)
+    return Run(key, attempt, node, machine, port, started, moving_to, moved, exit)

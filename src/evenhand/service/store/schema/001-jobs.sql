@@ -54,6 +54,8 @@ CREATE TABLE runs (
     machine TEXT NOT NULL,
     port INTEGER,
     started REAL NOT NULL,
+    moving_to TEXT,
+    moved REAL,
     ended REAL,
     exit_code INTEGER,
     reason TEXT,

@@ -1,0 +1,1 @@
+"""Jobs as guests on libvirt hosts."""

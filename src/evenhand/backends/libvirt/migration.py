@@ -1,0 +1,128 @@
+"""Live migration, and finding out where a guest is after one that was cut short."""
+
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import Any
+from uuid import uuid4
+from xml.etree.ElementTree import fromstring
+
+import libvirt
+
+from evenhand.backends.libvirt.addresses import is_local
+from evenhand.backends.libvirt.documents import with_disks_at
+from evenhand.backends.libvirt.host import Host
+from evenhand.backends.libvirt.volumes import OVERLAY, SEED
+from evenhand.model.config import LibvirtConfig
+
+_RUNNING, _PAUSED, _OFF, _UNKNOWN = "running", "paused", "off", "unknown"
+
+
+def transport(source: str, target: str, config: LibvirtConfig) -> tuple[int, dict[str, Any]]:
+    """The flags and parameters for a move between two URIs."""
+    flags = (
+        libvirt.VIR_MIGRATE_LIVE
+        | libvirt.VIR_MIGRATE_PERSIST_DEST
+        | libvirt.VIR_MIGRATE_UNDEFINE_SOURCE
+    )
+    if source.startswith("qemu"):
+        # Otherwise a guest that writes to its memory quickly would never finish moving.
+        flags |= libvirt.VIR_MIGRATE_AUTO_CONVERGE
+    if not config.shared_storage:
+        flags |= libvirt.VIR_MIGRATE_NON_SHARED_INC
+    if config.tunnel:
+        return flags | libvirt.VIR_MIGRATE_PEER2PEER | libvirt.VIR_MIGRATE_TUNNELLED, {}
+    if is_local(source) and is_local(target):
+        return flags, {"migrate_uri": "tcp://127.0.0.1", "listen_address": "127.0.0.1"}
+    return flags | libvirt.VIR_MIGRATE_TLS, {}
+
+
+def attempt(run: str, source: Host, target: Host, config: LibvirtConfig) -> None:
+    """Does nothing if an earlier attempt has already put something on the target."""
+    domain = source.find(run)
+    if not domain or _state(source, run) != _RUNNING or target.find(run):
+        return
+    flags, parameters = transport(source.uri, target.uri, config)
+    if not config.shared_storage:
+        xml = domain.XMLDesc(libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE)
+        moved = with_disks_at(xml, _prepare_disks(source.prefix + run, source, target))
+        parameters |= {"destination_xml": moved, "persistent_xml": moved}
+    if config.tunnel:
+        domain.migrateToURI3(target.uri, parameters, flags)
+    else:
+        domain.migrate3(target.connection, parameters, flags)
+
+
+def _prepare_disks(name: str, source: Host, target: Host) -> dict[str, str]:
+    """An empty overlay on the target's copy of the image, for QEMU to fill."""
+    if not (overlay := source.volumes.find(name + OVERLAY)):
+        raise libvirt.libvirtError(f"its disk is not in the pool on {source.name}")
+    if shares_pool(source, target):
+        raise libvirt.libvirtError("the two hosts share a pool. Set libvirt.shared_storage = true")
+    image = PurePosixPath(fromstring(overlay.XMLDesc()).findtext("backingStore/path", "")).name
+    target.volumes.delete(name + OVERLAY, name + SEED)
+    target.volumes.create_overlay(name + OVERLAY, image, overlay.info()[1])
+    if source.volumes.find(name + SEED):
+        target.volumes.write(name + SEED, source.volumes.read(name + SEED))
+    return {name + kind: target.volumes.path(name + kind) for kind in (OVERLAY, SEED)}
+
+
+def shares_pool(one: Host, other: Host) -> bool:
+    """Asked before a disk is deleted as a spare copy, since in a shared pool it is the only one."""
+    probe = f"{one.prefix}{uuid4().hex}.probe"
+    one.volumes.write(probe, b"?")
+    try:
+        return bool(other.volumes.find(probe))
+    finally:
+        one.volumes.delete(probe)
+
+
+def remove_copy(run: str, host: Host, home: Host) -> None:
+    host.remove(run, with_disks=not shares_pool(host, home))
+
+
+def locate(run: str, source: Host | None, target: Host | None) -> str | None:
+    """Leave the guest running in one place, and name it: "source" or "target".
+
+    None while that cannot be known, since a host that might have it is out of reach.
+    """
+    here, there = _state(source, run), _state(target, run)
+    if source and here in (_RUNNING, _PAUSED) and _is_migrating(source, run):
+        return None
+    if here == _RUNNING:
+        return "source"
+    if there == _RUNNING:
+        return "target"
+    if source and target and here == _PAUSED and there != _UNKNOWN:
+        if there == _PAUSED:
+            target.find(run).destroy()
+        source.find(run).resume()
+        return "source"
+    if source and target and here == _OFF and there != _UNKNOWN:
+        if there == _PAUSED:
+            target.find(run).resume()
+        # The target defines a domain only when all of the guest has arrived.
+        return "target" if target.find(run) else "source"
+    return None
+
+
+def abort(run: str, source: Host) -> None:
+    with suppress(libvirt.libvirtError):
+        if domain := source.find(run):
+            domain.abortJob()
+
+
+def _is_migrating(host: Host, run: str) -> bool:
+    with suppress(libvirt.libvirtError):
+        return bool(host.find(run).jobInfo()[0] != libvirt.VIR_DOMAIN_JOB_NONE)
+    return False
+
+
+def _state(host: Host | None, run: str) -> str:
+    try:
+        if not host:
+            return _UNKNOWN
+        if not (domain := host.find(run)) or not domain.isActive():
+            return _OFF
+        return _PAUSED if domain.state()[0] == libvirt.VIR_DOMAIN_PAUSED else _RUNNING
+    except libvirt.libvirtError:
+        return _UNKNOWN

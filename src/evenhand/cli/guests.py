@@ -1,0 +1,101 @@
+"""Commands for virtual machines."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import evenhand
+from evenhand.cli import jobs
+from evenhand.cli.options import Json, duration, print_json
+from evenhand.model.errors import InputError, located
+from evenhand.model.files import read_text
+from evenhand.model.notices import notice
+from evenhand.model.units import parse_size
+
+commands = typer.Typer()
+vm = typer.Typer(name="vm", help="Virtual machines, on a libvirt server.", no_args_is_help=True)
+commands.add_typer(vm)
+
+Name = Annotated[str | None, typer.Option(metavar="NAME")]
+Size = Annotated[str, typer.Option(metavar="SIZE", help="At least this much.")]
+
+
+@vm.command()
+def create(
+    lease: Annotated[str, typer.Option("--lease", "-t", metavar="DURATION", help="Such as 7d.")],
+    image: Name = None,
+    flavour: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Default: the smallest that is enough.")
+    ] = None,
+    cpus: Annotated[float, typer.Option("-c", "--cpus", metavar="N", help="At least these.")] = 0,
+    mem: Size = "0",
+    disk: Size = "0",
+    ssh_key: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Default: ~/.ssh/id_*.pub.")
+    ] = None,
+    name: Name = None,
+    team: Name = None,
+    user: Name = None,
+) -> None:
+    """Queue a guest and print its id."""
+    with located("--mem"):
+        memory = parse_size(mem)
+    with located("--disk"):
+        disk_size = parse_size(disk)
+    keys = []
+    for file in ssh_key or sorted(Path.home().glob(".ssh/id_*.pub")):
+        keys.append(read_text(file))
+        # Checked here too, so that it never leaves this machine.
+        if "PRIVATE KEY" in keys[-1] or not keys[-1].strip():
+            raise InputError(f"{file} is empty or a private key. Give the file that ends in .pub.")
+    id = evenhand.Client().create_guest(
+        lease=duration("--lease", lease) or 0,
+        image=image,
+        flavour=flavour,
+        cpu=cpus,
+        memory=memory,
+        disk=disk_size,
+        ssh_keys=keys,
+        name=name,
+        team=team,
+        user=user,
+    )
+    if not keys:
+        notice("No SSH key was found, so the guest has only the logins of its image.")
+    print(id)
+
+
+vm.command("list", help="List the waiting and running guests.")(jobs.queue)
+vm.command("delete", help="Delete guests and their disks.")(jobs.cancel)
+
+
+@vm.command()
+def show(id: jobs.Id, json: Json = False) -> None:
+    """Show a guest, and how to connect to it."""
+    from evenhand.report.guests import print_guest
+
+    guest = evenhand.Client().guest(id)
+    print_json(asdict(guest)) if json else print_guest(guest)
+
+
+@vm.command()
+def flavours(json: Json = False) -> None:
+    """List the flavours and images on offer."""
+    from evenhand.report.guests import print_offer
+
+    offer = evenhand.Client().flavours()
+    print_json(asdict(offer)) if json else print_offer(offer)
+
+
+@commands.command()
+def consolidate(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,
+    json: Json = False,
+) -> None:
+    """Migrate guests, to empty hosts or to make room for one that waits."""
+    from evenhand.report.guests import print_moves
+
+    moves = evenhand.Client().consolidate(dry_run=dry_run)
+    print_json({"moves": list(map(asdict, moves))}) if json else print_moves(moves)

@@ -13,6 +13,8 @@ NAMES = (
     "market_paper",
     "gpu_fill",
     "policy_traces",
+    "consolidation",
+    "market_live",
 )
 
 if not TRACES.is_dir():

@@ -15,10 +15,13 @@ from evenhand.model.errors import InputError, ServiceError, located
 from evenhand.model.guests import Guest
 from evenhand.model.machines import CPU, GPU, MEMORY, parse_gpu_models
 from evenhand.model.units import parse_duration, parse_size
+from evenhand.protocol import market
 from evenhand.protocol import messages as api
 from evenhand.protocol.connection import Connection, NoServerError
 from evenhand.protocol.decoding import decode
 from evenhand.protocol.messages import Changed, Job, State, Stream
+
+PipelineSource = str | Path | Mapping[str, Any]
 
 _Reply = TypeVar("_Reply")
 _FOLLOW_SECONDS = 0.1
@@ -252,6 +255,49 @@ class Client:
         seconds = None if last is None else _seconds(last, "last")
         return self._connection.call("GET", route, last=seconds).chunks()
 
+    def submit_pipeline(
+        self,
+        pipeline: PipelineSource,
+        *,
+        budget: int,
+        user: str | None = None,
+        folder: str | Path | None = None,
+    ) -> str:
+        """Run a pipeline file, or the same as a dict, in the market. Its stages are `ID_0` on."""
+        name, stages = _read_pipeline(pipeline)
+        submission = market.PipelineSubmission(
+            stages, budget, _absolute(folder or "."), dict(os.environ), name, user, _umask()
+        )
+        return self._post(api.Accepted, "market/pipelines", submission).id
+
+    def quote(
+        self,
+        pipeline: PipelineSource,
+        *,
+        budget: int | None = None,
+        deadline: str | float | None = None,
+    ) -> market.Quote:
+        """The finish for a budget, or the budget for a deadline, if nobody else comes."""
+        seconds = None if deadline is None else _seconds(deadline, "deadline")
+        request = market.QuoteRequest(_read_pipeline(pipeline)[1], budget, seconds)
+        return self._post(market.Quote, "market/quote", request)
+
+    def prices(self) -> list[market.Price]:
+        return self._get(market.Prices, "market/prices").machines
+
+    def credits(self, *, user: str | None = None, limit: int = 20) -> market.Statement:
+        return self._get(market.Statement, "credits", user=user, limit=limit)
+
+    def grant(self, user: str, credits: int) -> market.Statement:
+        return self._post(market.Statement, "credits", market.Grant(user, credits))
+
+    def boost(
+        self, credits: int, duration: str | float, *, user: str | None = None
+    ) -> market.Boosted:
+        """Pay for more weight in the ordinary queue, for a time."""
+        request = market.BoostRequest(credits, _seconds(duration, "duration"), user)
+        return self._post(market.Boosted, "boost", request)
+
     def create_token(
         self, name: str, *, account: str | None = None, read_only: bool = False
     ) -> api.Token:
@@ -295,6 +341,16 @@ class Client:
                 raise TimeoutError("The jobs have not finished.")
             _, content = self._connection.poll("POST", "/v1/wait", {"ids": ids, "timeout": seconds})
             finished = json.loads(content)["finished"]
+
+
+def _read_pipeline(source: PipelineSource) -> tuple[str | None, list[market.Stage]]:
+    from evenhand.model.pipeline import Pipeline
+
+    if isinstance(source, Mapping):
+        pipeline, name = Pipeline.parse(source, "pipeline"), None
+    else:
+        pipeline, name = Pipeline.read(Path(source)), Path(source).stem
+    return pipeline.name or name, [market.Stage(**vars(stage)) for stage in pipeline.stages]
 
 
 def _job_route(id: str) -> str:

@@ -9,6 +9,8 @@ import pytest
 from tests.live import PATIENCE, Site, eventually, free_port, is_alive, noted, pids_in
 from tests.ray_cluster import GIB, ray_cluster
 from tests.service.replayed import assert_a_replay_decides_alike
+from tests.service.test_market import CONFIG as MARKET
+from tests.service.test_market import assert_cpu_follows_bids, serve_market
 
 pytestmark = pytest.mark.ray
 
@@ -134,6 +136,14 @@ class TestThreeMachines:
         assert [(job.state, job.attempt) for job in jobs] == [("done", 2), ("done", 1), ("done", 1)]
         assert [len(pids_in(folder / name)) for name in "abcd"] == [2, 1, 1, 1]
         assert not (folder / "overlaps").exists()
+
+
+def test_the_market_works_on_ray(tmp_path):
+    with ray_cluster(["mid"]) as ray:
+        site = serve_market(Site(tmp_path), None, MARKET.replace("box", "mid"), ray.options)
+        assert_cpu_follows_bids(site)
+        site.drain()
+        site.close()
 
 
 def test_a_cluster_with_no_token_serves_one_account_and_its_jobs_end_with_its_head(tmp_path):

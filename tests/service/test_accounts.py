@@ -48,7 +48,7 @@ def open_site(config):
 
 @pytest.fixture(scope="module")
 def lab():
-    with open_site(f'shared = true\nadmins = ["{ADMIN}"]\n') as site:
+    with open_site(f'shared = true\nadmins = ["{ADMIN}"]\n[market]\n') as site:
         yield site
 
 
@@ -142,6 +142,17 @@ def test_only_admins_run_the_server_and_only_root_makes_tokens_for_others(lab):
         assert client.reload().changed == []
         with pytest.raises(InputError, match="owner"):
             client.create_token("theirs", account=ANA)
+
+
+def test_nobody_spends_or_sees_anothers_credits(lab):
+    with pytest.raises(InputError, match="Nobody spends another's"):
+        lab.client.boost(1, "1h", user=ANA)
+    with acting_as(BEN):
+        for act in (lambda: lab.client.grant(BEN, 5), lambda: lab.client.credits(user=ANA)):
+            with pytest.raises(InputError, match="Only an admin"):
+                act()
+        assert lab.client.boost(10, "1h").balance == 90
+    assert lab.client.credits(user=ANA).balance == 100
 
 
 def test_a_personal_server_refuses_another_account_even_if_its_socket_is_opened():

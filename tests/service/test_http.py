@@ -61,7 +61,7 @@ def test_a_token_never_crosses_a_network_in_the_clear(site):
 def test_schemathesis_finds_no_server_error(site):
     port = free_port()
     # With so long a slot, the commands that it makes up are queued and never run.
-    site.serve(config=f'listen = "127.0.0.1:{port}"\nslot = "1000w"')
+    site.serve(config=f'listen = "127.0.0.1:{port}"\nslot = "1000w"\n[market]')
     site.client.submit(["true"], array="0-1")
     header = f"Authorization: Bearer {site.client.create_token('test').secret}"
 

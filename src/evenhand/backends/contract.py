@@ -37,6 +37,8 @@ class Launch:
     """It is killed if the runner's lease runs out, so that it can be tried again elsewhere."""
     guest: Guest | None = None
     """A virtual machine in place of a command. Its `image` names a volume."""
+    market_cpus: list[int] = field(default_factory=list)
+    """The CPUs that it shares by weight, counted back from the computer's last."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class MachineReport:
     fault: str | None = None
     """Why it is down."""
     outsiders: list[Outsider] = field(default_factory=list)
+    weighable_cpus: int = 0
+    """Those of its computer on which weights can be enforced."""
 
 
 class Listener(Protocol):
@@ -112,6 +116,9 @@ class Backend(Protocol):
     def start(self, launch: Launch) -> None: ...
 
     def stop(self, machine: str, run: str, *, evicting: bool = False) -> None: ...
+
+    def weigh(self, machine: str, bids: dict[str, int]) -> None:
+        """Share the market's CPUs among its runs in these proportions."""
 
     def forget(self, run: str) -> None:
         """The run's exit is stored, so the back end may drop its record."""

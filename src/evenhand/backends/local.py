@@ -57,6 +57,9 @@ class LocalBackend:
     def stop(self, machine: str, run: str, *, evicting: bool = False) -> None:
         self._link.send({"stop": run, "evicting": evicting})
 
+    def weigh(self, machine: str, bids: dict[str, int]) -> None:
+        self._link.send({"weigh": bids, "machine": machine})
+
     def forget(self, run: str) -> None:
         self._link.send({"forget": run})
 
@@ -75,6 +78,7 @@ class LocalBackend:
                 machine,
                 limits=self._link.limits,
                 outsiders=gpus.outsiders(self._gpus[machine.name], keepers),
+                weighable_cpus=self._link.weighable_cpus,
             )
             for machine in self._machines
         ]

@@ -7,11 +7,22 @@ from typing import Annotated
 
 import typer
 
-from evenhand.cli import access, files, guests, history, jobs, market, replay, server, submit
+from evenhand.cli import (
+    access,
+    credits,
+    files,
+    guests,
+    history,
+    jobs,
+    market,
+    replay,
+    server,
+    submit,
+)
 from evenhand.model.errors import EvenhandError, InputError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for group in (submit, jobs, history, server, access, guests, replay, files, market):
+for group in (submit, jobs, history, server, access, guests, credits, replay, files, market):
     app.add_typer(group.commands)
 
 

@@ -143,7 +143,7 @@ def hold(ids: Ids, user: Whose = None, json: Json = False) -> None:
     """Keep waiting jobs from starting."""
     client = evenhand.Client()
     changed = client.hold_all(user=user) if _means_all(ids, user) else client.hold(*ids)
-    _report(changed, "is not waiting", json)
+    _report(changed, "is not waiting in the queue", json)
 
 
 @commands.command()

@@ -1,17 +1,63 @@
 """Commands of the bidding game."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from evenhand.cli.options import Json, Report, print_json
+import evenhand
+from evenhand.cli.options import Json, Payer, Report, duration, print_json
 from evenhand.model.errors import InputError
 from evenhand.model.files import check_writable
+from evenhand.model.units import format_duration
 
 commands = typer.Typer(
     name="market", help="Machines shared in proportion to bids.", no_args_is_help=True
 )
+
+
+Pipeline = Annotated[Path, typer.Argument(metavar="PIPELINE.toml")]
+
+
+@commands.command()
+def submit(
+    pipeline: Pipeline,
+    budget: Annotated[int, typer.Option(metavar="N", help="The most credits to spend.")],
+    user: Payer = None,
+) -> None:
+    """Run a pipeline's stages one after another, and print its id."""
+    print(evenhand.Client().submit_pipeline(pipeline, budget=budget, user=user))
+
+
+@commands.command()
+def quote(
+    pipeline: Pipeline,
+    budget: Annotated[int | None, typer.Option(metavar="N")] = None,
+    deadline: Annotated[str | None, typer.Option(metavar="DURATION", help="From now.")] = None,
+    json: Json = False,
+) -> None:
+    """Predict the finish for a budget, or the budget for a deadline."""
+    reply = evenhand.Client().quote(
+        pipeline, budget=budget, deadline=duration("--deadline", deadline)
+    )
+    if json:
+        print_json(asdict(reply))
+    else:
+        print(
+            f"With --budget {reply.budget} it would end in {format_duration(reply.seconds)} and "
+            f"spend {reply.cost:,}, if nobody else comes."
+        )
+
+
+@commands.command()
+def prices(json: Json = False) -> None:
+    """Show what each of the market's machines costs now."""
+    from evenhand.report.credits import price_table
+    from evenhand.report.terminal import print_table
+
+    found = evenhand.Client().prices()
+    print_json({"machines": list(map(asdict, found))}) if json else print_table(*price_table(found))
 
 
 @commands.command()

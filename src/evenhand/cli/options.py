@@ -20,6 +20,9 @@ Report = Annotated[
 Out = Annotated[
     Path | None, typer.Option("-o", "--out", metavar="OUT.csv", help="Default: standard output.")
 ]
+Payer = Annotated[
+    str | None, typer.Option("--user", metavar="NAME", help="On a personal server: who pays.")
+]
 Columns = Annotated[
     str | None,
     typer.Option(metavar="A,B,...", help="The columns of a jobs file that has no header."),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from evenhand.engine.boosts import Boost
 from evenhand.engine.ledger import Ledger
 from evenhand.engine.line import Line
 from evenhand.engine.migrations import Migrations
@@ -51,7 +52,9 @@ class Engine:
             ledger.occupy(task, spot, now, now)
             decisions.append(Start(task.id, tuple([names[each] for each in spot[0]]), spot[1]))
         self.line.end_pass(now)
-        wakeup = min(ledger.renewals.values()) if ledger.renewals else math.inf
+        wakeup = ledger.boosts.next_end
+        if ledger.renewals:
+            wakeup = min(wakeup, *ledger.renewals.values())
         if self._reclaim:
             decisions += self._reclaim.evictions(now)
             wakeup = min(wakeup, self._reclaim.wakeup)
@@ -177,6 +180,11 @@ class Engine:
         self.ledger.users.set_weight(user, weight)
         self._changed(now)
 
+    def boost(self, boost: Boost, now: Seconds) -> None:
+        self.ledger.users.index(boost.user, None)
+        self.ledger.boosts.add(boost, now)
+        self._changed(now)
+
     def expect_shapes(self, counts: Mapping[Demand, int]) -> None:
         """Give placement the common shapes in advance, in place of those that it would learn."""
         if self.line.placement.fragmentation:
@@ -185,6 +193,9 @@ class Engine:
     def capacity(self) -> dict[str, float]:
         """Of the machines that are up."""
         return self.resources.from_units(self.ledger.machines.totals().tolist())
+
+    def knows(self, task: int) -> bool:
+        return task in self.ledger.tasks
 
     def is_waiting(self, task: int) -> bool:
         return task in self.ledger.tasks and not self.ledger.tasks[task].machines

@@ -38,6 +38,7 @@ def explain(
         _try(new_copy(), task_id, changed, now)
         for changed in candidate_changes(ledger, task, quota, now)[:_MOST_TRIALS]
     )
+    concerned = {ledger.users.names[user] for user in (task.user, *ahead)}
     return Explanation(
         name_of(task_id),
         ledger.users.names[task.user],
@@ -52,6 +53,7 @@ def explain(
         dict(Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])),
         _start_at_next_slot(new_copy(), task_id) if ledger.config.slot else expected,
         next(filter(None, trials), None),
+        {name: factor for name, factor in ledger.users.boosts.items() if name in concerned},
     )
 
 

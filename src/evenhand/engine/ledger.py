@@ -4,6 +4,7 @@ import math
 
 from evenhand.engine import kernels
 from evenhand.engine.ageing import Ageing
+from evenhand.engine.boosts import Boosts
 from evenhand.engine.history import History
 from evenhand.engine.machines import Machines
 from evenhand.engine.policy import Policy
@@ -15,7 +16,7 @@ from evenhand.engine.slots import Slots
 from evenhand.engine.tasks import Spot, Task
 from evenhand.engine.users import Users
 from evenhand.model.amounts import Resources
-from evenhand.model.config import Config
+from evenhand.model.config import Config, MarketConfig
 from evenhand.model.machines import GPU, Cluster
 from evenhand.model.units import Seconds
 
@@ -36,6 +37,7 @@ class Ledger:
         slots = Slots(machines, config.slots_per_machine, counted - 1) if counts_slots else None
         self.shapes = shapes = Shapes(machines, slots)
         self.users = users = Users(config, counted, self.keeps_history)
+        self.boosts = Boosts(config.market or MarketConfig(), users)
         self.queue = Queue(machines, shapes)
         self.history = History(config, machines)
         self.quotas = Quotas(config, users, resources)
@@ -133,6 +135,8 @@ class Ledger:
         """Catch up with what has changed since the last pass."""
         if self.machines.refresh() and self.keeps_history:
             self.history.refresh()
+        if self.boosts.next_end <= now:
+            self.boosts.refresh(now)
         if self.renewals:
             for quota in [quota for quota, time in self.renewals.items() if time <= now]:
                 self._resume(quota)

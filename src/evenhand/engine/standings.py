@@ -22,6 +22,8 @@ class Standing(NamedTuple):
     """The fraction of the dominant resource that is counted, before dividing by the weight."""
     past_share: float | None
     """The same of the decayed mean, if the policy keeps one."""
+    boost: float = 1.0
+    """The factor, already in `weight`, that the user has bought."""
 
 
 def standings(engine: Engine, now: Seconds) -> list[Standing]:
@@ -47,6 +49,7 @@ def standings(engine: Engine, now: Seconds) -> list[Standing]:
             resources.names[shares.argmax()] if shares.any() else None,
             round(float(shares.max()), 9),
             round(float(past[user].max()), 9) if ledger.keeps_history else None,
+            users.boosts.get(users.names[user], 1.0),
         )
         for user, shares in enumerate(counted * per_unit)
     ]

@@ -51,6 +51,7 @@ class Users:
         self.weights: Floats = np.zeros(1)
         self.held: Ints = np.zeros((1, rows), np.int64)
         self.running: list[dict[int, Task]] = []
+        self.boosts: dict[str, float] = {}
         self._config = config
         self._shares_by_team = shares_by_team
         self._weights = {name: user.weight for name, user in config.users.items()}
@@ -80,7 +81,7 @@ class Users:
             self.running.append({})
             self.weights, self.held = with_room(self.weights, user), with_room(self.held, user)
             self.team_of = with_room(self.team_of, user)
-            self.weights[user], self.team_of[user] = self._weights.get(name, 1.0), team
+            self.weights[user], self.team_of[user] = self._weight(name), team
         return user
 
     def team_name(self, user: int) -> str | None:
@@ -93,4 +94,15 @@ class Users:
                 f"Use {limits.LEAST_WEIGHT} to {limits.MOST_WEIGHT:,}."
             )
         self._weights[name] = weight
-        self.weights[list(self._rows_of.get(name, {}).values())] = weight
+        self._apply_weight(name)
+
+    def set_boosts(self, factors: dict[str, float]) -> None:
+        affected, self.boosts = {*self.boosts, *factors}, factors
+        for name in affected:
+            self._apply_weight(name)
+
+    def _weight(self, name: str) -> float:
+        return self._weights.get(name, 1.0) * self.boosts.get(name, 1.0)
+
+    def _apply_weight(self, name: str) -> None:
+        self.weights[list(self._rows_of.get(name, {}).values())] = self._weight(name)

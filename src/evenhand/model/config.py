@@ -61,6 +61,27 @@ class LibvirtConfig(Document):
     reserved_memory: Size = float(1 << 30)
 
 
+Credits = Annotated[int, Field(ge=0, le=limits.CREDITS.most)]
+
+
+class MarketMachine(Document):
+    """By default all of its CPUs, and the same fraction of its memory."""
+
+    cpu: Annotated[int, Field(ge=1)] | None = None
+    memory: Size | None = None
+    speed: Annotated[float, Field(ge=0.001, le=1000)] = 1.0
+
+
+class MarketConfig(Document):
+    machines: dict[str, MarketMachine] = Field(default_factory=dict)
+    grant: Credits = 100
+    period: Period = _DAY
+    cap: Credits = 1000
+    longest_stage: Period = _DAY
+    most_boost: Annotated[float, Field(ge=1, le=100)] = 4.0
+    boost_price: Annotated[float, Field(gt=0)] = 50.0
+
+
 class RayConfig(Document):
     lease: Annotated[Duration, Field(ge=5)] = 60.0
 
@@ -77,6 +98,7 @@ class Config(Document):
     users: dict[str, UserConfig] = Field(default_factory=dict)
     teams: dict[str, TeamConfig] = Field(default_factory=dict)
     consolidation: ConsolidationConfig = ConsolidationConfig()
+    market: MarketConfig | None = None
 
     # Replay takes no notice of the rest.
     shared: bool = False

@@ -5,7 +5,7 @@ from typing import Literal
 
 from evenhand.model.units import Seconds
 
-EventKind = Literal["withdraw", "weight", "down", "up"]
+EventKind = Literal["withdraw", "weight", "boost", "down", "up"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +16,8 @@ class Event:
     """A machine for `down` and `up`, and otherwise a user."""
     weight: float
     place: str
+    credits: float = 0.0
+    duration: Seconds = 0.0
 
     @property
     def is_about_a_machine(self) -> bool:

@@ -61,3 +61,5 @@ class Explanation:
     expected_start: float | None
     change: Change | None
     """The smallest change found that starts the task now, tried on a copy of the engine."""
+    boosts: dict[str, float]
+    """The factor on the weight of the user, and of each who is ahead, that has bought one."""

@@ -178,6 +178,8 @@ class Share:
     """The fraction of the dominant resource that is counted, before dividing by the weight."""
     past_share: float | None
     """The same of the decayed mean, if the policy keeps one."""
+    boost: float = 1.0
+    """The factor, already in `weight`, that the user has bought."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from evenhand.engine.boosts import Boost
 from evenhand.engine.core import Engine
 from evenhand.engine.explain import explain
 from evenhand.engine.tasks import Evict, Migrate, Start, UnplaceableError
@@ -183,6 +184,9 @@ class _Replay:
         match event.kind:
             case "weight":
                 engine.set_weight(event.target, event.weight, now)
+            case "boost":
+                per_hour = event.credits * 3600 / event.duration
+                engine.boost(Boost(event.target, per_hour, now + event.duration), now)
             case "up":
                 self._down.discard(event.target)
                 engine.set_machine_up(event.target, True, now)

@@ -4,8 +4,10 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 
+from evenhand.protocol.market import Prices
 from evenhand.protocol.messages import Machines, Overview, Shares, WhyReply
 from evenhand.report import live
+from evenhand.report.credits import price_table
 from evenhand.report.page import Chart, Section, axis, line, render_page
 
 Samples = Mapping[float, Mapping[str, float]]
@@ -20,6 +22,7 @@ def render_dashboard(
     shares: Shares,
     samples: Samples,
     why: WhyReply | str | None,
+    prices: Prices,
 ) -> str:
     note = "The fraction of their dominant resource that each user held, over the last week."
     return render_page(
@@ -31,6 +34,7 @@ def render_dashboard(
         jobs=live.job_table(queue.jobs, queue.alike),
         ids=[job.id for job in queue.jobs],
         more=queue.more,
+        prices=prices.machines and price_table(prices.machines),
         shares=live.share_table(shares),
     )
 

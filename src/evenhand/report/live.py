@@ -85,7 +85,7 @@ def share_table(shares: Shares) -> Table:
     return ("user", ">weight", ">running", ">waiting", ">share", "of", ">past", "team", "holds"), [
         (
             user.user,
-            f"{user.weight:g}",
+            f"{user.weight:.4g}" + f" (boost x{user.boost:.3g})" * (user.boost != 1),
             f"{user.running:,}",
             f"{user.waiting:,}",
             percent(user.share),

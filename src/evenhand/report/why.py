@@ -35,6 +35,8 @@ class Why:
         waited = f"has waited {format_duration(why.waited)} and " if why.waited else ""
         standing = self._quota(why.quota) if why.quota else f"is {self._place()}."
         yield f"Job {why.job} ({why.user}: {self._request(why.request)}) {waited}{standing}"
+        for user, factor in why.boosts.items():
+            yield f"A boost multiplies the weight of {user} by {factor:.3g}."
         if not why.quota:
             yield from self._machines()
         if why.expected_start is not None and not why.quota:

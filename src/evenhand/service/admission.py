@@ -19,7 +19,7 @@ def admitted(submission: Submission, caller: Caller, config: Config) -> Submissi
     """The submission as it is stored, with its names in one spelling."""
     if submission.guest:
         submission = admitted_guest(submission, submission.guest, config)
-    _check(submission)
+    check_submission(submission)
     user, team = submission.user or caller.account, submission.team
     if user != caller.account:
         caller.require_admin("charge another user")
@@ -48,7 +48,7 @@ def check_name(what: str, name: str | None) -> None:
         raise InputError(f"The {what} is blank or too long. Use 1 to {_LONGEST_NAME} letters.")
 
 
-def _check(submission: Submission) -> None:
+def check_submission(submission: Submission) -> None:
     if not submission.command or not submission.command[0]:
         raise InputError("There is no command. Put one after --.")
     if not submission.folder.startswith("/"):

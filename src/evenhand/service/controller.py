@@ -68,9 +68,7 @@ class Controller:
                 raise ServiceError(f"The server cannot store its state: {error}.") from error
             raise
         self._unstored.clear()
-        orders, lifecycle.orders = lifecycle.orders, []
-        for order in orders:
-            order()
+        lifecycle.orders.give()
         if (wakeup := lifecycle.engine.next_wakeup()) is not None:
             self._wake_in(wakeup - now if may_start else _RETRY_SECONDS)
         self._announce()

@@ -41,7 +41,8 @@ def export_jobs(
             """SELECT number, coalesce(position, 0), user, team, queued, started,
                 round(max(ended - started, 0), 6), time_limit, nodes, resources, gpu_models
             FROM tasks CROSS JOIN jobs USING (number)
-            WHERE ended >= :since AND started NOTNULL AND (:account IS NULL OR account = :account)
+            WHERE ended >= :since AND started NOTNULL AND stage IS NULL
+                AND (:account IS NULL OR account = :account)
             ORDER BY key""",
             {"since": since, "account": account},
         )

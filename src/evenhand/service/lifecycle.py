@@ -1,47 +1,51 @@
 """Every change to a task, made in the store and in the engine together."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
-from evenhand.backends.contract import Backend, Exit, GuestBackend
+from evenhand.backends.contract import Backend, Exit
 from evenhand.engine.tasks import Migrate, Start
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
 from evenhand.protocol.messages import JobFilter, Submission
 from evenhand.service import metrics
+from evenhand.service.desk import Desk
 from evenhand.service.fleet import Fleet
-from evenhand.service.launches import launch_of
+from evenhand.service.orders import ENDING, Orders
 from evenhand.service.outcomes import outcome_of
 from evenhand.service.recovery import demand_of, recover
 from evenhand.service.store import Store
 from evenhand.service.store.dependencies import Dependency
 from evenhand.service.store.records import Brief, JobId, Phase, Task
 from evenhand.service.store.runs import Run
+from evenhand.service.venues import Venues
 
-_ENDING = ("cancelling", "evicting", "stopping")
 # Below the range from which Linux gives out ports by itself.
 _GANG_PORTS = range(20_000, 30_000)
 
 
 class Lifecycle:
-    """Use it inside a transaction, and carry out `orders` only after the commit."""
+    """Use it inside a transaction, and give its `orders` only after the commit."""
 
     def __init__(
         self, store: Store, backend: Backend, fleet: Fleet, config: Config, now: float
     ) -> None:
-        self.guests = backend if isinstance(backend, GuestBackend) else None
+        self.orders = Orders(store, backend, config)
+        self.guests = self.orders.guests
         if self.guests and config.reclaim:
             raise InputError("reclaim: an eviction would destroy a guest. Remove the key.")
         if config.consolidation.every and not self.guests:
             raise InputError("consolidation.every: only guests can migrate. Remove the key.")
+        listed = config.market.machines if config.market else {}
+        for _, task, entrant in Desk(store, None).positions(now):
+            if gone := [step.machine for step in entrant.steps if step.machine not in listed]:
+                raise InputError(f"market.machines: job {task.id.number} needs {gone[0]}. Keep it.")
         self.fleet = fleet
         self.config = config
         self.engine, self.refused = recover(store, fleet, config, now)
-        self.orders: list[Callable[[], None]] = []
+        self.desk = Desk(store, config.market)
         self._store = store
-        self._backend = backend
         self._to_repeat: set[str | None] = set()
         self._unsettled: dict[int, set[int | None]] = {}
         """Jobs that changed, each with the positions that have just ended without success."""
@@ -80,7 +84,7 @@ class Lifecycle:
         self._let_go(tasks, now)
 
     def exited(self, exit: Exit, now: float) -> None:
-        self.orders.append(partial(self._backend.forget, exit.run))
+        self.orders.forget(exit.run)
         store = self._store
         if not (run := store.runs.named(exit.run)):
             return
@@ -90,7 +94,7 @@ class Lifecycle:
         exits = [each.exit for each in runs if each.exit]
         if len(exits) == len(runs):
             self._conclude(task, exits, now)
-        elif exit.failed and task.job.reason not in _ENDING:
+        elif exit.failed and task.job.reason not in ENDING:
             self._stop(task, "stopping")
 
     def settle(self, now: float) -> None:
@@ -103,12 +107,15 @@ class Lifecycle:
                     self._review(dependency, failed, now)
                 if not store.listing.is_unfinished(JobId(number)):
                     store.jobs.drop_submission(number)
+                    self.desk.close(number, now)
+                elif failed and store.pipelines.find(number):
+                    self._end_pipeline(number, min(position or 0 for position in failed), now)
                 elif not store.dependencies.has_any(number):
                     self._enqueue(store.jobs.unblock(number, now), now)
         while self._to_repeat:
             for run in store.runs.open(self._to_repeat.pop()):
-                self._order_move(run)
-                self._order(store.listing.by_key(run.key), run)
+                self.orders.move(run)
+                self.orders.realise(store.listing.by_key(run.key), run, self.fleet)
 
     def decide(self, now: float) -> None:
         for decision in self.engine.decide(now):
@@ -116,16 +123,18 @@ class Lifecycle:
                 self._start(decision, now)
             elif isinstance(decision, Migrate):
                 self.begin_move(decision)
-            elif (task := self._store.listing.by_key(decision.task)).job.reason not in _ENDING:
+            elif (task := self._store.listing.by_key(decision.task)).job.reason not in ENDING:
                 self._stop(task, "evicting")
+        if self.config.market and self.config.market.machines:
+            self._trade(now)
 
     def begin_move(self, move: Migrate) -> None:
         task = self._store.listing.by_key(move.task)
         run = replace(self._store.runs.of(task.key, task.job.attempt)[0], moving_to=move.target)
         self._store.runs.save_place(run)
-        if task.job.reason not in _ENDING:
+        if task.job.reason not in ENDING:
             self._store.jobs.set_reason(task.key, "moving", f"It is moving to {move.target}.")
-        self._order_move(run)
+        self.orders.move(run)
 
     def end_move(self, name: str, machine: str, failure: str | None, now: float) -> None:
         if not (run := self._store.runs.named(name)) or not run.moving_to:
@@ -153,10 +162,17 @@ class Lifecycle:
         exit = Exit("", now, None, "dependency", f"Job {on} did not succeed.")
         self._end(tasks, "cancelled", exit, now)
 
+    def _end_pipeline(self, number: int, failed: int, now: float) -> None:
+        tasks = self._store.listing.unfinished(JobFilter(id=str(number)), "")
+        later = [task for task in tasks if (task.id.position or 0) > failed]
+        exit = Exit("", now, None, "dependency", f"Stage {JobId(number, failed)} did not succeed.")
+        self._end(later, "cancelled", exit, now)
+        self._unsettled.setdefault(number, set())
+
     def _enqueue(self, keys: list[int], now: float) -> None:
-        if not keys:
+        if not keys or (first := self._store.listing.by_key(keys[0])).stage:
             return
-        job = self._store.listing.by_key(keys[0]).job
+        job = first.job
         try:
             demand = demand_of(self.engine, job)
             for key in keys:
@@ -175,39 +191,37 @@ class Lifecycle:
         for node, machine in enumerate(start.machines):
             run = Run(task.key, task.job.attempt, node, machine, port, now)
             store.runs.add(run)
-            self._order(task, run)
+            self.orders.realise(task, run, self.fleet)
 
     def _stop(self, task: Task, reason: str) -> None:
         self._store.jobs.set_reason(task.key, reason)
         task = self._store.listing.by_key(task.key)
         for run in self._store.runs.of(task.key, task.job.attempt):
             if not run.exit:
-                self._order(task, run)
+                self.orders.realise(task, run, self.fleet)
 
-    def _order(self, task: Task, run: Run) -> None:
-        """Ask the back end to make the run what the store says that it should be."""
-        if task.job.reason in _ENDING:
-            evicting = task.job.reason == "evicting"
-            self.orders.append(
-                partial(self._backend.stop, run.machine, run.name, evicting=evicting)
-            )
-        if run.moving_to or task.job.reason in _ENDING:
+    def _trade(self, now: float) -> None:
+        venues, positions = Venues(self.fleet, self.config), self.desk.positions(now)
+        if not positions:
             return
-        first = self.fleet.reports.get(task.job.machines[0])
-        submission = self._store.jobs.submission(task.id.number)
-        master = first.address if first else "127.0.0.1"
-        launch = launch_of(task, run, submission, master, self.config.grace)
-        self.orders.append(partial(self._backend.start, launch))
-
-    def _order_move(self, run: Run) -> None:
-        if run.moving_to and self.guests:
-            self.orders.append(partial(self.guests.migrate, run.name, run.machine, run.moving_to))
+        self.desk.trade(positions, self.fleet, venues, now)
+        bids: dict[str, dict[str, int]] = {}
+        for _, task, entrant in positions:
+            if entrant.is_running:
+                if task.phase != "running":
+                    self._start(Start(task.key, (entrant.machine,)), now)
+                (run,) = self._store.runs.of(task.key, 1)
+                bids.setdefault(entrant.machine, {})[run.name] = entrant.bid
+        for machine, weights in bids.items():
+            self.orders.weigh(machine, weights)
 
     def _conclude(self, task: Task, exits: list[Exit], now: float) -> None:
         job, jobs = task.job, self._store.jobs
         outcome, exit = outcome_of(task, exits)
         metrics.ATTEMPTS.labels(outcome).inc()
-        for name in job.machines:
+        if task.stage and exit.reason in ("start", "lost"):
+            self.desk.refund_bid(task, now)
+        for name in () if task.stage else job.machines:
             report = self.fleet.reports.get(name)
             model = (report and report.machine.gpu_model) or ""
             self._store.history.add(job, model.lower(), job.started or now, min(exit.ended, now))
@@ -228,5 +242,6 @@ class Lifecycle:
     def _let_go(self, tasks: Sequence[Brief], now: float) -> None:
         for task in tasks:
             self._unsettled.setdefault(task.id.number, set())
-            if task.phase in ("queued", "running") and not self.refused.pop(task.key, None):
+            self.refused.pop(task.key, None)
+            if self.engine.knows(task.key):
                 self.engine.finish(task.key, now)

@@ -13,6 +13,7 @@ from evenhand.model.errors import InputError
 from evenhand.protocol.messages import Job, Submission
 from evenhand.service.fleet import Fleet
 from evenhand.service.store import Store
+from evenhand.service.venues import Venues
 
 # A run this many half-lives ago counts for a thousandth of what it did.
 _HALF_LIVES = 10
@@ -27,7 +28,7 @@ def recover(
     store: Store, fleet: Fleet, config: Config, now: float
 ) -> tuple[Engine, dict[int, str]]:
     """The engine, and for each queued task that it cannot take, the reason."""
-    engine = Engine(fleet.cluster, Policy.named(config.policy), config)
+    engine = Engine(Venues(fleet, config).queue_cluster(), Policy.named(config.policy), config)
     fleet.tell(engine, store.machines.drained(), now)
     owners = (*config.users.values(), *config.teams.values())
     reach = max([_HALF_LIVES * config.half_life, *(o.period for o in owners if o.allowance)])
@@ -36,7 +37,10 @@ def recover(
         team = use.team or None
         engine.remember(use.user, amounts, use.gpu_model, use.first, use.last, now, team)
     for task in store.listing.running():
-        _adopt(engine, fleet, task.key, task.job, now)
+        if not task.stage:
+            _adopt(engine, fleet, task.key, task.job, now)
+    for boost in store.credits.boosts(now):
+        engine.boost(boost, now)
     for run in store.runs.open():
         if run.moved:
             engine.remember_move(run.key, run.moved)

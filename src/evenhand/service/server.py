@@ -10,6 +10,7 @@ from pathlib import Path
 from evenhand.backends.contract import GuestBackend
 from evenhand.engine.policy import Policy
 from evenhand.engine.warmup import warm_up
+from evenhand.market import auction
 from evenhand.model.amounts import describe_amounts
 from evenhand.model.config import Config
 from evenhand.model.errors import EvenhandError, InputError
@@ -26,6 +27,7 @@ from evenhand.service.listeners import HttpServer, tcp_socket, unix_socket
 from evenhand.service.options import Options
 from evenhand.service.routes import create_app
 from evenhand.service.store import Store
+from evenhand.service.venues import Venues
 
 
 def run_server(home: Home, options: Options, accepted: Callable[[], None]) -> None:
@@ -64,11 +66,15 @@ async def _take_control(
         .updated(reports)
     )
     warm_up(Policy.named(config.policy), fleet.cluster, config)
+    if config.market and config.market.machines:
+        auction.warm_up()
     # What is loaded by now stays for good, and each full collection would walk all of it.
     gc.freeze()
     controller = Controller(store, backend, fleet, config)
     if refused := controller.lifecycle.refused:
         notice(f"{len(refused):,} waiting jobs cannot start. {next(iter(refused.values()))}")
+    for name, fault in Venues(fleet, config).faults.items():
+        notice(f"The market cannot use {name}. {fault}")
     return controller
 
 

@@ -23,6 +23,7 @@ def read_usage(database: Path, since: float, account: str | None, user: str | No
                 max(cpu_seconds / max(ended - started, 1)), max(peak_memory), max(ended - started)
             FROM tasks CROSS JOIN jobs USING (number)
             WHERE ended >= :since AND (phase = 'done' OR reason IN ('oom', 'timeout'))
+                AND stage IS NULL
                 AND (:account IS NULL OR account = :account) AND (:user IS NULL OR user = :user)
             GROUP BY user, name, resources, time_limit
             ORDER BY sum(ended - started) * json_extract(resources, '$.cpu') DESC LIMIT :most""",

@@ -6,6 +6,9 @@ from typing import Literal
 
 from evenhand.engine.explain import explain
 from evenhand.engine.standings import standings
+from evenhand.model.machines import CPU, MEMORY
+from evenhand.model.outsiders import Outsider
+from evenhand.protocol.market import Price, Prices
 from evenhand.protocol.messages import (
     JobFilter,
     Machines,
@@ -18,6 +21,7 @@ from evenhand.protocol.messages import (
 from evenhand.service.controller import Controller
 from evenhand.service.identity import Caller
 from evenhand.service.store.records import JobId, Task
+from evenhand.service.venues import Venues
 
 DISK_FULL = "The server's disk is nearly full, so it takes and starts no jobs. Free some space."
 
@@ -45,6 +49,12 @@ def why(controller: Controller, caller: Caller, id: str) -> WhyReply:
 
 def _obstacle(controller: Controller, task: Task) -> str | None:
     """What keeps a waiting task out of the line."""
+    if task.stage and task.phase == "blocked":
+        return "It comes after the stage before it."
+    if task.stage:
+        fault = Venues(controller.fleet, controller.config).faults.get(task.stage.machine or "")
+        cause = fault or "It is drained, or its memory is in use."
+        return f"It waits for {task.stage.machine}. {cause}"
     if task.phase == "held":
         return f"It is held. `evenhand release {task.id}` lets it start."
     if task.job.reason == "dependency":
@@ -80,6 +90,10 @@ def machines(controller: Controller) -> Machines:
         for name in task.job.machines:
             for resource, amount in task.job.resources.items():
                 held[name][resource] = round(held[name][resource] + amount, 9)
+    in_market = {
+        name: [Outsider("the market", {CPU: venue.cpus, MEMORY: venue.memory})]
+        for name, venue in Venues(controller.fleet, controller.config).of.items()
+    }
     drained, statuses = controller.store.machines.drained(), []
     for name, report in controller.fleet.reports.items():
         state: Literal["up", "draining", "drained", "down"] = "down" if report.fault else "up"
@@ -95,7 +109,20 @@ def machines(controller: Controller) -> Machines:
                 gpu_model=report.machine.gpu_model,
                 running=running[name],
                 limits=report.limits,
-                outsiders=report.outsiders,
+                outsiders=report.outsiders + in_market.get(name, []),
             )
         )
     return Machines(statuses)
+
+
+def prices(controller: Controller) -> Prices:
+    venues, found = Venues(controller.fleet, controller.config), []
+    entrants = [each.entrant for each in controller.lifecycle.desk.positions(controller.now())]
+    for name, venue in venues.of.items():
+        here = [entrant for entrant in entrants if entrant.machine == name]
+        bids = [entrant.bid for entrant in here if entrant.is_running]
+        counts = len(bids), len(here) - len(bids)
+        found.append(
+            Price(name, sum(bids), venue.cpus, venue.memory, *counts, venues.faults.get(name))
+        )
+    return Prices(found)

@@ -9,7 +9,7 @@ from evenhand.model.workload import Workload
 from evenhand.traces.cells import Cells
 from evenhand.traces.sources import Source, TableSource
 
-_COLUMNS = ("time", "event", "user", "machine", "weight")
+_COLUMNS = ("time", "event", "user", "machine", "weight", "credits", "duration")
 
 
 def read_events(source: TableSource, workload: Workload) -> tuple[Event, ...]:
@@ -29,16 +29,29 @@ def read_events(source: TableSource, workload: Workload) -> tuple[Event, ...]:
         "weight",
         f"{{}} is out of range. Use {LEAST_WEIGHT} to {MOST_WEIGHT:,}.",
     )
+    credits, durations = (
+        cells.numbers("credits").fill_null(0),
+        cells.durations("duration").fill_null(0),
+    )
+    for column in (credits, durations):
+        is_bad = (kinds == "boost") & (column <= 0)
+        table.refuse(is_bad, column.name, "a boost needs a value above zero. Fill one in.")
     (times,), dated = cells.times("time")
     if dated:
         if workload.epoch is None:
             table.fail(0, "time", "these are dates, but the jobs' times are not. Give seconds.")
         times = (times - workload.epoch).round(6)
     targets = machines.zip_with(about_machine, users)
+    rows = zip(times, kinds, targets, weights, about_machine, credits, durations, strict=True)
     events = (
-        Event(time, kind, target, weight or 1.0, table.place(row, "machine" if machine else "user"))
-        for row, (time, kind, target, weight, machine) in enumerate(
-            zip(times, kinds, targets, weights, about_machine, strict=True)
+        Event(
+            time,
+            kind,
+            target,
+            weight or 1.0,
+            table.place(row, "machine" if is_machine else "user"),
+            *boost,
         )
+        for row, (time, kind, target, weight, is_machine, *boost) in enumerate(rows)
     )
     return tuple(sorted(events, key=lambda event: event.time))

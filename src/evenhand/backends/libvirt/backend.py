@@ -83,6 +83,9 @@ class LibvirtBackend:
             self._threads.submit(migration.abort, run, source)
         self._order(run, lambda host: host.end(run, "stopped"))
 
+    def weigh(self, machine: str, bids: dict[str, int]) -> None:
+        raise AssertionError("no host reports CPUs that can be weighed")
+
     def forget(self, run: str) -> None:
         async def drop() -> None:
             self._home.pop(run, None)

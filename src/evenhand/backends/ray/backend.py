@@ -76,6 +76,10 @@ class RayBackend:
         if link := self._links.get(machine):
             link.send("stop", machine, run, evicting=evicting)
 
+    def weigh(self, machine: str, bids: dict[str, int]) -> None:
+        if link := self._links.get(machine):
+            link.send("weigh", machine, bids)
+
     def forget(self, run: str) -> None:
         if link := self._links.get(self._machine_of.pop(run, "")):
             link.send("forget", run)

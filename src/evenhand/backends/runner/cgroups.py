@@ -10,6 +10,7 @@ from pathlib import Path
 
 _PERIOD = 100_000
 _LEAST_QUOTA = 1000
+_MOST_WEIGHT = 10_000
 _CONTROLLERS = ("cpu", "memory")
 _OWN_LEAF = "evenhand-daemons"
 
@@ -49,6 +50,16 @@ class Group:
             # v1 refuses a quota above an ancestor's, which then holds anyway.
             if error.errno != errno.EINVAL:
                 raise
+
+    def weigh(self, fraction: float) -> None:
+        """Against its siblings. 1 is the most that either version takes."""
+        name = "cpu.weight" if self.version == 2 else "cpu.shares"
+        _write(self.cpu / name, max(round(fraction * _MOST_WEIGHT), 3 - self.version))
+
+    def find(self, pattern: str) -> list["Group"]:
+        return [
+            self.child(str(each.relative_to(self.cpu))) for each in self.cpu.glob(f"{pattern}/")
+        ]
 
     def limit_memory(self, size: float) -> None:
         """Swap is not offered, or a job over its limit would only slow the machine down."""

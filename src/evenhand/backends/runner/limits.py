@@ -1,9 +1,11 @@
 """Holding a run to its request: by a control group, or else by affinity and a watchdog."""
 
+import errno
 import math
 import os
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
 
@@ -44,7 +46,13 @@ class Limits:
     def kind(self) -> str:
         return f"cgroup v{self._parent.version}" if self._parent else "affinity and watchdog"
 
+    @property
+    def weighable_cpus(self) -> int:
+        return len(os.sched_getaffinity(0)) if self._parent else 0
+
     def of(self, launch: Launch) -> Limit:
+        if launch.market_cpus:
+            return self._in_market(launch)
         if self._parent:
             return _InGroup(launch, self._parent.child(launch.run), self._parent.child(_KEEPERS))
         load = Counter(cpu for cpus in self._pinned.values() for cpu in cpus)
@@ -52,20 +60,52 @@ class Limits:
         cpus = self._pinned[launch.run] = idlest[: math.ceil(launch.cpu)]
         return _Watched(launch, cpus)
 
+    def weigh(self, machine: str, bids: dict[str, int]) -> None:
+        for run, bid in bids.items() if self._parent else ():
+            # The run may have ended.
+            with suppress(OSError):
+                self._market(machine).child(run).weigh(bid / max(bids.values()))
+
     def ended(self, run: str, *, lost: bool) -> None:
         self._pinned.pop(run, None)
         if lost and self._parent:
-            self._parent.child(run).kill()
-            self._parent.child(run).remove()
+            for group in (self._parent.child(run), *self._parent.find(f"market-*/{run}")):
+                group.kill()
+                group.remove()
 
     def close(self) -> None:
         if self._parent:
-            self._parent.child(_KEEPERS).remove()
-            self._parent.remove()
+            for group in (
+                *self._parent.find("market-*"),
+                self._parent.child(_KEEPERS),
+                self._parent,
+            ):
+                group.remove()
+
+    def _in_market(self, launch: Launch) -> Limit:
+        """Weights only tell among tasks that want the same CPUs, so these are pinned as well."""
+        if not self._parent or max(launch.market_cpus) >= self.weighable_cpus:
+            raise OSError(errno.ENOTSUP, "this machine cannot enforce the market's weights")
+        market, last_first = self._market(launch.machine), sorted(os.sched_getaffinity(0))[::-1]
+        market.create(as_parent=True)
+        market.weigh(1)
+        # The quota is for a task that unpins itself, and is loose enough never to slow the rest.
+        market.limit_cpu(len(launch.market_cpus) + 0.1)
+        group = market.child(launch.run)
+        group.create()
+        cpus = [last_first[each] for each in launch.market_cpus]
+        return _InGroup(launch, group, self._parent.child(_KEEPERS), cpus)
+
+    def _market(self, machine: str) -> cgroups.Group:
+        assert self._parent
+        return self._parent.child(f"market-{zlib.crc32(os.fsencode(machine)):08x}")
 
 
 class _InGroup:
-    def __init__(self, launch: Launch, group: cgroups.Group, outside: cgroups.Group) -> None:
+    def __init__(
+        self, launch: Launch, group: cgroups.Group, outside: cgroups.Group, cpus: Sequence[int] = ()
+    ) -> None:
+        self._pinning = _Pinning(cpus)
         self._launch = launch
         self._group = group
         self._outside = outside
@@ -79,9 +119,11 @@ class _InGroup:
 
     def enter(self) -> None:
         self._group.join()
+        self._pinning.enter()
 
     def leave(self) -> None:
         self._outside.join()
+        self._pinning.leave()
 
     def memory_in_use(self) -> int:
         return self._group.resident()
@@ -93,21 +135,27 @@ class _InGroup:
         self._group.remove()
 
 
-class _Watched:
-    def __init__(self, launch: Launch, cpus: list[int]) -> None:
-        self._memory = launch.memory or math.inf
+class _Pinning:
+    def __init__(self, cpus: Sequence[int]) -> None:
         self._cpus = cpus
-        self._all_cpus = os.sched_getaffinity(0)
-
-    def prepare(self) -> None:
-        pass
+        self._all_cpus = os.sched_getaffinity(0) if cpus else set()
 
     def enter(self) -> None:
         if self._cpus:
             os.sched_setaffinity(0, self._cpus)
 
     def leave(self) -> None:
-        os.sched_setaffinity(0, self._all_cpus)
+        if self._cpus:
+            os.sched_setaffinity(0, self._all_cpus)
+
+
+class _Watched(_Pinning):
+    def __init__(self, launch: Launch, cpus: list[int]) -> None:
+        super().__init__(cpus)
+        self._memory = launch.memory or math.inf
+
+    def prepare(self) -> None:
+        pass
 
     def memory_in_use(self) -> int:
         """Pages that forks share are counted once if it matters, since that is slow to read."""

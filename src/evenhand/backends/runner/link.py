@@ -22,6 +22,7 @@ _MOST_FAILED_STARTS = 3
 class RunnerLink:
     def __init__(self, folder: RunnerFolder, use_cgroups: bool) -> None:
         self.limits: str | None = None
+        self.weighable_cpus = 0
         self._folder = folder
         self._use_cgroups = use_cgroups
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
@@ -66,6 +67,7 @@ class RunnerLink:
         hello = json.loads(await reader.readline() or "{}")
         if hello.get("build") == build(self._use_cgroups):
             self._streams, self.limits = (reader, writer), hello["limits"]
+            self.weighable_cpus = hello["weighable_cpus"]
             return
         if hello and self._runner and self._runner.poll() is None:
             raise ServiceError("evenhand was upgraded while it ran. Start it again.")

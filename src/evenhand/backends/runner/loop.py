@@ -32,7 +32,11 @@ def run_runner(folder: RunnerFolder, use_cgroups: bool) -> None:
         closing(Limits(folder, use_cgroups)) as limits,
         socket.create_server(socket_address(folder.socket), family=socket.AF_UNIX) as listener,
     ):
-        hello = {"build": build(use_cgroups), "limits": limits.kind}
+        hello = {
+            "build": build(use_cgroups),
+            "limits": limits.kind,
+            "weighable_cpus": limits.weighable_cpus,
+        }
         poller = select.poll()
         pool = Pool(folder, poller)
         try:
@@ -42,7 +46,7 @@ def run_runner(folder: RunnerFolder, use_cgroups: bool) -> None:
 
 
 class _Loop:
-    def __init__(self, runs: Runs, listener: socket.socket, hello: dict[str, str]) -> None:
+    def __init__(self, runs: Runs, listener: socket.socket, hello: dict[str, Any]) -> None:
         self._runs = runs
         self._hello = hello
         self._listener = listener
@@ -87,6 +91,8 @@ class _Loop:
                 self._runs.start(Launch(**launch))
             case {"stop": run, "evicting": evicting}:
                 self._runs.stop(run, evicting)
+            case {"weigh": bids, "machine": machine}:
+                self._runs.limits.weigh(machine, bids)
             case {"forget": run}:
                 self._runs.forget(run)
             case {"retire": True}:

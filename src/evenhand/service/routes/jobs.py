@@ -138,12 +138,18 @@ def _change(
     filters = [api.JobFilter(id=id, user=selection.user) for id in selection.ids or ()]
     chosen: dict[int, Brief] = {}
     unchanged = []
+    # A held stage would let the next one overtake it.
+    spared = {each.number for each in controller.store.pipelines.all() if change is Lifecycle.hold}
     for wanted in [everything] if selection.ids is None else dict.fromkeys(filters):
         if wanted.id is not None:
             owner = listing.first(JobId.parse(wanted.id)).job.account
             if not caller.manages(owner):
                 raise ForbiddenError(f"Job {wanted.id} is {owner}'s. Only they or an admin may.")
-        found = {t.key: t for t in listing.unfinished(wanted, caller.account) if t.phase in phases}
+        found = {
+            task.key: task
+            for task in listing.unfinished(wanted, caller.account)
+            if task.phase in phases and task.id.number not in spared
+        }
         chosen |= found
         unchanged += [wanted.id] if wanted.id and not found else []
     tasks = list(chosen.values())

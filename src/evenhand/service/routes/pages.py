@@ -41,6 +41,7 @@ def add_routes(app: FastAPI, controller: Controller) -> None:
             views.shares(controller),
             samples | {now: views.share_of_each_user(controller)},
             why,
+            views.prices(controller),
         )
         return HTMLResponse(page.encode(errors="backslashreplace"), headers=_PAGE_HEADERS)
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from evenhand.service.store.credits import Credits
 from evenhand.service.store.database import connect
 from evenhand.service.store.dependencies import Dependencies
 from evenhand.service.store.history import History
 from evenhand.service.store.jobs import Jobs
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.machines import Machines
+from evenhand.service.store.pipelines import Pipelines
 from evenhand.service.store.runs import Runs
 from evenhand.service.store.tokens import Tokens
 
@@ -27,6 +29,8 @@ class Store:
         self.runs = Runs(db)
         self.history = History(db)
         self.machines = Machines(db)
+        self.credits = Credits(db)
+        self.pipelines = Pipelines(db)
         self.tokens = Tokens(db)
 
     def close(self) -> None:

@@ -50,7 +50,8 @@ class Listing:
         """In the order in which the engine first heard of them."""
         return self._db.execute(
             "SELECT key, user, team, queued, resources, gpu_models, time_limit, nodes"
-            f" FROM tasks {_JOIN} WHERE ended IS NULL AND phase = 'queued' ORDER BY queued, key"
+            f" FROM tasks {_JOIN} WHERE ended IS NULL AND phase = 'queued' AND stage IS NULL"
+            " ORDER BY queued, key"
         )
 
     def unfinished(self, wanted: JobFilter, account: str) -> list[Brief]:

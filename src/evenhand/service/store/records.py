@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from evenhand.model.errors import UnknownError
+from evenhand.model.machines import MEMORY
+from evenhand.protocol.market import Stage
 from evenhand.protocol.messages import Job, State
+from evenhand.service.store.database import storable
 
 Phase = Literal["blocked", "held", "queued", "running", "done", "failed", "cancelled"]
 """The first three are all `waiting` to users. The engine knows the queued and the running."""
@@ -56,6 +59,8 @@ class Task:
     files: list[str | None]
     """The patterns for stdout and stderr."""
     job: Job
+    stage: Stage | None
+    """If it is one of a pipeline's, which the market runs and the engine never sees."""
 
     @property
     def brief(self) -> Brief:
@@ -65,7 +70,9 @@ class Task:
 def task_of(row: sqlite3.Row) -> Task:
     id, phase = JobId(row["number"], row["position"]), row["phase"]
     state: State = "waiting" if phase in WAITING else phase
-    kept_back = {"held": "held", "blocked": "dependency" if row["depends"] else "array_limit"}
+    stage = Stage(**json.loads(row["stage"])) if row["stage"] else None
+    depends = row["depends"] or stage
+    kept_back = {"held": "held", "blocked": "dependency" if depends else "array_limit"}
     job = Job(
         id=str(id),
         name=row["name"],
@@ -73,8 +80,8 @@ def task_of(row: sqlite3.Row) -> Task:
         account=row["account"],
         team=row["team"],
         state=state,
-        command=json.loads(row["command"]),
-        resources=json.loads(row["resources"]),
+        command=list(map(storable, stage.command)) if stage else json.loads(row["command"]),
+        resources={MEMORY: stage.memory} if stage else json.loads(row["resources"]),
         gpu_models=json.loads(row["gpu_models"]),
         time_limit=row["time_limit"],
         nodes=row["nodes"],
@@ -92,4 +99,4 @@ def task_of(row: sqlite3.Row) -> Task:
         peak_memory=row["peak_memory"],
     )
     files = json.loads(row["files"])
-    return Task(row["key"], id, phase, row["failures"], row["queued"], files, job)
+    return Task(row["key"], id, phase, row["failures"], row["queued"], files, job, stage)

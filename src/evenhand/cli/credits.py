@@ -1,0 +1,55 @@
+"""Commands for credits, and for boosts in the queue."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+import evenhand
+from evenhand.cli.options import Json, Payer, duration, print_json
+from evenhand.protocol.market import Statement
+
+commands = typer.Typer()
+credits = typer.Typer(name="credits", invoke_without_command=True)
+commands.add_typer(credits)
+
+
+@credits.callback()
+def statement(
+    context: typer.Context,
+    user: Annotated[str | None, typer.Option("--user", "-u", metavar="NAME")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="Entries to show.")] = 20,
+    json: Json = False,
+) -> None:
+    """Show your balance and a statement."""
+    if not context.invoked_subcommand:
+        _show(evenhand.Client().credits(user=user, limit=limit), json)
+
+
+@credits.command(context_settings={"ignore_unknown_options": True})
+def grant(user: str, credits: int, json: Json = False) -> None:
+    """For admins: give a user credits, whatever the cap."""
+    _show(evenhand.Client().grant(user, credits), json)
+
+
+def _show(statement: Statement, json: bool) -> None:
+    from evenhand.report.credits import print_statement
+
+    print_json(asdict(statement)) if json else print_statement(statement)
+
+
+@commands.command()
+def boost(
+    credits: Annotated[int, typer.Option(metavar="N", help="What to pay.")],
+    lasting: Annotated[str, typer.Option("--for", metavar="DURATION", help="Such as 2h.")],
+    user: Payer = None,
+    json: Json = False,
+) -> None:
+    """Pay credits to raise your weight in the queue for a time."""
+    from evenhand.report.live import clock
+
+    reply = evenhand.Client().boost(credits, duration("--for", lasting) or 0, user=user)
+    if json:
+        print_json(asdict(reply))
+    else:
+        print(f"Weight x{reply.factor:.3g} until {clock(reply.until)}. Balance: {reply.balance:,}.")

@@ -41,6 +41,21 @@ LANE = np.dtype(
     [("user", np.int64), ("shape", np.int64), ("turn", np.int64), ("next", np.int64)], align=True
 )
 
+BLOCK = 32
+"""Machines in a row whose best is remembered together."""
+
+WINNER = np.dtype(
+    [
+        ("of_shape", np.int64),
+        ("version", np.int64),
+        ("is_empty", np.bool_),
+        ("cost", np.float64),
+        ("left", np.float64),
+        ("machine", np.int64),
+    ],
+    align=True,
+)
+
 
 def with_room(array: _Array, index: int, axis: int = 0) -> _Array:
     """The array itself if `index` is inside it, or else a copy padded with zeros to twice that."""

@@ -6,13 +6,13 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 
 import numpy as np
-from numba import njit
 
 from evenhand.engine.machines import Machines
 from evenhand.engine.room import Room
 from evenhand.engine.shapes import Shapes
 from evenhand.engine.tasks import Task
 from evenhand.model.arrays import Floats, Ints
+from evenhand.model.compiling import scan
 from evenhand.model.units import Seconds
 
 
@@ -69,7 +69,7 @@ class Deadlines:
         return (time if room.fits(sizes[shape]) else math.inf), room
 
 
-@njit(cache=True)
+@scan
 def _until_amounts_fit(
     times: Floats, shapes: Ints, need: Ints, wanted: int, time: float, amounts: Ints
 ) -> tuple[float, int]:

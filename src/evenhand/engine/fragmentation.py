@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
-from numba import njit
 
 from evenhand.engine.arrays import NONE, Records
 from evenhand.engine.machines import Machines
 from evenhand.engine.shapes import Shapes
 from evenhand.engine.tasks import Demand
 from evenhand.model.arrays import Floats, Ints
+from evenhand.model.compiling import compiled, scan
 from evenhand.model.machines import GPU
 
 _COVERAGE = 0.95
@@ -95,7 +95,7 @@ class Fragmentation:
         self._cache.clear()
 
 
-@njit(cache=True)
+@scan
 def _stranded(
     room: Ints, devices: Ints, model: int, need: Ints, terms: Records, common: Ints, weights: Floats
 ) -> float:
@@ -120,7 +120,7 @@ def _stranded(
     return total
 
 
-@njit(cache=True)
+@compiled
 def _update(
     cached: Records,
     found: Ints,

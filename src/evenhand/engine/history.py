@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from evenhand.engine.arrays import with_room
 from evenhand.engine.machines import Machines, reciprocal
 from evenhand.model.amounts import Amounts
 from evenhand.model.arrays import Floats, Ints
+from evenhand.model.compiling import compiled, scan
 from evenhand.model.config import Config
 from evenhand.model.units import Seconds
 
@@ -63,7 +63,7 @@ class History:
         return _use(*arrays, self._rate, now, users, count, present, past, self.per_unit)
 
 
-@njit(cache=True)
+@scan
 def _advance(
     holding: Floats, past: Floats, updated: Floats, rate: float, now: float, user: int
 ) -> None:
@@ -73,7 +73,7 @@ def _advance(
     updated[user] = now
 
 
-@njit(cache=True)
+@scan
 def _book(
     holding: Floats,
     past: Floats,
@@ -93,7 +93,7 @@ def _book(
         holding[user, row] += sign * np.rint(need[shape, row] * (gpu_weight if row == gpu else 1.0))
 
 
-@njit(cache=True)
+@compiled
 def _use(
     holding: Floats,
     past: Floats,

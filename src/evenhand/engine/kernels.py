@@ -7,19 +7,19 @@ then any further count that limits where a task fits, such as slots.
 import math
 
 import numpy as np
-from numba import njit
 
-from evenhand.engine.arrays import NONE, Records
+from evenhand.engine.arrays import BLOCK, NONE, Records
 from evenhand.model.arrays import Floats, Ints
+from evenhand.model.compiling import compiled, inlined, scan
 
 
-@njit(cache=True, inline="always")
+@inlined
 def rounded(score: float) -> float:
     """In billionths, so that scores which differ only by floating-point noise tie."""
     return np.rint(score * 1e9)  # type: ignore[no-any-return]
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _fits(need: Ints, shape: int, free: Ints, machine: int) -> bool:
     fits = True
     for row in range(free.shape[0]):
@@ -27,8 +27,8 @@ def _fits(need: Ints, shape: int, free: Ints, machine: int) -> bool:
     return fits
 
 
-@njit(cache=True, inline="always")
-def _takes(
+@inlined
+def takes(
     need: Ints,
     terms: Records,
     shape: int,
@@ -46,7 +46,7 @@ def _takes(
     )
 
 
-@njit(cache=True)
+@scan
 def find_machines(
     need: Ints,
     terms: Records,
@@ -57,21 +57,18 @@ def find_machines(
     now: float,
     among: Ints,
     count: int,
-    most: int,
     found: Ints,
 ) -> int:
-    """Put up to `most` of `among[:count]` that take the shape in `found`, and count them."""
+    """Put those of `among[:count]` that take the shape in `found`, and count them."""
     fitting = 0
     for index in range(count):
-        if _takes(need, terms, shape, free, spare, sites, now, among[index]):
+        if takes(need, terms, shape, free, spare, sites, now, among[index]):
             found[fitting] = among[index]
             fitting += 1
-            if fitting == most:
-                break
     return fitting
 
 
-@njit(cache=True)
+@compiled
 def nearest_machines(
     need: Ints,
     terms: Records,
@@ -109,7 +106,7 @@ def nearest_machines(
     return nearest[:count]
 
 
-@njit(cache=True)
+@scan
 def open_shapes(
     shapes: Records,
     waiting: Ints,
@@ -138,14 +135,14 @@ def open_shapes(
         if fits and must_fit and not record.anywhere:
             fits = False
             for position in range(freed_count):
-                if _takes(need, terms, shape, free, spare, sites, now, freed[position]):
+                if takes(need, terms, shape, free, spare, sites, now, freed[position]):
                     fits = True
                     break
         if fits and must_fit and (record.anywhere or terms[shape].nodes > 1):
             # Machines only fill up during a pass, so carry on from the last one that fitted.
             machine, missing = record.last_fit, terms[shape].nodes
             for _ in range(machines):
-                missing -= _takes(need, terms, shape, free, spare, sites, now, machine)
+                missing -= takes(need, terms, shape, free, spare, sites, now, machine)
                 if not missing:
                     record.last_fit = machine
                     break
@@ -163,7 +160,7 @@ def open_shapes(
     return still_open, listed
 
 
-@njit(cache=True)
+@scan
 def first_lanes(
     shapes: Records,
     waiting: Ints,
@@ -200,7 +197,7 @@ def first_lanes(
     return users
 
 
-@njit(cache=True)
+@scan
 def shortest_first(waiting: Ints, count: int, terms: Records) -> int:
     """Move those of `waiting[:count]` with the least time limit to the front, and count them."""
     least, ties = np.inf, 0
@@ -214,7 +211,7 @@ def shortest_first(waiting: Ints, count: int, terms: Records) -> int:
     return ties
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _largest(amounts: Ints, row: int, per_unit: Floats) -> float:
     largest = 0.0
     for column in range(len(per_unit)):
@@ -222,7 +219,7 @@ def _largest(amounts: Ints, row: int, per_unit: Floats) -> float:
     return largest
 
 
-@njit(cache=True)
+@scan
 def least_served(
     heads: Ints,
     count: int,
@@ -247,35 +244,36 @@ def least_served(
     return best
 
 
-@njit(cache=True, inline="always")
-def _free_share(free: Ints, machine: int, per_unit: Floats) -> float:
+@inlined
+def free_share(free: Ints, machine: int, per_unit: Floats) -> float:
     total = 0.0
     for row in range(len(per_unit)):
         total += max(free[row, machine], 0) * per_unit[row]
     return total
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _take_logs(free: Ints, machine: int, per_unit: Floats, logs: Floats) -> None:
-    total = _free_share(free, machine, per_unit)
+    total = free_share(free, machine, per_unit)
     for row in range(len(per_unit)):
         share = free[row, machine] * per_unit[row]
         logs[row, machine] = math.log(share / total) if share > 0 else 0.0
 
 
-@njit(cache=True)
+@scan
 def take_logs(free: Ints, machines: int, per_unit: Floats, logs: Floats) -> None:
     for machine in range(machines):
         _take_logs(free, machine, per_unit, logs)
 
 
-@njit(cache=True)
+@scan
 def book(
     need: Ints,
     shape: int,
     sign: int,
     free: Ints,
     sites: Records,
+    blocks: Ints,
     machine: int,
     held: Ints,
     user: int,
@@ -284,67 +282,8 @@ def book(
 ) -> None:
     """Move a shape's amounts from a machine to a user, or back if `sign` is -1."""
     sites[machine].version += 1
+    blocks[machine // BLOCK] += 1
     for row in range(held.shape[1]):
         free[row, machine] -= sign * need[shape, row]
         held[user, row] += sign * need[shape, row]
     _take_logs(free, machine, per_unit, logs)
-
-
-@njit(cache=True)
-def score_entropy(
-    need: Ints, shape: int, per_unit: Floats, logs: Floats, found: Ints, count: int, scores: Floats
-) -> None:
-    """ln DRE, as a dot product with the cached logs of each machine's free shares."""
-    total = 0.0
-    for row in range(len(per_unit)):
-        total += need[shape, row] * per_unit[row]
-    for index in range(count):
-        scores[index] = 0.0
-    for row in range(len(per_unit)):
-        part = need[shape, row] * per_unit[row] / total
-        if part > 0:
-            log_part = math.log(part)
-            for index in range(count):
-                scores[index] += part * (logs[row, found[index]] - log_part)
-
-
-@njit(cache=True)
-def score_best_fit(
-    need: Ints,
-    shape: int,
-    per_unit: Floats,
-    free: Ints,
-    pivot: int,
-    found: Ints,
-    count: int,
-    scores: Floats,
-) -> None:
-    """Minus the distance between the task's proportions and those of each machine's free space."""
-    if pivot == NONE or need[shape, pivot] == 0:
-        largest = -1.0
-        for row in range(len(per_unit)):
-            share = rounded(need[shape, row] * per_unit[row])
-            if need[shape, row] and share > largest:
-                pivot, largest = row, share
-    asked = need[shape, pivot] * per_unit[pivot]
-    for index in range(count):
-        machine = found[index]
-        offered = free[pivot, machine] * per_unit[pivot]
-        distance = 0.0
-        for row in range(len(per_unit)):
-            distance += abs(need[shape, row] / asked - free[row, machine] / offered) * per_unit[row]
-        scores[index] = -distance
-
-
-@njit(cache=True)
-def best_machine(found: Ints, count: int, scores: Floats, free: Ints, per_unit: Floats) -> int:
-    """The index in `found` of the highest score; then the least free; then the first listed."""
-    best, best_key = 0, (math.inf, math.inf, 0)
-    for index in range(count):
-        cost = -rounded(scores[index])
-        if cost > best_key[0]:
-            continue
-        key = (cost, rounded(_free_share(free, found[index], per_unit)), found[index])
-        if key < best_key:
-            best, best_key = index, key
-    return best

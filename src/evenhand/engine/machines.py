@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from evenhand.engine import kernels
-from evenhand.engine.arrays import SITE, Records, with_room
+from evenhand.engine.arrays import BLOCK, SITE, Records, with_room
 from evenhand.engine.room import Room, Size
 from evenhand.engine.tasks import Devices, Task
 from evenhand.model import limits
@@ -41,6 +41,8 @@ class Machines:
         self.outside: Ints = self.capacity.copy()
         """What is taken by work that is not the engine's, and has no end in sight."""
         self.sites: Records = np.zeros(1, SITE)
+        self.blocks: Ints = np.zeros(1, np.int64)
+        """A version for each block of machines, which goes up with any change to one of them."""
         self.device_free: Ints = np.zeros(1, np.int64)
         self.everyone: Ints = np.zeros(1, np.int64)
         self.freed: Ints = np.zeros(1, np.int64)
@@ -104,6 +106,7 @@ class Machines:
         self.logs = with_room(self.logs, index, axis=1)
         self.up = with_room(self.up, index)
         self.sites = with_room(self.sites, index)
+        self.blocks = with_room(self.blocks, index // BLOCK)
         self.everyone = with_room(self.everyone, index)
         self.freed = with_room(self.freed, index)
         self.device_free = with_room(self.device_free, devices)
@@ -150,6 +153,7 @@ class Machines:
         count = len(self)
         self.free[row, :count] += (capacity - self.capacity[row, :count]) * self.up[:count]
         self.capacity[row, :count] = capacity
+        self.blocks += 1
 
     def devices(self, machine: int) -> Ints:
         return self.device_free[self._device_starts[machine] : self._device_starts[machine + 1]]
@@ -165,6 +169,7 @@ class Machines:
 
     def hold(self, machine: int, until: float, spare: Room) -> None:
         self.sites["until"][machine] = until
+        self.blocks[machine // BLOCK] += 1
         extra = self._device_rows(spare.devices) if self.has_gpus else ()
         self.spare[:, machine] = (*spare.amounts, *extra)
 
@@ -201,6 +206,7 @@ class Machines:
             return False
         self.per_unit[:] = reciprocal(self.totals())
         kernels.take_logs(self.free, len(self), self.per_unit, self.logs)
+        self.blocks += 1
         self._totals_changed = False
         return True
 

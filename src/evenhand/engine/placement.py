@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from evenhand.engine import kernels
-from evenhand.engine.arrays import NONE, Records
+from evenhand.engine import kernels, scores
+from evenhand.engine.arrays import NONE, WINNER, Records
 from evenhand.engine.custom import call_rule
 from evenhand.engine.fragmentation import Fragmentation
 from evenhand.engine.ledger import Ledger
@@ -16,6 +16,8 @@ from evenhand.model.units import Seconds
 
 # What a unit of ln DRE is worth, in GPUs of fragmentation.
 _ENTROPY_WEIGHT = 0.55
+_REMEMBERED_SHAPES = 251
+_RULES = {"first_fit": scores.FIRST_FIT, "best_fit": scores.BEST_FIT, "fragmentation": scores.EQUAL}
 
 
 class Placement:
@@ -33,6 +35,10 @@ class Placement:
         self._scores: Floats = np.zeros(0)
         minds_gpus = machines.has_gpus and self._rule in ("fragmentation", "entropy_fragmentation")
         self.fragmentation = Fragmentation(machines, ledger.shapes) if minds_gpus else None
+        self._code = NONE if callable(self._rule) else _RULES.get(self._rule, scores.ENTROPY)
+        self._is_plain = self._code != NONE and not minds_gpus
+        self._parts: Floats = np.zeros((2, len(names)))
+        self._winners: Records = np.zeros((1, 0), WINNER)
 
     def choose(self, shape: int, now: Seconds) -> Spot | None:
         """The best machines and devices for a waiting shape, if it fits."""
@@ -41,6 +47,41 @@ class Placement:
         everywhere = nodes > 1 or self._ledger.queue.may_fit_anywhere(shape)
         among = machines.everyone if everywhere else machines.freed
         count = len(machines.names) if everywhere else machines.freed_count
+        if nodes > 1 or not self._is_plain:
+            return self._rank_all(shape, nodes, among, count, now)
+        if self._winners.shape[1] < len(machines.blocks):
+            self._winners = np.zeros((_REMEMBERED_SHAPES, len(machines.blocks)), WINNER)
+        machine = scores.best_machine(
+            self._code,
+            self._packs,
+            shapes.need,
+            shapes.terms,
+            shape,
+            machines.per_unit,
+            self._cpu,
+            self._parts,
+            machines.free,
+            machines.spare,
+            machines.capacity,
+            machines.sites,
+            machines.logs,
+            now,
+            among,
+            count,
+            everywhere,
+            machines.blocks,
+            self._winners,
+        )
+        if machine == NONE:
+            return None
+        devices = shapes.sizes[shape].devices
+        return (machine,), (self._devices(shape, machine, None, now),) if devices else ()
+
+    def _rank_all(
+        self, shape: int, nodes: int, among: Ints, count: int, now: Seconds
+    ) -> Spot | None:
+        """For a gang, a score in Python, or one that depends on the GPUs' fragmentation."""
+        machines, shapes = self._machines, self._shapes
         if len(self._found) < count:
             self._found, self._scores = np.zeros(len(among), np.int64), np.zeros(len(among))
         found, first_fit = self._found, self._rule == "first_fit"
@@ -54,7 +95,6 @@ class Placement:
             now,
             among,
             count,
-            nodes if first_fit and everywhere and not self._packs else count,
             found,
         )
         if count < nodes:
@@ -78,10 +118,10 @@ class Placement:
         return chosen, tuple(self._devices(shape, machine, growth, now) for machine in chosen)
 
     def _take_best(self, count: int) -> int:
-        found, scores, machines = self._found, self._scores, self._machines
-        best = kernels.best_machine(found, count, scores, machines.free, machines.per_unit)
+        found, values, machines = self._found, self._scores, self._machines
+        best = scores.best_scored(found, count, values, machines.free, machines.per_unit)
         machine = found.item(best)
-        found[best], scores[best] = found[count - 1], scores[count - 1]
+        found[best], values[best] = found[count - 1], values[count - 1]
         return machine
 
     def _devices(self, shape: int, machine: int, growth: Records | None, now: Seconds) -> Devices:
@@ -95,23 +135,18 @@ class Placement:
 
     def _score(self, shape: int, count: int, growth: Records | None) -> None:
         machines, need = self._machines, self._shapes.need
-        per_unit, found, scores = machines.per_unit, self._found, self._scores
+        per_unit, found, values = machines.per_unit, self._found, self._scores
         if callable(self._rule):
             present = np.flatnonzero(per_unit)
             cells = np.ix_(present, found[:count])
-            scores[:count] = call_rule(
+            values[:count] = call_rule(
                 self._rule,
                 need[shape, present] * per_unit[present],
                 machines.free[cells].T * per_unit[present],
                 machines.capacity[cells].T * per_unit[present],
             )
-        elif self._rule == "best_fit":
-            kernels.score_best_fit(
-                need, shape, per_unit, machines.free, self._cpu, found, count, scores
-            )
-        elif self._rule == "fragmentation":
-            scores[:count] = 0
         else:
-            kernels.score_entropy(need, shape, per_unit, machines.logs, found, count, scores)
+            terms = self._code, need, shape, per_unit, self._cpu, self._parts
+            scores.score_machines(*terms, machines.free, machines.logs, found, count, values)
         if growth is not None:
-            scores[:count] = _ENTROPY_WEIGHT * scores[:count] - growth["gpus"][found[:count]]
+            values[:count] = _ENTROPY_WEIGHT * values[:count] - growth["gpus"][found[:count]]

@@ -40,6 +40,8 @@ class Queue:
         self._shape_records: Records = np.zeros(0, SHAPE)
         self._waiting: Ints = np.zeros(0, np.int64)
         self._listed = self._open = 0
+        self._any_untried = False
+        """Whether any shape may fit on a machine that was not freed since the last pass."""
         self._seats: Ints = np.zeros(1, np.int64)
         self._lane_of: dict[tuple[int, int], int] = {}
         self._tasks: list[deque[Task]] = []
@@ -124,6 +126,8 @@ class Queue:
 
     def any_fits(self, now: Seconds, must_fit: bool = True) -> bool:
         machines, shapes = self._machines, self._shapes
+        if must_fit and not (machines.freed_count or self._any_untried):
+            return False
         self._open, self._listed = kernels.open_shapes(
             self._shape_records,
             self._waiting,
@@ -140,7 +144,8 @@ class Queue:
             machines.freed_count,
             must_fit,
         )
-        return self._open > 0
+        self._any_untried = self._open > 0
+        return self._any_untried
 
     def contenders(self, now: Seconds, must_fit: bool) -> int:
         """Fill `heads` with each user's earliest task (that fits), and count the users."""
@@ -164,7 +169,7 @@ class Queue:
 
     def may_fit_anywhere(self, shape: int) -> bool:
         """Otherwise only the machines that were freed need be tried."""
-        return self._anywhere[shape]  # type: ignore[no-any-return]
+        return self._anywhere.item(shape)  # type: ignore[no-any-return]
 
     def _fill_heads(self, shapes: int) -> int:
         return kernels.first_lanes(
@@ -209,7 +214,7 @@ class Queue:
         if following != NONE:
             self._previous[following] = lane
             return
-        self._anywhere[shape] = True
+        self._anywhere[shape] = self._any_untried = True
         if not self._is_listed[shape]:
             self._is_listed[shape] = True
             self._waiting[self._listed] = shape

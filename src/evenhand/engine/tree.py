@@ -1,16 +1,16 @@
 """Who is next in a tree of teams (Bhattacharya et al., 2013)."""
 
 import numpy as np
-from numba import njit
 
 from evenhand.engine.arrays import NONE
 from evenhand.model.arrays import Floats, Ints
+from evenhand.model.compiling import compiled, scan
 
 IDLE, BLOCKED = -2, -1
 """A user's turn, if it has no task waiting, or has none that could be next."""
 
 
-@njit(cache=True)
+@scan
 def least_used(use: Floats, users: Ints, weights: Floats, turns: Ints) -> int:
     """With no teams: the row with the least dominant use for its weight, and then the earliest."""
     best, best_key = NONE, (np.inf, 0)
@@ -24,7 +24,7 @@ def least_used(use: Floats, users: Ints, weights: Floats, turns: Ints) -> int:
     return best
 
 
-@njit(cache=True)
+@compiled
 def descend(use: Floats, turns: Ints, parents: Ints, weights: Floats, rescale: bool) -> int:
     """The user reached by taking the least-served child at each level.
 

@@ -7,17 +7,18 @@ import numpy as np
 from numba import njit
 
 from evenhand.model.arrays import Floats
+from evenhand.model.compiling import compiled
 
 TOKEN = 1e-12
 """The part of its budget that a user bids for a machine that nobody else wants."""
 
 
-@njit(cache=True)
+@compiled
 def opening_bids(work: Floats, budget: float) -> Floats:
     return work / work.sum() * budget  # type: ignore[no-any-return]
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def infer_rivals(bids: Floats, shares: Floats) -> Floats:
     """The others' total bid on each machine."""
     return bids * (1 / shares - 1)

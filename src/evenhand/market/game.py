@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
 from evenhand.model.arrays import Floats, Ints
+from evenhand.model.compiling import compiled
 from evenhand.model.scenario import Scenario
 
 
@@ -86,7 +86,7 @@ class Game:
         return np.append(per_stake, 0.0)[self.stakes.of_stage]
 
 
-@njit(cache=True)
+@compiled
 def _merge_stages(
     stage_starts: Ints, stage_machines: Ints, stage_work: Floats, machine_count: int
 ) -> tuple[Ints, Ints, Floats, Ints]:
@@ -108,7 +108,7 @@ def _merge_stages(
     return starts, machines[:count], work[:count], of_stage
 
 
-@njit(cache=True)
+@compiled
 def _sum_runs(starts: Ints, values: Floats) -> Floats:
     sums = np.zeros(len(starts) - 1)
     for run in range(len(sums)):

@@ -3,10 +3,10 @@
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
 from evenhand.market.game import Game
 from evenhand.model.arrays import Floats, Ints
+from evenhand.model.compiling import compiled
 
 
 def finish_times(solo: Floats, bids: Floats) -> Floats:
@@ -30,7 +30,7 @@ def times_with_release(game: Game, bids: Floats) -> Floats:
     return game.by_user(own) + game.transfer_times
 
 
-@njit(cache=True)
+@compiled
 def _group(machines: Ints, machine_starts: Ints) -> Ints:
     """The stakes in order of machine, by a counting sort."""
     grouped, free = np.empty_like(machines), machine_starts.copy()

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from evenhand.market.bidder import best_response, infer_rivals, opening_bids
 from evenhand.market.game import Game
 from evenhand.model.arrays import Floats, Ints
+from evenhand.model.compiling import compiled
 
 FOLLOWED_USERS = 20
 
@@ -65,7 +65,7 @@ def gains(game: Game, bids: Floats) -> Floats:
     return np.maximum(game.by_user(loads / bids) - least, 0)
 
 
-@njit(cache=True)
+@compiled
 def _open(starts: Ints, work: Floats, budgets: Floats) -> Floats:
     bids = np.empty_like(work)
     for user in range(len(budgets)):
@@ -74,7 +74,7 @@ def _open(starts: Ints, work: Floats, budgets: Floats) -> Floats:
     return bids
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def _respond(
     starts: Ints,
     machines: Ints,
@@ -96,7 +96,7 @@ def _respond(
     return new_prices
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def _planned(starts: Ints, machines: Ints, solo: Floats, bids: Floats, prices: Floats) -> Floats:
     times = np.zeros(len(starts) - 1)
     for user in range(len(times)):

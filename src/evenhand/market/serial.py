@@ -11,6 +11,7 @@ from numba import njit
 
 from evenhand.market.game import Game
 from evenhand.model.arrays import Floats, Ints
+from evenhand.model.compiling import compiled, inlined
 
 
 class Serial(NamedTuple):
@@ -36,7 +37,7 @@ def _arrays(game: Game, work: Floats) -> tuple[Ints, Ints, Floats, Floats, Ints,
     return starts, machines, work, game.speeds, game.machine_starts, game.transfer
 
 
-@njit(cache=True)
+@compiled
 def _new_calendar(users: int, machines: int) -> tuple[Floats, Ints]:
     """A tournament tree with the earliest entry at 1. Every user arrives at time 0."""
     leaves = 2
@@ -48,7 +49,7 @@ def _new_calendar(users: int, machines: int) -> tuple[Floats, Ints]:
     return times, entries
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _set(times: Floats, entries: Ints, entry: int, time: float) -> None:
     node = len(times) // 2 + entry
     if times[node] == time:
@@ -62,7 +63,7 @@ def _set(times: Floats, entries: Ints, entry: int, time: float) -> None:
         times[node], entries[node] = time, entry
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _push(keys: Floats, users: Ints, base: int, size: int, key: float, user: int) -> None:
     while size:
         parent = base + (size - 1) // 2
@@ -73,7 +74,7 @@ def _push(keys: Floats, users: Ints, base: int, size: int, key: float, user: int
     keys[base + size], users[base + size] = key, user
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _pop(keys: Floats, users: Ints, base: int, left: int) -> None:
     """Remove the top of a heap that then has `left` entries."""
     hole, child = 0, 1
@@ -87,7 +88,7 @@ def _pop(keys: Floats, users: Ints, base: int, left: int) -> None:
     _push(keys, users, base, hole, keys[base + left], users[base + left])
 
 
-@njit(cache=True, inline="always")
+@inlined
 def _skip_empty(
     stage: int, last: int, work: Floats, now: float, starts: Floats, ends: Floats
 ) -> int:
@@ -165,7 +166,7 @@ def _run_shared(
     return done, starts, ends
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def _run_in_turn(
     firsts: Ints,
     machines: Ints,

@@ -1,5 +1,6 @@
 """Feeds a workload to the engine on a virtual clock."""
 
+import gc
 import math
 from array import array
 from collections import deque
@@ -48,7 +49,14 @@ class Replayed:
 
 
 def replay(setup: Setup, progress: Progress | None = None) -> Replayed:
-    return _Replay(setup).run(progress)
+    # A replay makes no cycles, and each collection would walk every waiting task.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _Replay(setup).run(progress)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class _Replay:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, insort
-from collections import Counter, OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
@@ -23,7 +23,7 @@ class Ageing:
         self._shapes = shapes
         self._waiting: defaultdict[int, OrderedDict[int, Task]] = defaultdict(OrderedDict)
         self._oldest: list[tuple[int, Task]] = []
-        self._running = Counter[tuple[int, Amounts]]()
+        self._running = defaultdict[tuple[int, Amounts], int](int)
         self._last_jump: dict[int, tuple[int, Seconds]] = {}
 
     def add(self, task: Task) -> None:

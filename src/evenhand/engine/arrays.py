@@ -17,6 +17,8 @@ SHAPE = np.dtype(
         # False once the shape is known to fit nowhere: then only a freed machine can take it.
         ("anywhere", np.bool_),
         ("listed", np.bool_),
+        # At the last look, it waited and did not fit.
+        ("blocked", np.bool_),
         ("last_fit", np.int64),
     ],
     align=True,

@@ -31,6 +31,7 @@ class Engine:
         self.migrations = Migrations(ledger, self.line)
         self._slot = config.slot
         self._turns = 0
+        self._admitted: dict[tuple[str, Demand, str | None], tuple[int, int]] = {}
         self._due: Seconds | None = None
 
     def decide(self, now: Seconds) -> list[Decision]:
@@ -44,14 +45,15 @@ class Engine:
         """Start waiting tasks, least-served user first, until none may. Then reclaim."""
         if self._due is None or now < self._due:
             return []
-        ledger, names = self.ledger, self.ledger.machines.names
+        ledger, line = self.ledger, self.line
         ledger.refresh(now)
         decisions: list[Decision] = []
-        for task, spot in self.line.starts(now):
-            ledger.dequeue(task)
-            ledger.occupy(task, spot, now, now)
-            decisions.append(Start(task.id, tuple([names[each] for each in spot[0]]), spot[1]))
-        self.line.end_pass(now)
+        if line.has_news():
+            for task, spot in line.starts(now):
+                ledger.dequeue(task)
+                ledger.occupy(task, spot, now, now)
+                decisions.append(Start(task.id, ledger.machines.named(spot[0]), spot[1]))
+            line.end_pass(now)
         wakeup = ledger.boosts.next_end
         if ledger.renewals:
             wakeup = min(wakeup, *ledger.renewals.values())
@@ -73,7 +75,8 @@ class Engine:
         self, task: int, user: str, demand: Demand, now: Seconds, team: str | None = None
     ) -> None:
         """Queue a task, or raise `UnplaceableError` if it could never start."""
-        self.ledger.enqueue(self._new_task(task, *self.admit(user, demand, team), now))
+        row, shape = self._admitted.get((user, demand, team)) or self.admit(user, demand, team)
+        self.ledger.enqueue(self._new_task(task, row, shape, now))
         if self.line.placement.fragmentation:
             self.line.placement.fragmentation.observe(demand)
         self._changed(now)
@@ -84,6 +87,8 @@ class Engine:
         shape, row = ledger.shapes.admit(demand), ledger.users.index(user, team)
         if ledger.quotas.all:
             ledger.quotas.admit(row, demand)
+        ledger.history.make_room(row)
+        self._admitted[user, demand, team] = row, shape
         return row, shape
 
     def adopt(
@@ -210,7 +215,6 @@ class Engine:
 
     def _new_task(self, task: int, user: int, shape: int, now: Seconds) -> Task:
         assert task not in self.ledger.tasks, f"task {task} was reported twice"
-        self.ledger.history.make_room(user)
         self._turns += 1
         record = self.ledger.tasks[task] = Task(task, user, shape, self._turns, now)
         return record

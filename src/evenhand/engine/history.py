@@ -34,9 +34,19 @@ class History:
     def book(
         self, user: int, need: Ints, shape: int, machine: int, sign: int, now: Seconds
     ) -> None:
-        weight = self.gpu_weight(machine)
-        arrays = self.holding, self.past, self.updated
-        _book(*arrays, self._rate, now, user, need, shape, sign, self._machines.gpu, weight)
+        _book(
+            self.holding,
+            self.past,
+            self.updated,
+            self._rate,
+            now,
+            user,
+            need,
+            shape,
+            sign,
+            self._machines.gpu,
+            self.gpu_weight(machine) if self._gpu_weights else 1.0,
+        )
 
     def remember(
         self, user: int, amounts: Amounts, model: str, start: Seconds, end: Seconds, now: Seconds

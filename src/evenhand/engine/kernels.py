@@ -148,6 +148,7 @@ def open_shapes(
                     break
                 machine = machine + 1 if machine + 1 < machines else 0
             fits = not missing
+        record.blocked = not fits and record.first_lane != NONE
         if fits:
             index += 1
             continue
@@ -195,6 +196,16 @@ def first_lanes(
                 heads[seat], head_turns[seat] = lane, turn
             lane = lanes[lane].next
     return users
+
+
+@scan
+def idle_fraction(need: Ints, shape: int, free: Ints, rows: int, machine: int) -> float:
+    """How much of the shape the machine has free, by its scarcest resource."""
+    least = 1.0
+    for row in range(rows):
+        if need[shape, row]:
+            least = min(least, free[row, machine] / need[shape, row])
+    return max(least, 0.0)
 
 
 @scan

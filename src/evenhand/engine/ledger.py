@@ -68,23 +68,28 @@ class Ledger:
         task.machines, task.devices = spot
         task.started = started
         task.deadline = started + (self.shapes.demands[task.shape].time_limit or math.inf)
-        self.users.running[task.user][task.id] = task
         for machine in task.machines:
             self.machines.running[machine][task.id] = task
         self._book(task, 1, now)
+        if self.reclaims:
+            self.users.running[task.user][task.id] = task
         if self._reserves:
             self.reservations.started(task)
 
     def vacate(self, task: Task, now: Seconds) -> None:
-        del self.users.running[task.user][task.id]
         for machine in task.machines:
             del self.machines.running[machine][task.id]
             self.machines.mark_freed(machine)
         self._book(task, -1, now)
+        if self.reclaims:
+            del self.users.running[task.user][task.id]
+            self.evicting.discard(task.id)
         if self._reserves:
             self.reservations.ended(task)
-            self.evicting.discard(task.id)
         task.machines = ()
+
+    def running(self) -> dict[int, Task]:
+        return {id: task for tasks in self.machines.running for id, task in tasks.items()}
 
     def hold_room(self, task: Task, machine: int, sign: int) -> None:
         """Take or give back room for a task that is on its way, at no cost to its user."""

@@ -25,21 +25,31 @@ class Line:
         self.placement = Placement(ledger)
         self._ledger = ledger
         self._when_blocked = ledger.policy.when_blocked
+        self._must_fit = self._when_blocked != "wait"
+        self._always_looks = not self._must_fit or ledger.reclaims
         self.most_reservations = {"reserve": 1, "promise": _MOST_PROMISES}.get(
             self._when_blocked, 0
         )
+
+    def has_news(self) -> bool:
+        """Without new room or a new shape, a pass would find what the last one did."""
+        ledger = self._ledger
+        if ledger.machines.freed_count or ledger.queue.any_untried or self._always_looks:
+            return True
+        return bool(ledger.quotas.all or ledger.reservations.changed)
 
     def starts(self, now: Seconds) -> Starts:
         ledger = self._ledger
         if ledger.reservations.by_task:
             yield from self._reserved_tasks(now)
-        ledger.queue.begin_pass()
+        else:
+            ledger.queue.begin_pass()
         if self.most_reservations and not (yield from self._front_of_line(now)):
             return
-        must_fit = self._when_blocked != "wait"
+        must_fit = self._must_fit
         while ledger.queue.size and (users := ledger.queue.contenders(now, must_fit)):
             task = self.order.choose(users, now)
-            spot = self.placement.choose(task.shape, now)
+            spot = self.placement.choose(task.shape, now, must_fit)
             if (
                 spot
                 and self._when_blocked == "promise"
@@ -57,7 +67,8 @@ class Line:
     def end_pass(self, now: Seconds) -> None:
         reservations = self._ledger.reservations
         self._ledger.machines.forget_freed()
-        for reservation in list(reservations.by_task.values()):
+        while reservations.changed:
+            reservation, _ = reservations.changed.popitem()
             if not reservation.firm:
                 reservations.drop(reservation)
             elif self._when_blocked == "promise":
@@ -76,7 +87,7 @@ class Line:
 
     def _reserved_tasks(self, now: Seconds) -> Starts:
         ledger = self._ledger
-        waiting = list(ledger.reservations.by_task.values())
+        waiting = self._reservations_to_try(now)
         while waiting:
             reservation = waiting.pop(0)
             over = ledger.quotas.all and ledger.pause_if_over_quota(reservation.task, now)
@@ -87,7 +98,22 @@ class Line:
                 yield reservation.task, spot
                 self._hand_on(reservation, spot[0], now)
             # The machines that it held may suit one that was tried before.
-            waiting = list(ledger.reservations.by_task.values())
+            waiting = self._reservations_to_try(now)
+
+    def _reservations_to_try(self, now: Seconds) -> list[Reservation]:
+        """One scan of the waiting shapes rules most of them out."""
+        ledger = self._ledger
+        queue, freed = ledger.queue, ledger.machines.freed_set
+        queue.begin_pass()
+        queue.any_fits(now)
+        return [
+            each
+            for each in ledger.reservations.by_task.values()
+            if each.machines[0] in freed
+            or not queue.is_blocked(each.task.shape)
+            or len(each.machines) > 1
+            or ledger.quotas.all
+        ]
 
     def _hand_on(self, served: Reservation, machines: tuple[int, ...], now: Seconds) -> None:
         """Room that was costly to clear goes on to a like task, if clearing it again costs more."""

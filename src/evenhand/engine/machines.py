@@ -66,6 +66,11 @@ class Machines:
             raise InputError(f"There is no machine {name!r}. {suggest(name, self.names)}")
         return self._indices[name]
 
+    def named(self, machines: tuple[int, ...]) -> tuple[str, ...]:
+        if len(machines) == 1:
+            return (self.names[machines[0]],)
+        return tuple(self.names[machine] for machine in machines)
+
     def add(self, machine: Machine) -> int:
         """Add a machine, which is down until `set_up`."""
         index, place = len(self.names), f"Machine {machine.name!r}"

@@ -40,7 +40,7 @@ class Placement:
         self._parts: Floats = np.zeros((2, len(names)))
         self._winners: Records = np.zeros((1, 0), WINNER)
 
-    def choose(self, shape: int, now: Seconds) -> Spot | None:
+    def choose(self, shape: int, now: Seconds, is_known_to_fit: bool = False) -> Spot | None:
         """The best machines and devices for a waiting shape, if it fits."""
         machines, shapes = self._machines, self._shapes
         nodes = shapes.demands[shape].nodes
@@ -49,9 +49,18 @@ class Placement:
         count = len(machines.names) if everywhere else machines.freed_count
         if nodes > 1 or not self._is_plain:
             return self._rank_all(shape, nodes, among, count, now)
+        if count == 1 and is_known_to_fit:
+            machine = among.item(0)
+        elif (machine := self._best(shape, among, count, everywhere, now)) == NONE:
+            return None
+        devices = shapes.sizes[shape].devices
+        return (machine,), (self._devices(shape, machine, None, now),) if devices else ()
+
+    def _best(self, shape: int, among: Ints, count: int, everywhere: bool, now: Seconds) -> int:
+        machines, shapes = self._machines, self._shapes
         if self._winners.shape[1] < len(machines.blocks):
             self._winners = np.zeros((_REMEMBERED_SHAPES, len(machines.blocks)), WINNER)
-        machine = scores.best_machine(
+        return scores.best_machine(
             self._code,
             self._packs,
             shapes.need,
@@ -72,10 +81,6 @@ class Placement:
             machines.blocks,
             self._winners,
         )
-        if machine == NONE:
-            return None
-        devices = shapes.sizes[shape].devices
-        return (machine,), (self._devices(shape, machine, None, now),) if devices else ()
 
     def _rank_all(
         self, shape: int, nodes: int, among: Ints, count: int, now: Seconds

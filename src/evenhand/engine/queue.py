@@ -40,7 +40,7 @@ class Queue:
         self._shape_records: Records = np.zeros(0, SHAPE)
         self._waiting: Ints = np.zeros(0, np.int64)
         self._listed = self._open = 0
-        self._any_untried = False
+        self.any_untried = False
         """Whether any shape may fit on a machine that was not freed since the last pass."""
         self._seats: Ints = np.zeros(1, np.int64)
         self._lane_of: dict[tuple[int, int], int] = {}
@@ -126,7 +126,7 @@ class Queue:
 
     def any_fits(self, now: Seconds, must_fit: bool = True) -> bool:
         machines, shapes = self._machines, self._shapes
-        if must_fit and not (machines.freed_count or self._any_untried):
+        if not self._open or (must_fit and not (machines.freed_count or self.any_untried)):
             return False
         self._open, self._listed = kernels.open_shapes(
             self._shape_records,
@@ -144,8 +144,8 @@ class Queue:
             machines.freed_count,
             must_fit,
         )
-        self._any_untried = self._open > 0
-        return self._any_untried
+        self.any_untried = self._open > 0
+        return self.any_untried
 
     def contenders(self, now: Seconds, must_fit: bool) -> int:
         """Fill `heads` with each user's earliest task (that fits), and count the users."""
@@ -166,6 +166,10 @@ class Queue:
         for user in left_out:
             self._seats[user] = 0
         return count
+
+    def is_blocked(self, shape: int) -> bool:
+        """As `any_fits` last found it."""
+        return self._blocked.item(shape)  # type: ignore[no-any-return]
 
     def may_fit_anywhere(self, shape: int) -> bool:
         """Otherwise only the machines that were freed need be tried."""
@@ -204,6 +208,7 @@ class Queue:
         self._turns, self._next = self.lanes["turn"], self.lanes["next"]
         self._first_lane = self._shape_records["first_lane"]
         self._anywhere = self._shape_records["anywhere"]
+        self._blocked = self._shape_records["blocked"]
         self._is_listed = self._shape_records["listed"]
 
     def _link(self, lane: int, task: Task) -> None:
@@ -214,7 +219,7 @@ class Queue:
         if following != NONE:
             self._previous[following] = lane
             return
-        self._anywhere[shape] = self._any_untried = True
+        self._anywhere[shape] = self.any_untried = True
         if not self._is_listed[shape]:
             self._is_listed[shape] = True
             self._waiting[self._listed] = shape

@@ -46,6 +46,8 @@ class Reservations:
     def __init__(self, machines: Machines, shapes: Shapes) -> None:
         self.by_task: dict[int, Reservation] = {}
         self.by_machine: dict[int, Reservation] = {}
+        self.changed: dict[Reservation, None] = {}
+        """Those that are new, or whose machines have changed, since the last pass ended."""
         self._machines = machines
         self._shapes = shapes
         self._deadlines = Deadlines(machines, shapes)
@@ -80,6 +82,7 @@ class Reservations:
 
     def drop(self, reservation: Reservation) -> None:
         del self.by_task[reservation.task.id]
+        self.changed.pop(reservation, None)
         for machine in reservation.machines:
             del self.by_machine[machine]
             self._machines.lift_hold(machine)
@@ -102,10 +105,10 @@ class Reservations:
 
     def idle_fraction(self, reservation: Reservation) -> float:
         """How much of what the task needs is standing idle for it."""
-        need, total = self._shapes.sizes[reservation.task.shape].amounts, 0.0
+        need, free, rows = self._shapes.need, self._machines.free, self._machines.counted
+        total = 0.0
         for machine in reservation.machines:
-            pairs = zip(self._machines.room(machine).amounts, need, strict=True)
-            total += max(min(1, *(free / amount for free, amount in pairs if amount)), 0)
+            total += kernels.idle_fraction(need, reservation.task.shape, free, rows, machine)
         return total / len(reservation.machines)
 
     def room_for(self, machine: int, ends: Seconds) -> Room:
@@ -149,6 +152,7 @@ class Reservations:
     def _hold(self, reservation: Reservation, machine: int) -> None:
         spare = self._machines.room(machine).within(reservation.leftover[machine])
         self._machines.hold(machine, _passers_end_by(reservation), spare)
+        self.changed[reservation] = None
 
 
 def _passers_end_by(reservation: Reservation) -> Seconds:

@@ -26,9 +26,8 @@ def snapshot(engine: Engine, kept: Task) -> Callable[[], Engine]:
 
     queue = ledger.queue.shortened(depth, kept)
     waiting = [task for lane in queue["_tasks"] for task in lane]
-    running = (task for tasks in ledger.users.running for task in tasks.values())
     replaced = {
-        id(ledger): {"tasks": {task.id: task for task in (*waiting, *running)}},
+        id(ledger): {"tasks": {task.id: task for task in waiting} | ledger.running()},
         id(ledger.queue): queue,
     }
     if ledger.ageing:

@@ -1,5 +1,6 @@
 """Where each user stands, for showing."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +38,13 @@ def standings(engine: Engine, now: Seconds) -> list[Standing]:
         counted, per_unit = history.holding[:count].astype(np.int64), history.per_unit
     past = history.use(np.arange(count), count, 0.0, 1.0, now)
     waiting = ledger.queue.counts()
+    running = Counter(task.user for task in ledger.running().values())
     return [
         Standing(
             users.names[user],
             users.team_name(user),
             users.weights.item(user),
-            len(users.running[user]),
+            running[user],
             waiting[user],
             resources.from_units(held[user].tolist()),
             resources.from_units(counted[user].tolist()),

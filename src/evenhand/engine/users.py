@@ -51,6 +51,7 @@ class Users:
         self.weights: Floats = np.zeros(1)
         self.held: Ints = np.zeros((1, rows), np.int64)
         self.running: list[dict[int, Task]] = []
+        """In order of starting. Kept only for reclaim."""
         self.boosts: dict[str, float] = {}
         self._config = config
         self._shares_by_team = shares_by_team

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test test-slow test-ray test-vms lint experiments
+.PHONY: run test test-slow test-ray test-vms lint experiments bench
 
 run: $(INSTALLED)
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/quickstart.sh
@@ -28,6 +28,14 @@ lint: $(INSTALLED)
 
 experiments: $(INSTALLED)
 	$(BIN)/python -m experiments
+
+bench: $(INSTALLED) .peers/.installed
+	tests/offline.sh $(BIN)/python -m benchmarks $(ARGS)
+
+.peers/.installed:
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install --quiet --disable-pip-version-check accasim==1.1.3 hyperqueue==0.27.0
+	touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

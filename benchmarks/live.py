@@ -1,0 +1,76 @@
+"""Short jobs beside pueue and HyperQueue, and how long a command takes to answer."""
+
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from benchmarks.figures import Figure, interleaved, ratios, timed
+from benchmarks.peers import pueue, run_peer
+from tests.live import Site, assert_offline
+
+JOBS, SLOTS = 500, 8
+
+
+def as_an_array(client):
+    client.wait(client.submit(["true"], array=f"1-{JOBS}"))
+
+
+def one_by_one(client):
+    for _ in range(JOBS):
+        client.submit(["true"])
+    client.wait_all()
+
+
+def compared(work, ours, peer, name, least):
+    beside = " against ".join(f"{JOBS / statistics.median(each):.0f}" for each in (ours, peer))
+    unit = f"× {name}'s rate"
+    return Figure(work, ratios(peer, ours), unit, at_least=least, beside=f"{beside} jobs/s")
+
+
+def short_jobs(client):
+    as_an_array(client)
+    times = interleaved(
+        5,
+        array=partial(timed, as_an_array, client),
+        peer=partial(run_peer, "hyperqueue_jobs", JOBS, SLOTS),
+    )
+    yield compared("500 short jobs, as an array", *times.values(), "HyperQueue", 0.5)
+    if shutil.which("pueued"):
+        times = interleaved(
+            single=partial(timed, one_by_one, client), peer=partial(pueue.run_jobs, JOBS, SLOTS)
+        )
+        yield compared("500 short jobs, submitted one by one", *times.values(), "pueue", 8)
+    else:
+        print("pueue is left out: `pueued` is not on the PATH.", file=sys.stderr)
+    assert {job.state for job in client.queue(all=True)} == {"done"}
+
+
+def commands(site):
+    def timer(*command):
+        options = {"env": site.environment, "stdout": subprocess.DEVNULL, "check": True}
+        return partial(timed, partial(subprocess.run, command, **options))
+
+    program = Path(sys.executable).with_name("evenhand")
+    site.client.submit(["sleep", "600"], cpu=SLOTS)
+    lines = {"--help": ["--help"], "submit": ["submit", "true"], "queue": ["queue"]}
+    timers = {name: timer(program, *arguments) for name, arguments in lines.items()}
+    times = interleaved(21, python=timer(sys.executable, "-c", "pass"), **timers)
+    for name in lines:
+        multiple = statistics.median(ratios(times[name], times["python"]))
+        beside = f"{multiple:.0f} × starting Python"
+        yield Figure(f"`evenhand {name}`", times[name], "s", 0.3, beside=beside)
+
+
+def figures():
+    assert_offline()  # HyperQueue listens on every interface.
+    with tempfile.TemporaryDirectory() as folder:
+        site = Site(Path(folder)).serve(f"machine,cpu,memory\nbox,{SLOTS},64G\n")
+        try:
+            yield from short_jobs(site.client)
+            yield from commands(site)
+        finally:
+            site.close()

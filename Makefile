@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test test-slow test-ray test-vms lint experiments bench
+.PHONY: run test test-slow test-ray test-vms lint reference experiments bench
 
 run: $(INSTALLED)
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/quickstart.sh
@@ -26,6 +26,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+reference: $(INSTALLED)
+	$(BIN)/python -m tests.public.reference
+
 experiments: $(INSTALLED)
 	$(BIN)/python -m experiments
 
@@ -37,7 +40,7 @@ bench: $(INSTALLED) .peers/.installed
 	.peers/bin/pip install --quiet --disable-pip-version-check accasim==1.1.3 hyperqueue==0.27.0
 	touch $@
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml constraints.txt $(wildcard examples/*.*)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
 	touch $@

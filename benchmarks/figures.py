@@ -18,13 +18,14 @@ class Figure(NamedTuple):
 
     def row(self):
         middle = statistics.median(self.values)
-        spread = f"{_short(min(self.values))} to {_short(max(self.values))}"
+        spread = f" ({_short(min(self.values))} to {_short(max(self.values))})"
         target = ""
         if self.at_most is not None:
             target = f"≤ {self.at_most:g}" + ("" if middle <= self.at_most else ", **missed**")
         if self.at_least is not None:
             target = f"≥ {self.at_least:g}" + ("" if middle >= self.at_least else ", **missed**")
-        return [self.work, f"{_short(middle)} ({spread}) {self.unit}", target, self.beside]
+        value = _short(middle) + spread * (len(self.values) > 1)
+        return [self.work, f"{value} {self.unit}", target, self.beside]
 
 
 def _short(value):

@@ -1,5 +1,6 @@
 """Short jobs beside pueue and HyperQueue, and how long a command takes to answer."""
 
+import compileall
 import shutil
 import statistics
 import subprocess
@@ -8,6 +9,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import evenhand
 from benchmarks.figures import Figure, interleaved, ratios, timed
 from benchmarks.peers import pueue, run_peer
 from tests.live import Site, assert_offline
@@ -54,6 +56,8 @@ def commands(site):
         options = {"env": site.environment, "stdout": subprocess.DEVNULL, "check": True}
         return partial(timed, partial(subprocess.run, command, **options))
 
+    # As pip does when it installs.
+    compileall.compile_dir(Path(evenhand.__file__).parent, quiet=1)
     program = Path(sys.executable).with_name("evenhand")
     site.client.submit(["sleep", "600"], cpu=SLOTS)
     lines = {"--help": ["--help"], "submit": ["submit", "true"], "queue": ["queue"]}

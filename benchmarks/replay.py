@@ -12,7 +12,8 @@ from evenhand.engine.policy import Policy
 from evenhand.engine.warmup import warm_up
 from evenhand.model.config import Config
 from evenhand.replay.driver import replay
-from evenhand.replay.setup import Setup, fit_to_cluster, sample_machines
+from evenhand.replay.reshape import sample_machines
+from evenhand.replay.setup import Setup, fit_to_cluster
 from evenhand.traces.formats import read_cluster, read_workload
 from experiments.inputs import TRACES, google_cluster, google_workload
 

@@ -11,7 +11,8 @@ from benchmarks.replay import replay_timer
 from evenhand.engine.core import Engine
 from evenhand.engine.policy import Policy
 from evenhand.model.config import Config
-from evenhand.replay.setup import demands_of, fit_to_cluster, sample_machines
+from evenhand.replay.reshape import sample_machines
+from evenhand.replay.setup import demands_of, fit_to_cluster
 from evenhand.traces.formats import read_cluster, read_workload
 from experiments.inputs import google_cluster, google_workload
 
@@ -59,7 +60,8 @@ def decisions(policy):
     running, rng, taken = [], random.Random(1), []
     for now in map(float, range(ROUNDS * FINISHES)):
         while (missing := WAITING - engine.ledger.queue.size) > 0:
-            for _, (task, (user, demand)) in zip(range(missing), arrivals, strict=False):
+            for _ in range(missing):
+                task, (user, demand) = next(arrivals)
                 engine.submit(task, user, demand, now)
             running += [start.task for start in engine.decide(now)]
         task = running.pop(rng.randrange(len(running)))

@@ -1,12 +1,13 @@
 """A server with 100,000 waiting and a million finished jobs, against an empty one."""
 
 import sqlite3
-import statistics
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
+from benchmarks.figures import Figure, interleaved, ratios, seconds, timed
 from tests.live import Site
 
 WAITING, FINISHED, USERS = 100_000, 1_000_000, 12
@@ -53,37 +54,29 @@ def prepare(folder, full):
     return site, time.perf_counter() - began
 
 
-def timed(site, *arguments):
-    began = time.perf_counter()
-    assert site.cli(*arguments).returncode == 0
-    return time.perf_counter() - began
+def timer(site, command):
+    return partial(timed, lambda: site.cli(*command.split()).check_returncode())
 
 
-def main():
+def figures():
     with tempfile.TemporaryDirectory() as folder:
-        sites, restarts = zip(*(prepare(Path(folder, str(n)), n) for n in (0, 1)), strict=True)
+        sites, restarts = zip(*(prepare(Path(folder, str(n)), n) for n in (1, 0)), strict=True)
         try:
-            print(f"restart: {restarts[0]:.1f} s empty, {restarts[1]:.1f} s full")
+            pair = [[each] for each in restarts]
+            yield Figure("A restart", ratios(*pair), "× the empty one", beside=seconds(*pair))
             last = [site.client.submit(["true"]) for site in sites]
-            for command in ("submit true", "queue", "queue --json", "why {}"):
-                times = [
-                    [
-                        timed(s, *command.format(id).split())
-                        for s, id in zip(sites, last, strict=True)
-                    ]
-                    for _ in range(REPEATS)
-                ]
-                empty, full = map(statistics.median, zip(*times, strict=True))
-                print(f"{command:13} {empty:.2f} s empty, {full:.2f} s full: {full / empty:.2f}x")
-            for command in (("usage", "--last", "1000d"), ("export", "-o", "jobs.csv")):
-                print(f"{command[0]:13} {timed(sites[1], *command):.1f} s full")
-            status = Path(f"/proc/{sites[1].server.pid}/status").read_text()
-            print(f"peak memory: {int(status.split('VmHWM:')[1].split()[0]) >> 10} MB")
+            for command in ("submit true", "queue", "why {}"):
+                full, empty = (
+                    timer(s, command.format(n)) for s, n in zip(sites, last, strict=True)
+                )
+                pair = interleaved(REPEATS, full=full, empty=empty).values()
+                work = f"`{command.split()[0]}`"
+                yield Figure(work, ratios(*pair), "× the empty one", beside=seconds(*pair))
+            for command in ("usage --last 1000d", "export -o jobs.csv"):
+                yield Figure(f"`{command.split()[0]}` of it all", [timer(sites[0], command)()], "s")
+            status = Path(f"/proc/{sites[0].server.pid}/status").read_text()
+            yield Figure("Peak memory", [int(status.split("VmHWM:")[1].split()[0]) / 1024], "MB")
         finally:
             for site in sites:
                 site.client.drain("box")
                 site.close()
-
-
-if __name__ == "__main__":
-    main()

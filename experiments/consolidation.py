@@ -1,15 +1,15 @@
 """Host-hours that consolidation saves on the Google trace, on four times the machines it needs."""
 
 from evenhand.replay.host_hours import host_hours
-from evenhand.replay.setup import sample_machines
+from evenhand.replay.reshape import sample_machines
 from experiments.inputs import google_cluster, google_workload, measure_all, run
 from experiments.results import write_table
 
 CASES = {
     "None": {},
-    "Used machines first, no moves": {"every": "10m", "most_moves": 0},
+    "Used machines first, no moves": {"every": "10m", "max_moves": 0},
     "8 moves every 10 minutes (the default)": {"every": "10m"},
-    "200 moves every 10 minutes": {"every": "10m", "most_moves": 200},
+    "200 moves every 10 minutes": {"every": "10m", "max_moves": 200},
 }
 
 

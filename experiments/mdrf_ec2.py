@@ -8,7 +8,7 @@ import polars as pl
 from evenhand.model.machines import Cluster, Machine
 from evenhand.model.workload import Workload
 from evenhand.replay.metrics import window_of
-from evenhand.replay.setup import sample_machines
+from evenhand.replay.reshape import sample_machines
 from experiments.inputs import (
     PAPER_POLICIES,
     SEEDS,

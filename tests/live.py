@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from evenhand import Client
-from evenhand.model.home import socket_address
+from evenhand.model.process_files import socket_address
 
 PATIENCE = 60
 TWO_CPUS = "machine,cpu,memory,licence\nbox,2,4G,1\n"

@@ -150,25 +150,26 @@ class Client:
         """The waiting and running jobs, or with `all` the finished ones too, oldest first."""
         wanted = asdict(api.JobFilter(all, id, state, user, team, name, machine, mine))
         jobs: list[Job] = []
-        after: int | None = 0
-        while after is not None and (left := math.inf if limit is None else limit - len(jobs)) > 0:
+        most = math.inf if limit is None else limit
+        cursor: int | None = 0
+        while cursor is not None and (left := most - len(jobs)) > 0:
             page = self._get(
-                api.Page, "jobs", **wanted, after=after, limit=min(left, api.LONGEST_PAGE)
+                api.Page, "jobs", **wanted, cursor=cursor, limit=min(left, api.LONGEST_PAGE)
             )
             jobs += page.jobs
-            after = page.next
+            cursor = page.next
         return jobs
 
     def overview(self, *, limit: int = api.LONGEST_PAGE, **filters: Any) -> api.Overview:
         """What `evenhand queue` shows. It takes the filters of `queue`."""
         return self._get(api.Overview, "overview", **asdict(api.JobFilter(**filters)), limit=limit)
 
-    def wait(self, *ids: str, timeout: float | None = None) -> list[Job]:
+    def wait(self, *ids: str, timeout: str | float | None = None) -> list[Job]:
         """Wait for the jobs and return their tasks. Raises `TimeoutError` after `timeout`."""
         self._wait(list(ids), timeout)
         return [job for id in ids for job in self.queue(id=id)]
 
-    def wait_all(self, *, timeout: float | None = None) -> None:
+    def wait_all(self, *, timeout: str | float | None = None) -> None:
         """Wait until none of the caller's jobs is waiting or running."""
         self._wait(None, timeout)
 
@@ -200,7 +201,7 @@ class Client:
         It all comes as "stdout", unless the job was submitted with `separate_stderr` or `error`.
         """
         self.job(id)
-        route, poll = f"/v1/{_job_route(id)}/log", self._connection.poll
+        route, poll = f"/v1/{_job_route(id)}/logs", self._connection.poll
         places: dict[Stream, tuple[int | None, int]] = {
             "stdout": (attempt, 0),
             "stderr": (attempt, 0),
@@ -333,8 +334,8 @@ class Client:
     def _post(self, kind: type[_Reply], route: str, body: Any) -> _Reply:
         return decode(kind, self._connection.call("POST", f"/v1/{route}", asdict(body)).json())
 
-    def _wait(self, ids: list[str] | None, timeout: float | None) -> None:
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
+    def _wait(self, ids: list[str] | None, timeout: str | float | None) -> None:
+        deadline = math.inf if timeout is None else time.monotonic() + _seconds(timeout, "timeout")
         finished = self._post(api.WaitReply, "wait", api.WaitRequest(ids, 0)).finished
         while not finished:
             if (seconds := min(deadline - time.monotonic(), api.LONGEST_POLL)) <= 0:

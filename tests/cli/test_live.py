@@ -70,7 +70,7 @@ def test_client_commands_import_nothing_heavy(served, arguments):
     result = served.cli(*arguments, env={**served.environment, "PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"numpy", "numba", "scipy", "polars", "fastapi"}
+    assert not imported & {"numpy", "numba", "scipy", "polars", "fastapi", "pydantic"}
 
 
 @pytest.mark.parametrize("extra", ["ray", "libvirt"])
@@ -78,4 +78,10 @@ def test_a_back_end_without_its_extra_says_what_to_install(site, extra):
     (site.folder / "sitecustomize.py").write_text(f"import sys; sys.modules[{extra!r}] = None")
     environment = site.environment | {"PYTHONPATH": str(site.folder)}
     result = site.cli("serve", "--backend", extra, env=environment)
-    assert (result.returncode, f"pip install 'evenhand[{extra}]'" in result.stderr) == (2, True)
+    assert (result.returncode, f"pip install '.[{extra}]'" in result.stderr) == (2, True)
+
+
+def test_vm_delete_leaves_an_ordinary_job_alone(served):
+    job = served.client.submit(["true"], hold=True)
+    assert served.cli("vm", "delete", job).returncode == 2
+    assert served.client.job(job).state == "waiting"

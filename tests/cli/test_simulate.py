@@ -123,3 +123,10 @@ def test_why_names_the_blockers_the_start_and_a_change(evenhand, write):
     assert json.loads(evenhand(*SIMULATE, "--why", "412", "--json").stdout)["why"]["place"] == 1
     assert "Job a did not wait." in evenhand(*SIMULATE, "--why", "a").stdout
     assert "has no job 'c'" in evenhand(*SIMULATE, "--why", "c").stderr
+
+
+def test_the_demo_needs_no_files_and_overwrites_none(evenhand, tmp_path):
+    assert "balanced against fifo" in evenhand("demo", "--copy", "mine").stdout
+    (tmp_path / "mine" / "jobs.csv").write_text("changed")
+    assert evenhand("demo", "--copy", "mine").returncode == 2
+    assert (tmp_path / "mine" / "jobs.csv").read_text() == "changed"

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand.engine.tasks import UnplaceableError
-from evenhand.model.machines import Machine
 from tests.engine.lab import Lab
 from tests.engine.reference import Reference
 
@@ -25,7 +24,6 @@ events = st.one_of(
     submissions,
     st.tuples(st.sampled_from(["finish", "finish", "withdraw", "requeue", "toggle"]), picks),
     st.tuples(st.just("weigh"), users, st.sampled_from([0.5, 1, 3])),
-    st.tuples(st.just("add"), capacities),
 )
 busy_events = st.one_of(submissions, st.tuples(st.just("finish"), picks), events)
 
@@ -73,11 +71,6 @@ class Pair:
     def weigh(self, user, weight):
         self.engine.set_weight(user, weight, 0.0)
         self.plain.weights[user] = weight
-
-    def add(self, capacity):
-        name = f"m{len(self.plain.capacity) + 1}"
-        self.engine.add_machine(Machine(name, capacity), 0.0)
-        self.plain.capacity[name] = self.engine.resources.to_units(capacity)
 
 
 @pytest.mark.parametrize("policy", ["mdrf", "drfh", "drf", "slots", "fifo"])

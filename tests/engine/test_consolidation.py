@@ -22,7 +22,7 @@ def test_the_machine_with_fewest_tasks_is_emptied_and_only_if_all_can_go():
         Migrate(103, "m2", "m1", "empty")
     ]
     assert lab_with([6], [2, 3]).engine.migrations.plan(0) == []
-    assert lab_with([1, 1], [1, 1], most_moves=1).engine.migrations.plan(0) == []
+    assert lab_with([1, 1], [1, 1], max_moves=1).engine.migrations.plan(0) == []
 
 
 def test_one_move_makes_room_and_the_task_starts_only_when_it_has_ended():

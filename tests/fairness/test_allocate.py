@@ -127,3 +127,9 @@ def test_in_the_optimum_nobody_can_rise_unless_somebody_no_higher_falls(machines
         bounds = np.concatenate((case.capacity.T.ravel(), case.counts, -floors))
         best = linprog(-totals[user], np.vstack((usage, totals, -totals)), bounds)
         assert -best.fun == pytest.approx(got[user], abs=1e-4)
+
+
+def test_gpu_shares_that_fill_each_device_are_not_called_wasteful():
+    jobs = pl.DataFrame({"user": "ana", "count": 9, "gpu": 0.6})
+    found = allocate(jobs, pl.DataFrame({"machine": "m", "gpu": 2})).allocation
+    assert (found.users[0].tasks, found.audit["pareto_efficiency"].verdict) == (2, "none found")

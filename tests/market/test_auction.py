@@ -54,7 +54,7 @@ def test_every_pipeline_ends_within_its_budget_and_no_sooner_than_alone(entrants
 
 @given(st.lists(st.tuples(st.integers(0, 25), st.integers(-120, 60)), max_size=25))
 def test_the_ledger_follows_a_plain_model_and_refuses_an_overdraft(changes):
-    config = MarketConfig(grant=30, period=10, cap=100)
+    config = MarketConfig(grant=30, period=10, max_balance=100)
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
         db.row_factory = sqlite3.Row
         db.executescript("".join(MIGRATIONS))

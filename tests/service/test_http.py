@@ -42,7 +42,7 @@ def test_tcp_needs_a_token_that_is_stored_hashed_and_can_be_revoked(site, monkey
         assert http.post("/v1/stop", auth=("", token.secret)).status_code == 401
         bearer = {"authorization": f"Bearer {reader.secret}"}
         assert http.post("/v1/cancel", json={}, headers=bearer).status_code == 403
-        assert http.get(f"/v1/jobs/{job}/log", headers=bearer).status_code == 403
+        assert http.get(f"/v1/jobs/{job}/logs", headers=bearer).status_code == 403
     assert not any(token.secret.encode() in f.read_bytes() for f in site.home.glob("evenhand.db*"))
     site.client.revoke_token(token.id)
     with pytest.raises(InputError, match="valid token"):

@@ -22,7 +22,7 @@ def pipeline(*commands, memory="100M"):
 
 def serve_market(site, machines=MACHINE, config=CONFIG, options=()):
     site.serve(machines, config, options)
-    if "control groups" in (site.client.prices()[0].fault or ""):
+    if "control groups" in (site.client.prices()[0].reason or ""):
         site.close()
         pytest.skip("this account may make no control groups")
     return site

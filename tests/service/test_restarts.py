@@ -130,3 +130,15 @@ def test_a_runner_of_another_build_is_replaced_and_its_jobs_go_on(site):
     assert not is_alive(old)
     (site.folder / "a.go").touch()
     assert site.client.wait(job, timeout=PATIENCE)[0].exit_code == 3
+
+
+def test_a_server_in_the_background_has_answered_or_failed_when_the_command_returns(site):
+    (site.folder / "machines.csv").write_text("machine,cpu\nbox,lots\n")
+    failed = site.cli("serve", "--background", "--cluster", "machines.csv")
+    assert (failed.returncode, "line 2" in failed.stderr) == (2, True)
+
+    (site.home / "last-serve.json").write_text("")
+    assert "is damaged" in site.cli("queue").stderr
+    (site.folder / "machines.csv").write_text("machine,cpu\nbox,7\n")
+    assert site.cli("serve", "--background", "--cluster", "machines.csv").returncode == 0
+    assert site.client.shares().capacity == {"cpu": 7}

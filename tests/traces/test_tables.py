@@ -77,6 +77,7 @@ def test_parquet_keeps_its_own_types(tmp_path):
         (CLEAN.replace("1.5G", "2"), "line 3, column memory: '2' has no unit"),
         (CLEAN.replace("0.5", "500m"), "line 2, column cpu: '500m' has a unit"),
         (CLEAN.replace("0.5", "NaN"), "line 2, column cpu: 'NaN' is not an amount"),
+        ("task,user,submit,duration,cpu\nnine,ana,0,1,1\n", "line 2, column task: 'nine'"),
         (CLEAN.replace("ben", ""), "line 3, column user: the cell is blank"),
         (CLEAN.replace("0.5", "0,5"), "line 2: there are more cells"),
         (CLEAN.replace("ana", '"ana'), "line 2: .*quotes"),

@@ -24,7 +24,7 @@ from evenhand.replay.driver import Progress
 from evenhand.replay.parallel import replay_all
 from evenhand.replay.recorded import Fidelity, measure_fidelity, recorded_run
 from evenhand.replay.setup import Setup, fit_to_cluster
-from evenhand.replay.simulation import Run
+from evenhand.replay.simulation import Run, warn_of_unplaceable
 from evenhand.report.comparison_page import write_comparison_page
 from evenhand.traces.layout import Layout
 from evenhand.traces.sources import TableSource
@@ -97,11 +97,12 @@ def compare(
             names.append((policy.name, config_name, cluster_name or cluster.source))
     results = zip(setups, replay_all(setups, progress), _labels(names), names, strict=True)
     runs = [Run(setup, ran, label, name[2], name[1]) for setup, ran, label, name in results]
+    warn_of_unplaceable(*runs)
     fidelity = None
     # Under another load, or on a sample of the machines, the record is of something else.
     if load == 1 and sample_machines is None and (record := recorded_run(runs[0])):
         fidelity = measure_fidelity(record, runs)
-        runs.append(record)
+        runs += [record] if fidelity else []
     options: dict[str, list[Any]] = {
         "--columns": [",".join(layout.columns) or None],
         "--map": [f"{name}={column}" for name, column in layout.renames.items()],

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evenhand.engine.policy import Policy
+from evenhand.engine.policy import Policy, checked
 from evenhand.model.amounts import Resources
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located, suggest
@@ -15,8 +15,7 @@ from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.model.units import parse_duration
 from evenhand.model.workload import Workload
-from evenhand.replay.reshape import cut, scale_load
-from evenhand.replay.setup import sample_machines
+from evenhand.replay.reshape import cut, sample_machines, scale_load
 from evenhand.traces.dates import LOOKS_LIKE_A_DATE, DateReader
 from evenhand.traces.events_table import read_events
 from evenhand.traces.formats import read_cluster, read_recording
@@ -29,11 +28,9 @@ Duration = str | float
 
 def load_config(source: ConfigSource | None, slot: Duration | None = None) -> Config:
     if isinstance(source, str | Path):
-        config, place = Config.read(Path(source)), str(source)
+        config = checked(Config.read(Path(source)), str(source))
     else:
-        config, place = Config.parse(source or {}, "config"), "config"
-    with located(f"{place}, policy"):
-        Policy.named(config.policy)
+        config = checked(Config.parse(source or {}, "config"), "config")
     if slot is None:
         return config
     return config.model_copy(update={"slot": load_duration(slot, "--slot")})

@@ -15,7 +15,7 @@ from evenhand.api.inputs import (
 from evenhand.engine.policy import Policy
 from evenhand.replay.driver import Progress, replay
 from evenhand.replay.setup import Setup, fit_to_cluster
-from evenhand.replay.simulation import Simulation
+from evenhand.replay.simulation import Simulation, warn_of_unplaceable
 from evenhand.traces.layout import Layout
 from evenhand.traces.sources import TableSource
 
@@ -55,11 +55,13 @@ def simulate(
     workload, changes = reshape(workload, events, load, since, until)
     check_users(settings, workload)
     setup = Setup(fit_to_cluster(workload, machines), machines, rules, settings, changes, why)
-    if not consolidate:
-        return Simulation(setup, replay(setup, progress))
-    plain = replay(replace(_consolidating(setup, 0), why=None), progress)
-    setup = _consolidating(setup, settings.consolidation.every or _CONSOLIDATE_SECONDS)
-    return Simulation(setup, replay(setup, progress), plain)
+    plain = None
+    if consolidate:
+        plain = replay(replace(_consolidating(setup, 0), why=None), progress)
+        setup = _consolidating(setup, settings.consolidation.every or _CONSOLIDATE_SECONDS)
+    simulation = Simulation(setup, replay(setup, progress), plain)
+    warn_of_unplaceable(simulation)
+    return simulation
 
 
 def _consolidating(setup: Setup, every: float) -> Setup:

@@ -43,7 +43,10 @@ class Launch:
 
 @dataclass(frozen=True)
 class Exit:
-    """Reported once every process of the run is gone, and again until it is forgotten."""
+    """Reported once every process of the run is gone, and again until it is forgotten.
+
+    It is stored in runs' records, which outlive an upgrade: add fields, but rename none.
+    """
 
     run: str
     ended: float
@@ -105,8 +108,6 @@ class Listener(Protocol):
 
 
 class Backend(Protocol):
-    name: str
-
     async def discover(self) -> list[MachineReport]:
         """Called once, before anything else."""
 

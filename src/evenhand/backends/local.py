@@ -18,8 +18,6 @@ _GPU_POLL_SECONDS = 2.0
 class LocalBackend:
     """`declared` machines are parts of this one, and take its GPUs in order."""
 
-    name = "local"
-
     def __init__(self, folder: Path, declared: Sequence[Machine], use_cgroups: bool) -> None:
         self.folder = RunnerFolder(folder)
         self.folder.create()

@@ -1,5 +1,7 @@
 """The command line. A command imports what it needs when it runs, so that each starts quickly."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -10,6 +12,7 @@ import typer
 from evenhand.cli import (
     access,
     credits,
+    demo,
     files,
     guests,
     history,
@@ -22,7 +25,7 @@ from evenhand.cli import (
 from evenhand.model.errors import EvenhandError, InputError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for group in (submit, jobs, history, server, access, guests, credits, replay, files, market):
+for group in (submit, jobs, history, server, access, guests, credits, demo, replay, files, market):
     app.add_typer(group.commands)
 
 
@@ -44,6 +47,8 @@ def _evenhand(
 
 
 def main() -> None:
+    # The collections at exit would be a tenth of a client command's time.
+    atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s", stream=_Stderr())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -53,6 +53,7 @@ def list_tokens(json: Json = False) -> None:
 
 
 @tokens.command()
-def revoke(id: str) -> None:
+def revoke(id: str, json: Json = False) -> None:
     """End a token at once."""
-    notice(f"Revoked token {evenhand.Client().revoke_token(id).id}.")
+    token = evenhand.Client().revoke_token(id)
+    print_json(asdict(token)) if json else notice(f"Revoked token {token.id}.")

@@ -1,13 +1,15 @@
 """Commands for credits, and for boosts in the queue."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import evenhand
-from evenhand.cli.options import Json, Payer, duration, print_json
-from evenhand.protocol.market import Statement
+from evenhand.cli.options import Json, OnlyUser, Payer, duration, print_json
+
+if TYPE_CHECKING:
+    from evenhand.protocol.market import Statement
 
 commands = typer.Typer()
 credits = typer.Typer(name="credits", invoke_without_command=True)
@@ -17,7 +19,7 @@ commands.add_typer(credits)
 @credits.callback()
 def statement(
     context: typer.Context,
-    user: Annotated[str | None, typer.Option("--user", "-u", metavar="NAME")] = None,
+    user: OnlyUser = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="Entries to show.")] = 20,
     json: Json = False,
 ) -> None:
@@ -28,11 +30,11 @@ def statement(
 
 @credits.command(context_settings={"ignore_unknown_options": True})
 def grant(user: str, credits: int, json: Json = False) -> None:
-    """For admins: give a user credits, whatever the cap."""
+    """For admins: give a user credits, even past `max_balance`."""
     _show(evenhand.Client().grant(user, credits), json)
 
 
-def _show(statement: Statement, json: bool) -> None:
+def _show(statement: "Statement", json: bool) -> None:
     from evenhand.report.credits import print_statement
 
     print_json(asdict(statement)) if json else print_statement(statement)

@@ -1,14 +1,16 @@
 """Commands for virtual machines."""
 
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import evenhand
 from evenhand.cli import jobs
-from evenhand.cli.options import Json, duration, print_json
+from evenhand.cli.options import Charged, Json, Label, Team, duration, print_id, print_json
 from evenhand.model.errors import InputError, located
 from evenhand.model.files import read_text
 from evenhand.model.notices import notice
@@ -18,14 +20,13 @@ commands = typer.Typer()
 vm = typer.Typer(name="vm", help="Virtual machines, on a libvirt server.", no_args_is_help=True)
 commands.add_typer(vm)
 
-Name = Annotated[str | None, typer.Option(metavar="NAME")]
 Size = Annotated[str, typer.Option(metavar="SIZE", help="At least this much.")]
 
 
 @vm.command()
 def create(
-    lease: Annotated[str, typer.Option("--lease", "-t", metavar="DURATION", help="Such as 7d.")],
-    image: Name = None,
+    lease: Annotated[str, typer.Option("-t", "--lease", metavar="DURATION", help="Such as 7d.")],
+    image: Annotated[str | None, typer.Option(metavar="NAME", help="See `vm flavours`.")] = None,
     flavour: Annotated[
         str | None, typer.Option(metavar="NAME", help="Default: the smallest that is enough.")
     ] = None,
@@ -35,9 +36,10 @@ def create(
     ssh_key: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Default: ~/.ssh/id_*.pub.")
     ] = None,
-    name: Name = None,
-    team: Name = None,
-    user: Name = None,
+    name: Label = None,
+    team: Team = None,
+    user: Charged = None,
+    json: Json = False,
 ) -> None:
     """Queue a guest and print its id."""
     with located("--mem"):
@@ -64,11 +66,20 @@ def create(
     )
     if not keys:
         notice("No SSH key was found, so the guest has only the logins of its image.")
-    print(id)
+    print_id(id, json)
 
 
-vm.command("list", help="List the waiting and running guests.")(jobs.queue)
-vm.command("delete", help="Delete guests and their disks.")(jobs.cancel)
+def _only_for_guests(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def checked(**arguments: Any) -> None:
+        evenhand.Client().flavours()  # A server that runs commands refuses this.
+        command(**arguments)
+
+    return checked
+
+
+vm.command("list", help="List the waiting and running guests.")(_only_for_guests(jobs.queue))
+vm.command("delete", help="Delete guests and their disks.")(_only_for_guests(jobs.cancel))
 
 
 @vm.command()

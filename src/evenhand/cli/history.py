@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import evenhand
-from evenhand.cli.options import Json, Out, duration, print_json
+from evenhand.cli.options import Json, OnlyUser, Out, duration, print_json
 from evenhand.model.files import check_writable, writing
 
 commands = typer.Typer()
@@ -25,7 +25,7 @@ def shares(json: Json = False) -> None:
 @commands.command()
 def usage(
     last: Annotated[str, typer.Option(metavar="DURATION", help="How far back to look.")] = "30d",
-    user: Annotated[str | None, typer.Option("--user", "-u", metavar="NAME")] = None,
+    user: OnlyUser = None,
     json: Json = False,
 ) -> None:
     """Show what finished jobs asked for and used, and what to ask for next time."""

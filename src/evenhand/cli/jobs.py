@@ -3,15 +3,17 @@
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
 import evenhand
-from evenhand.cli.options import JOB_IDS, MACHINE_NAMES, Json, duration, print_json
+from evenhand.cli.options import JOB_IDS, MACHINE_NAMES, Json, OnlyUser, duration, print_json
 from evenhand.model.errors import InputError, ServiceError, suggest
 from evenhand.model.notices import notice
-from evenhand.protocol.messages import LONGEST_PAGE, UNFINISHED, Changed, Job, State, Stream
+
+if TYPE_CHECKING:
+    from evenhand.protocol.messages import Changed, Job, Stream
 
 commands = typer.Typer()
 
@@ -20,7 +22,8 @@ Ids = Annotated[
     list[str], typer.Argument(metavar="ID...", help="Ids of jobs, or `all` for yours.", **JOB_IDS)
 ]
 Whose = Annotated[
-    str | None, typer.Option("--user", metavar="NAME", help="For admins: whose `all` is meant.")
+    str | None,
+    typer.Option("-u", "--user", metavar="NAME", help="For admins: whose `all` is meant."),
 ]
 _FAILURES_SHOWN = 20
 
@@ -28,13 +31,18 @@ _FAILURES_SHOWN = 20
 @commands.command()
 def queue(
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A job's tasks.")] = None,
-    all: Annotated[bool, typer.Option("--all", "-a", help="Finished jobs too.")] = False,
+    all: Annotated[bool, typer.Option("-a", "--all", help="Finished jobs too.")] = False,
     mine: Annotated[bool, typer.Option("--mine", help="Only yours.")] = False,
-    user: Annotated[str | None, typer.Option("--user", "-u", metavar="NAME")] = None,
-    team: Annotated[str | None, typer.Option(metavar="NAME")] = None,
-    state: Annotated[str | None, typer.Option(metavar="|".join(get_args(State)))] = None,
+    user: OnlyUser = None,
+    team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team's.")] = None,
+    state: Annotated[
+        str | None,
+        typer.Option(metavar="STATE", help="waiting, running, done, failed or cancelled."),
+    ] = None,
     name: Annotated[str | None, typer.Option(metavar="PATTERN", help="May hold * and ?.")] = None,
-    machine: Annotated[str | None, typer.Option(metavar="NAME", **MACHINE_NAMES)] = None,
+    machine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only those on it.", **MACHINE_NAMES)
+    ] = None,
     limit: Annotated[
         int | None,
         typer.Option(metavar="N", min=0, help="0 for none. Default: 1000 of the unfinished."),
@@ -42,6 +50,7 @@ def queue(
     json: Json = False,
 ) -> None:
     """List the waiting and running jobs."""
+    from evenhand.protocol.messages import LONGEST_PAGE, UNFINISHED, State
     from evenhand.report.live import print_jobs
 
     state = state and state.lower()
@@ -77,7 +86,7 @@ def why(id: Id, json: Json = False) -> None:
 @commands.command()
 def logs(
     id: Id,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    follow: Annotated[bool, typer.Option("-f", "--follow", help="Go on until it ends.")] = False,
     attempt: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Default: the latest.")
     ] = None,
@@ -87,14 +96,14 @@ def logs(
     print_logs(evenhand.Client().logs(id, follow=follow, attempt=attempt, node=node))
 
 
-def print_logs(pieces: Iterable[tuple[Stream, bytes]]) -> None:
+def print_logs(pieces: Iterable[tuple["Stream", bytes]]) -> None:
     for stream, data in pieces:
         target = sys.stderr if stream == "stderr" else sys.stdout
         target.buffer.write(data)
         target.buffer.flush()
 
 
-def report_failure(job: Job) -> None:
+def report_failure(job: "Job") -> None:
     from evenhand.report.live import outcome
     from evenhand.report.terminal import printable
 
@@ -154,7 +163,7 @@ def release(ids: Ids, user: Whose = None, json: Json = False) -> None:
     _report(changed, "is not held", json)
 
 
-def _report(changed: Changed, why_not: str, json: bool) -> None:
+def _report(changed: "Changed", why_not: str, json: bool) -> None:
     for id in changed.unchanged:
         notice(f"Job {id} {why_not}.")
     if json:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import evenhand
-from evenhand.cli.options import Json, Payer, Report, duration, print_json
+from evenhand.cli.options import Json, Payer, Report, duration, print_id, print_json
 from evenhand.model.errors import InputError
 from evenhand.model.files import check_writable
 from evenhand.model.units import format_duration
@@ -25,15 +25,18 @@ def submit(
     pipeline: Pipeline,
     budget: Annotated[int, typer.Option(metavar="N", help="The most credits to spend.")],
     user: Payer = None,
+    json: Json = False,
 ) -> None:
     """Run a pipeline's stages one after another, and print its id."""
-    print(evenhand.Client().submit_pipeline(pipeline, budget=budget, user=user))
+    print_id(evenhand.Client().submit_pipeline(pipeline, budget=budget, user=user), json)
 
 
 @commands.command()
 def quote(
     pipeline: Pipeline,
-    budget: Annotated[int | None, typer.Option(metavar="N")] = None,
+    budget: Annotated[
+        int | None, typer.Option(metavar="N", help="The most credits to spend.")
+    ] = None,
     deadline: Annotated[str | None, typer.Option(metavar="DURATION", help="From now.")] = None,
     json: Json = False,
 ) -> None:

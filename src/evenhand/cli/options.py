@@ -18,10 +18,20 @@ Report = Annotated[
     Path | None, typer.Option(metavar="OUT.html", help="Write a report that works offline.")
 ]
 Out = Annotated[
-    Path | None, typer.Option("-o", "--out", metavar="OUT.csv", help="Default: standard output.")
+    Path | None, typer.Option("-o", "--output", metavar="OUT.csv", help="Default: standard output.")
+]
+OnlyUser = Annotated[
+    str | None, typer.Option("-u", "--user", metavar="NAME", help="Only this user's.")
+]
+Charged = Annotated[
+    str | None, typer.Option("-u", "--user", metavar="NAME", help="For admins: whose share pays.")
+]
+Team = Annotated[str | None, typer.Option(metavar="NAME", help="Which of your teams pays.")]
+Label = Annotated[
+    str | None, typer.Option("-J", "--name", "--job-name", metavar="NAME", help="A label.")
 ]
 Payer = Annotated[
-    str | None, typer.Option("--user", metavar="NAME", help="On a personal server: who pays.")
+    str | None, typer.Option("-u", "--user", metavar="NAME", help="On a personal server: who pays.")
 ]
 Columns = Annotated[
     str | None,
@@ -48,6 +58,10 @@ def parse_map(options: list[str] | None) -> dict[str, str]:
 
 def print_json(content: dict[str, Any]) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))
+
+
+def print_id(id: str, as_json: bool) -> None:
+    print_json({"id": id}) if as_json else print(id)
 
 
 def duration(option: str, text: str | None, *, bare_seconds: bool = False) -> float | None:

@@ -2,14 +2,16 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import evenhand
 from evenhand.cli.options import MACHINE_NAMES, ConfigFile, Json, print_json
 from evenhand.model.notices import notice
-from evenhand.protocol.messages import MachineStatus
+
+if TYPE_CHECKING:
+    from evenhand.protocol.messages import MachineStatus
 
 commands = typer.Typer()
 
@@ -32,21 +34,27 @@ def serve(
     host: Annotated[
         list[str] | None, typer.Option(metavar="[NAME=]URI", help="A libvirt host. Repeatable.")
     ] = None,
+    background: Annotated[
+        bool, typer.Option("--background", help="Return once it serves. It logs to server.log.")
+    ] = False,
     as_before: Annotated[bool, typer.Option("--as-before", hidden=True)] = False,
 ) -> None:
-    """Run the server in the foreground."""
+    """Run the server, in the foreground by default."""
     from evenhand.service.options import Options
     from evenhand.service.startup import serve
 
     config, cluster = (file and file.absolute() for file in (config, cluster))
-    serve(None if as_before else Options(config, cluster, backend.lower(), address, host))
+    options = None if as_before else Options(config, cluster, backend.lower(), address, host)
+    serve(options, background)
 
 
 @commands.command()
-def stop() -> None:
+def stop(json: Json = False) -> None:
     """Stop the server. Running jobs carry on, and waiting ones keep their place."""
     stopped = evenhand.Client().stop()
-    if stopped is None:
+    if json:
+        print_json({"stopped": stopped and asdict(stopped)})
+    elif stopped is None:
         notice("No server is running.")
     elif stopped.running or stopped.waiting:
         notice(
@@ -93,7 +101,7 @@ def forget(names: Names, json: Json = False) -> None:
     _show(evenhand.Client().forget(*names), json)
 
 
-def _show(machines: list[MachineStatus], json: bool) -> None:
+def _show(machines: list["MachineStatus"], json: bool) -> None:
     from evenhand.report.live import machine_table
     from evenhand.report.terminal import print_table
 

@@ -8,7 +8,7 @@ import typer
 import evenhand
 from evenhand.cli.batch_script import parse_gpus, script_arguments
 from evenhand.cli.jobs import print_logs, report_failure
-from evenhand.cli.options import JOB_IDS, duration
+from evenhand.cli.options import JOB_IDS, Charged, Json, Label, Team, duration, print_id
 from evenhand.model.errors import InputError, located
 from evenhand.model.notices import notice
 from evenhand.model.units import parse_amount, parse_size
@@ -23,19 +23,23 @@ def _option(*names: str, metavar: str, help: str, **settings: Any) -> Any:
 
 
 @commands.command(
-    "submit",
-    context_settings=_TAKES_A_COMMAND,
-    help="Queue a command, or a script with #SBATCH lines, and print the job's id.",
-)
-@commands.command(
     "run",
     context_settings=_TAKES_A_COMMAND,
     help="Queue a job, show its output, and exit with its code. Ctrl-C cancels it.",
 )
+@commands.command(
+    "submit",
+    context_settings=_TAKES_A_COMMAND,
+    help="Queue a command, or a script with #SBATCH lines, and print the job's id.",
+)
 def submit(
     context: typer.Context,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
-    cpus: Annotated[float | None, _option("-c", "--cpus", metavar="N", help="Default: 1.")] = None,
+    command: Annotated[
+        list[str], typer.Argument(metavar="COMMAND", help="A script, or after `--` a command.")
+    ],
+    cpus: Annotated[
+        float | None, _option("-c", "--cpus", "--cpus-per-task", metavar="N", help="Default: 1.")
+    ] = None,
     mem: Annotated[str | None, _option(metavar="SIZE", help="Memory, such as 8G.")] = None,
     gpus: Annotated[
         str | None, _option(metavar="[MODEL:]N", help="Whole GPUs, or below 1 a share of one.")
@@ -49,7 +53,7 @@ def submit(
     nodes: Annotated[
         int | None, _option("-N", "--nodes", metavar="N", help="Run on N machines together.")
     ] = None,
-    name: Annotated[str | None, _option("-J", "--name", metavar="NAME", help="A label.")] = None,
+    name: Label = None,
     array: Annotated[
         str | None, _option("-a", "--array", metavar="0-99[%N]", help="Many tasks, N at a time.")
     ] = None,
@@ -67,10 +71,9 @@ def submit(
     error: Annotated[
         str | None, _option("-e", "--error", metavar="FILE", help="For stderr.")
     ] = None,
-    team: Annotated[str | None, _option(metavar="NAME", help="Which of your teams pays.")] = None,
-    user: Annotated[
-        str | None, _option(metavar="NAME", help="For admins: whose share pays.")
-    ] = None,
+    team: Team = None,
+    user: Charged = None,
+    json: Json = False,
 ) -> None:
     with located("--gpus"):
         gpu_model, gpu = (None, None) if gpus is None else parse_gpus(gpus)
@@ -96,13 +99,15 @@ def submit(
     attached = context.info_name == "run"
     if attached and arguments.get("array"):
         raise InputError("`run` shows one task's output. Use `submit` for an array.")
+    if attached and json:
+        raise InputError("`run` prints the job's own output. Use `submit` for --json.")
     client = evenhand.Client()
     job = client.submit(
         command, retries=retries, user=user, team=team, separate_stderr=attached, **arguments
     )
     if attached:
         raise typer.Exit(_attach(client, job))
-    print(job)
+    print_id(job, json)
 
 
 def _named_amount(text: str) -> tuple[str, float]:

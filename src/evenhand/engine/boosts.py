@@ -32,7 +32,5 @@ class Boosts:
         total = self._config.boost_price + sum(boost.per_hour for boost in self._active)
         factors: dict[str, float] = {}
         for user, per_hour, _ in self._active:
-            factors[user] = (
-                factors.get(user, 1.0) + (self._config.most_boost - 1) * per_hour / total
-            )
+            factors[user] = factors.get(user, 1.0) + (self._config.max_boost - 1) * per_hour / total
         self._users.set_boosts(factors)

@@ -12,7 +12,7 @@ from evenhand.engine.reclaim import Reclaim
 from evenhand.engine.tasks import Decision, Demand, Devices, Start, Task
 from evenhand.model.amounts import Amounts
 from evenhand.model.config import Config
-from evenhand.model.machines import Cluster, Machine
+from evenhand.model.machines import Cluster
 from evenhand.model.units import Seconds
 
 
@@ -160,11 +160,6 @@ class Engine:
     def remember_move(self, task: int, ended: Seconds) -> None:
         """An adopted task was moved, so that it gets its rest."""
         self.ledger.tasks[task].moved = ended
-
-    def add_machine(self, machine: Machine, now: Seconds) -> None:
-        self.ledger.machines.set_up(self.ledger.machines.add(machine), True)
-        self.ledger.shapes.machines_changed()
-        self._changed(now)
 
     def set_machine_up(self, name: str, up: bool, now: Seconds) -> None:
         """A machine that is down takes no tasks. Those on it stay until they are reported gone."""

@@ -84,7 +84,6 @@ class Machines:
             raise InputError(f"{place} makes the cluster too large to count.")
         if part:
             raise InputError(f"{place} has part of a GPU. Give a whole number of devices.")
-        assert self.has_gpus or not devices, "the first GPUs need a new engine"
         limits.MACHINES.check(index + 1, place)
         limits.GPUS.check(first + devices, place)
         limits.GPU_MODELS.check(len(self.model_bits) - (model in self.model_bits), place)

@@ -91,7 +91,7 @@ class Migrations:
             is_rested = task.moved <= moved_before and task.id not in ledger.evicting
             return is_free and is_rested and self._is_movable(task)
 
-        most = self._settings.most_moves - len(self.moving)
+        most = self._settings.max_moves - len(self.moving)
         return Plan(ledger, most, self.moving.values(), may_move)
 
     def _is_movable(self, task: Task) -> bool:

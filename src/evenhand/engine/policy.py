@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, get_args
 
-from evenhand.model.errors import InputError, suggest
+from evenhand.model.errors import InputError, located, suggest
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike, NDArray
+
+    from evenhand.model.config import Config
 
     Rule = Callable[[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]], ArrayLike]
 
@@ -70,3 +72,10 @@ POLICIES = {
         Policy("fgd", "share", "fragmentation", "skip"),
     )
 }
+
+
+def checked(config: Config, source: str) -> Config:
+    """The configuration, if the policy that it names exists."""
+    with located(f"{source}, policy"):
+        Policy.named(config.policy)
+    return config

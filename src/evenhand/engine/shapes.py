@@ -47,12 +47,6 @@ class Shapes:
         self.terms[shape] = (demand.time_limit or math.inf, self._models(demand), demand.nodes)
         return shape
 
-    def machines_changed(self) -> None:
-        """A new machine may bring slots, or a GPU model that known shapes ask for."""
-        if self._slots and self.demands:
-            self._slots.count_machines()
-        self.terms["models"][: len(self.demands)] = list(map(self._models, self.demands))
-
     def admit(self, demand: Demand) -> int:
         """The shape of a demand that the machines could hold, whether or not they are up."""
         shape = self._placeable.get(demand)

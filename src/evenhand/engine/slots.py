@@ -8,31 +8,27 @@ from evenhand.model.arrays import Ints
 
 
 class Slots:
-    """The slot is cut from the largest machine known at the first submission, and then stays."""
+    """The slot is cut from the largest machine."""
 
     def __init__(self, machines: Machines, per_machine: int, row: int) -> None:
         self.row = row
         self._machines = machines
         self._per_machine = per_machine
         self._largest: list[int] = []
-        self._counted = 0
 
     def taken_by(self, amounts: Amounts) -> int:
         """As many slots as the largest need requires, and at least one."""
-        self.count_machines()
+        if not self._largest:
+            self._cut_machines()
         needs = (-(-n * self._per_machine // size) for n, size in self._sized(amounts))
         return min(max([1, *needs]), np.iinfo(np.int32).max)
 
-    def count_machines(self) -> None:
-        if self._counted == len(self._machines):
-            return
+    def _cut_machines(self) -> None:
         amounts = self._machines.amounts()
-        if not self._largest:
-            sizes = np.round(reciprocal(amounts.sum(axis=1)) @ amounts, 9)
-            self._largest = amounts[:, np.argmax(sizes)].tolist()
+        sizes = np.round(reciprocal(amounts.sum(axis=1)) @ amounts, 9)
+        self._largest = amounts[:, np.argmax(sizes)].tolist()
         counts: Ints = np.array([self._held_by(tuple(each)) for each in amounts.T.tolist()])
         self._machines.set_row(self.row, counts)
-        self._counted = len(self._machines)
 
     def _held_by(self, capacity: Amounts) -> int:
         # A resource that the machine lacks is left out, or one with no GPU would have no slots.

@@ -12,6 +12,7 @@ from evenhand.fairness.findings import (
 from evenhand.fairness.problem import Assignment, Problem, room_for, usable
 from evenhand.fairness.program import Program
 from evenhand.model.arrays import Floats
+from evenhand.model.machines import GPU
 
 # Counts, not seconds, so that a verdict does not depend on the computer's speed.
 _MOST_INTEGER_VARIABLES = 2000
@@ -104,6 +105,9 @@ def pareto_efficiency(assignment: Assignment) -> Finding:
         return relaxed
     if len(problem.owners) * len(problem.machines) > _MOST_INTEGER_VARIABLES:
         note = "Too many machines and shapes to search the packings of whole tasks."
+        return conclude([], complete=False, note=note)
+    if GPU in problem.resources and (problem.demands[:, problem.resources.index(GPU)] % 1).any():
+        note = "The search pools a machine's GPUs, and a share must fit on one device."
         return conclude([], complete=False, note=note)
     return _improve(assignment, whole=True)
 

@@ -5,16 +5,15 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from evenhand.model import limits
-from evenhand.model.documents import Document, Duration
+from evenhand.model.documents import Document, Duration, Size
 from evenhand.model.errors import InputError, suggest
-from evenhand.model.units import Amount, parse_amount, parse_size
+from evenhand.model.units import Amount, parse_amount
 
 _DAY = 86400.0
 
 Weight = Annotated[float, Field(ge=limits.LEAST_WEIGHT, le=limits.MOST_WEIGHT)]
 Lower = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True)]
 Amounts = dict[Lower, Annotated[Amount, BeforeValidator(lambda value: parse_amount(str(value)))]]
-Size = Annotated[float, BeforeValidator(lambda value: parse_size(str(value)))]
 Period = Annotated[Duration, Field(ge=1)]
 
 
@@ -33,7 +32,7 @@ class TeamConfig(UserConfig):
 
 class ConsolidationConfig(Document):
     every: Duration = 0.0
-    most_moves: Annotated[int, Field(ge=0, le=100_000)] = 8
+    max_moves: Annotated[int, Field(ge=0, le=100_000)] = 8
     rest: Duration = 3600.0
     move_time: Period = 60.0
     """In a replay."""
@@ -76,9 +75,9 @@ class MarketConfig(Document):
     machines: dict[str, MarketMachine] = Field(default_factory=dict)
     grant: Credits = 100
     period: Period = _DAY
-    cap: Credits = 1000
-    longest_stage: Period = _DAY
-    most_boost: Annotated[float, Field(ge=1, le=100)] = 4.0
+    max_balance: Credits = 1000
+    max_stage_time: Period = _DAY
+    max_boost: Annotated[float, Field(ge=1, le=100)] = 4.0
     boost_price: Annotated[float, Field(gt=0)] = 50.0
 
 

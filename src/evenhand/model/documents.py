@@ -3,15 +3,27 @@
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.files import read_text
-from evenhand.model.units import parse_duration
+from evenhand.model.units import parse_duration, parse_size
 
-Duration = Annotated[float, BeforeValidator(lambda value: parse_duration(str(value)))]
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def _duration(value: object) -> float:
+    return parse_duration(str(value))
+
+
+def _size(value: object) -> float:
+    return parse_size(str(value))
+
+
+Duration = Annotated[float, BeforeValidator(_duration)]
+Size = Annotated[float, BeforeValidator(_size)]
 
 
 class Document(BaseModel):
@@ -26,10 +38,7 @@ class Document(BaseModel):
 
     @classmethod
     def parse(cls, content: Mapping[str, Any], source: str) -> Self:
-        try:
-            return cls.model_validate(content)
-        except ValidationError as error:
-            raise InputError(describe_fault(error.errors()[0], source)) from None
+        return validated(cls, content, source)
 
     @model_validator(mode="before")
     @classmethod
@@ -45,6 +54,13 @@ class Document(BaseModel):
                 raise InputError(f"the key {name!r} is given twice. Remove one.")
             known[name] = value
         return known
+
+
+def validated(model: type[_Model], content: Any, source: str) -> _Model:
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        raise InputError(describe_fault(error.errors()[0], source)) from None
 
 
 def describe_fault(fault: Mapping[str, Any], source: str) -> str:

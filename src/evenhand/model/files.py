@@ -2,9 +2,10 @@
 
 import gzip
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 from evenhand.model.errors import InputError
 
@@ -31,16 +32,14 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def read_text(path: Path) -> str:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
-        return file.read()
+    with reading(path), _opener(path)(path, "rt", encoding="utf-8-sig") as file:
+        return str(file.read())
 
 
 def count_lines(path: Path, enough: int) -> int:
     """Counts no further than past `enough`, and holds little in memory."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     count = 0
-    with reading(path), opener(path, "rb") as file:
+    with reading(path), _opener(path)(path, "rb") as file:
         while count <= enough and (block := file.read(1 << 20)):
             count += block.count(b"\n")
     return count
@@ -58,6 +57,10 @@ def check_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
             raise InputError(f"{path} is also an input, and would be lost. Choose another path.")
         elif not path.is_fifo():
             path.open("ab").close()
+
+
+def _opener(path: Path) -> Callable[..., IO[Any]]:
+    return gzip.open if path.suffix.lower() == ".gz" else open
 
 
 def _cause(error: OSError) -> str:

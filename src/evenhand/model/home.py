@@ -2,9 +2,8 @@
 
 import os
 import sys
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +12,6 @@ from evenhand.model.files import writing
 
 SHARED_HOME = Path("/var/lib/evenhand")
 SHARED_SOCKET = Path("/run/evenhand/socket")
-_LONGEST_SOCKET_PATH = 107
 
 
 @dataclass(frozen=True)
@@ -21,14 +19,15 @@ class Home:
     path: Path
 
     @classmethod
-    def default(cls, *, shared: bool = False) -> Self:
+    def default(cls, *, is_shared: Callable[[], bool] = lambda: False) -> Self:
+        """`is_shared` is slow, so it is asked only if it matters."""
         if sys.platform != "linux":
             raise InputError(
                 "Running jobs needs Linux. Here, use simulate and the offline commands."
             )
         if chosen := os.environ.get("EVENHAND_HOME"):
             return cls(Path(chosen).expanduser().absolute())
-        if shared:
+        if is_shared():
             return cls(SHARED_HOME)
         import platformdirs
 
@@ -66,43 +65,3 @@ class Home:
     @property
     def last_serve(self) -> Path:
         return self.path / "last-serve.json"
-
-
-def socket_address(path: Path) -> str:
-    """A name for the socket that is short enough for the kernel, however deep its folder is."""
-    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
-        return str(path)
-    return f"/proc/self/fd/{_open_folder(path.parent)}/{path.name}"
-
-
-@cache
-def _open_folder(folder: Path) -> int:
-    return os.open(folder, os.O_PATH)
-
-
-def open_private(path: Path | str, flags: int) -> int:
-    return os.open(path, flags | os.O_CREAT, 0o600)
-
-
-def try_lock(descriptor: int, patience: float = 0.0, *, shared: bool = False) -> bool:
-    """Lock an open file until it is closed, or until the processes that hold it end."""
-    import fcntl
-
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(0.01)
-        else:
-            return True
-
-
-def is_locked(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return not try_lock(file.fileno(), shared=True)
-    except (FileNotFoundError, PermissionError):
-        return False

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from evenhand.model import limits
-from evenhand.model.config import Size
-from evenhand.model.documents import Document, Duration
+from evenhand.model.documents import Document, Duration, Size
 
 
 def _words(command: Any) -> Any:
@@ -17,7 +16,7 @@ class StageEntry(Document):
     command: Annotated[list[str], BeforeValidator(_words), Field(min_length=1)]
     work: Annotated[Duration, Field(gt=0)]
     machine: str | None = None
-    cpus: Annotated[float, Field(gt=0)] = 1.0
+    cpu: Annotated[float, Field(gt=0)] = 1.0
     memory: Annotated[Size, Field(gt=0)] = float(1 << 30)
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from evenhand.model.errors import InputError
-from evenhand.model.home import socket_address
 from evenhand.model.network import is_loopback
+from evenhand.model.process_files import socket_address
 from evenhand.protocol.messages import LONGEST_POLL
 
 _TIMEOUT = LONGEST_POLL + 90

@@ -4,7 +4,6 @@ import http.client
 import json
 import os
 import re
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -15,9 +14,9 @@ from urllib.parse import urlencode
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError, ServiceError
-from evenhand.model.files import writing
-from evenhand.model.home import SHARED_SOCKET, Home, is_locked, open_private
+from evenhand.model.home import SHARED_SOCKET, Home
 from evenhand.model.notices import notice
+from evenhand.model.process_files import is_locked
 from evenhand.protocol import addresses
 
 _START_SECONDS = 120.0
@@ -79,13 +78,16 @@ class Connection:
         except NoServerError:
             if not self._own_home:
                 raise
-        starter = _Starter(self._own_home)
-        while True:
-            starter.advance()
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline:
+            # Several clients may start a server at once: one takes the lock and the rest bow out.
+            if not self.server_is_alive():
+                _start_server(self._own_home)
             try:
                 return self.send(method, route, body, **query)
             except NoServerError:
                 time.sleep(_POLL_SECONDS)
+        raise ServiceError(f"The server at {self.address} does not answer. See its log.")
 
     def poll(self, method: str, route: str, body: Any = None, **query: Any) -> tuple[Reply, bytes]:
         """Send a request that is safe to repeat. Waits out a restart, but never undoes a stop."""
@@ -138,41 +140,15 @@ def _exchanging() -> Iterator[None]:
         ) from None
 
 
-class _Starter:
-    """Several clients may start a server at once: one takes the lock and the rest bow out."""
+def _start_server(home: Home) -> None:
+    import subprocess
 
-    def __init__(self, home: Home) -> None:
-        self._home = home
-        self._deadline = time.monotonic() + _START_SECONDS
-        self._process: subprocess.Popen[bytes] | None = None
-        self._log_start = 0
-
-    def advance(self) -> None:
-        home = self._home
-        if time.monotonic() > self._deadline:
-            raise ServiceError(f"The server at {home.socket} does not answer. See its log.")
-        if self._process and self._process.poll():
-            said = home.server_log.read_bytes()[self._log_start :].decode(errors="replace")
-            raise ServiceError(
-                f"The server did not start. {said.strip().removeprefix('evenhand: ')}\n"
-                "It uses the files of the last `evenhand serve`; run that again to give it others."
-            )
-        with writing(home.path):
-            starting = self._process and self._process.returncode is None
-            if not starting and not is_locked(home.server_lock):
-                self._start()
-
-    def _start(self) -> None:
-        self._home.create()
-        notice(f"Starting a personal server in {self._home.path}. `evenhand stop` ends it.")
-        with open(self._home.server_log, "ab", opener=open_private) as log:
-            self._log_start = log.tell()
-            self._process = subprocess.Popen(
-                [sys.executable, "-m", "evenhand", "serve", "--as-before"],
-                env={**os.environ, "EVENHAND_HOME": str(self._home.path)},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd="/",
-                start_new_session=True,
-            )
+    notice(f"Starting a personal server in {home.path}. `evenhand stop` ends it.")
+    command = [sys.executable, "-m", "evenhand", "serve", "--as-before", "--background"]
+    if subprocess.run(
+        command, env={**os.environ, "EVENHAND_HOME": str(home.path)}, cwd="/"
+    ).returncode:
+        raise ServiceError(
+            "The server did not start. It uses the files of the last `evenhand serve`; "
+            "run that again to give it others."
+        )

@@ -13,8 +13,8 @@ class Stage:
     """An estimate of its CPU seconds."""
     machine: str | None = None
     """It may be left out if the market has only one."""
-    cpus: float = 1.0
-    """How many it can keep busy."""
+    cpu: float = 1.0
+    """How many CPUs it can keep busy."""
     memory: float = float(1 << 30)
 
 
@@ -50,11 +50,12 @@ class Price:
     machine: str
     price: int
     """The sum of the bids of the stages that run there. To bid as much is to get half."""
-    cpus: int
+    cpu: int
     memory: float
     running: int
     waiting: int
-    fault: str | None
+    reason: str | None
+    """Why it cannot be used."""
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ class JobFilter:
 class Page:
     jobs: list[Job]
     next: int | None
-    """Give it as `after` for the next page."""
+    """Give it as `cursor` for the next page."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
-"""Cutting a workload to a window, and making it busier or quieter."""
+"""Changing a trace before its replay: a window of time, another load, fewer machines."""
 
 import math
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from evenhand.model.errors import InputError
 from evenhand.model.limits import MOST_SECONDS
+from evenhand.model.machines import Cluster
 from evenhand.model.units import Seconds
 from evenhand.model.workload import Workload
 
@@ -32,3 +34,16 @@ def scale_load(workload: Workload, load: float) -> Workload:
         return workload
     submit = (first + (pl.col("submit") - first) / load).round(6).alias("submit")
     return replace(workload, tasks=workload.tasks.with_columns(submit))
+
+
+def sample_machines(cluster: Cluster, count: int, seed: int) -> Cluster:
+    available = len(cluster.machines)
+    if not 1 <= count <= available:
+        raise InputError(
+            f"Cannot draw {count:,} machines from the {available:,} of {cluster.source}. "
+            f"Give --sample-machines 1 to {available}."
+        )
+    if seed < 0:
+        raise InputError(f"The seed {seed} is negative. Give --seed 0 or more.")
+    drawn = np.sort(np.random.default_rng(seed).choice(available, count, replace=False))
+    return replace(cluster, machines=tuple(cluster.machines[index] for index in drawn))

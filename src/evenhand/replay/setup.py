@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import polars as pl
 
 from evenhand.engine.policy import Policy
@@ -43,19 +42,6 @@ class Setup:
                     f"{event.place}: {self.cluster.source} has no machine {event.target!r}. "
                     f"{suggest(event.target, machines)}"
                 )
-
-
-def sample_machines(cluster: Cluster, count: int, seed: int) -> Cluster:
-    available = len(cluster.machines)
-    if not 1 <= count <= available:
-        raise InputError(
-            f"Cannot draw {count:,} machines from the {available:,} of {cluster.source}. "
-            f"Give --sample-machines 1 to {available}."
-        )
-    if seed < 0:
-        raise InputError(f"The seed {seed} is negative. Give --seed 0 or more.")
-    drawn = np.sort(np.random.default_rng(seed).choice(available, count, replace=False))
-    return replace(cluster, machines=tuple(cluster.machines[index] for index in drawn))
 
 
 def fit_to_cluster(workload: Workload, cluster: Cluster) -> Workload:

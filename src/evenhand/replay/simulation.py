@@ -7,25 +7,31 @@ from typing import Any
 
 import polars as pl
 
+from evenhand.model.explanation import Explanation
 from evenhand.model.notices import notice
 from evenhand.model.spreadsheets import write_csv
 from evenhand.replay.driver import Replayed
-from evenhand.replay.host_hours import savings, stays
-from evenhand.replay.metrics import summarize
+from evenhand.replay.host_hours import Savings, savings, stays
+from evenhand.replay.metrics import Summary, summarize
 from evenhand.replay.setup import Setup
 
 
 class Simulation:
-    """The result of a replay. `summary` has the figures, under the names of the JSON."""
+    """The result of a replay. `summary` has the figures, under the names of the JSON.
+
+    `_setup` and `_replayed` are hidden from users, and not from the rest of the package.
+    """
+
+    summary: Summary
+    consolidation: Savings | None
+    why: Explanation | None
 
     def __init__(self, setup: Setup, replayed: Replayed, plain: Replayed | None = None) -> None:
         self._setup = setup
         self._replayed = replayed
         self.summary = summarize(setup, replayed)
-        self.consolidation = plain and savings(replayed, plain, self.summary.window)
+        self.consolidation = savings(replayed, plain, self.summary.window) if plain else None
         self.why = replayed.explained and replayed.explained[1]
-        if count := self.summary.jobs.unplaceable:
-            notice(f"{replayed.first_refusal} Counted as unplaceable: {count:,} in all.")
 
     @cached_property
     def schedule(self) -> pl.DataFrame:
@@ -54,6 +60,10 @@ class Simulation:
 class Run(Simulation):
     """One replay of a comparison, with the names of the cluster and configuration that it used."""
 
+    label: str
+    cluster: str
+    config: str | None
+
     def __init__(
         self, setup: Setup, replayed: Replayed, label: str, cluster: str, config: str | None
     ) -> None:
@@ -65,3 +75,10 @@ class Run(Simulation):
     def to_dict(self) -> dict[str, Any]:
         names = {"label": self.label, "cluster": self.cluster, "config": self.config}
         return names | super().to_dict()
+
+
+def warn_of_unplaceable(*simulations: Simulation) -> None:
+    found = ((each._replayed.first_refusal, each.summary.jobs.unplaceable) for each in simulations)
+    for refusal, count in dict.fromkeys(found):
+        if count:
+            notice(f"{refusal} Counted as unplaceable: {count:,} in all.")

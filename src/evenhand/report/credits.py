@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from evenhand.model.units import format_amount
 from evenhand.protocol.market import Price, Statement
-from evenhand.report.live import Table, clock
-from evenhand.report.terminal import counted, print_table, say
+from evenhand.report.live import clock
+from evenhand.report.terminal import Table, counted, print_table, say
 
 
 def print_statement(statement: Statement) -> None:
@@ -28,13 +28,13 @@ def _signed(credits: int) -> str:
 
 
 def price_table(prices: Iterable[Price]) -> Table:
-    return ("machine", ">price", ">cpus", ">memory", ">running", ">waiting", "fault"), [
+    return ("machine", ">price", ">cpu", ">memory", ">running", ">waiting", "unusable because"), [
         (
             each.machine,
-            *(f"{count:,}" for count in (each.price, each.cpus)),
+            *(f"{count:,}" for count in (each.price, each.cpu)),
             format_amount(each.memory, True),
             *(f"{count:,}" for count in (each.running, each.waiting)),
-            each.fault or "",
+            each.reason or "",
         )
         for each in prices
     ]

@@ -7,7 +7,7 @@ from evenhand.protocol.messages import GuestOffer, GuestStatus, Move
 from evenhand.report.live import amounts, clock, outcome
 from evenhand.report.terminal import print_table, say
 
-_PURPOSES = {"drain": "drain it", "room": "make room there", "empty": "empty it"}
+_PURPOSES = {"drain": "drain its host", "room": "make room on its host", "empty": "empty its host"}
 
 
 def print_guest(guest: GuestStatus) -> None:
@@ -42,6 +42,6 @@ def print_moves(moves: Sequence[Move]) -> None:
         say("No move would empty a host or make room.")
         return
     print_table(
-        (">id", "name", "user", "to", "from", "in order to"),
-        ((m.id, m.name, m.user, m.target, m.source, _PURPOSES[m.purpose]) for m in moves),
+        (">id", "name", "user", "from", "to", "in order to"),
+        ((m.id, m.name, m.user, m.source, m.target, _PURPOSES[m.purpose]) for m in moves),
     )

@@ -2,16 +2,14 @@
 
 import shlex
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 
 from evenhand.model.amounts import describe_amounts
 from evenhand.model.machines import MEMORY
 from evenhand.model.units import exact_amount, format_amount, format_duration
 from evenhand.protocol.messages import Job, MachineStatus, Shares, Size, Token, Usage, WhyReply
-from evenhand.report.terminal import percent, print_table, say, shorten
+from evenhand.report.terminal import Table, percent, print_table, say, shorten
 from evenhand.report.why import Why
-
-Table = tuple[Sequence[str], list[Sequence[str]]]
 
 
 def job_table(jobs: Iterable[Job], alike: Mapping[str, int]) -> Table:
@@ -45,15 +43,19 @@ def outcome(job: Job) -> str:
 def why_lines(reply: WhyReply) -> list[str]:
     job = reply.job
     if reply.why:
-        return list(Why(reply.why, {MEMORY}, clock).lines())
+        return list(Why(reply.why, {MEMORY}, _by).lines())
     if job.state == "waiting":
         return [f"Job {job.id} is not in line. {job.detail}"]
     return [f"Job {job.id} is not waiting: it is {outcome(job)}. {job.detail or ''}".strip()]
 
 
+def _by(moment: float) -> str:
+    """Rounded up to the minute, for a time by which something will have happened."""
+    return clock(moment + 59)
+
+
 def clock(moment: float) -> str:
-    # Up to the minute, since these are times by which something happens.
-    local = time.localtime(moment + 59)
+    local = time.localtime(moment)
     return time.strftime("%H:%M" if local[:3] == time.localtime()[:3] else "%Y-%m-%d %H:%M", local)
 
 

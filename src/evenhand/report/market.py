@@ -3,9 +3,7 @@
 from collections.abc import Iterable
 
 from evenhand.market.solution import Solution
-from evenhand.report.terminal import counted, percent, print_table, say, shorten
-
-Table = tuple[list[str], list[list[str]]]
+from evenhand.report.terminal import Table, counted, percent, print_table, say, shorten
 
 _MOST_ROWS = 30
 _MOST_STAGES = 6

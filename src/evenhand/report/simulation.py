@@ -40,7 +40,7 @@ def print_simulation(simulation: Simulation) -> None:
     if saved := simulation.consolidation:
         say(
             f"Consolidation saved {saved.host_hours_saved:,.1f} of {saved.host_hours_without:,.1f} "
-            f"host-hours, with {counted(saved.moves, 'move')}.",
+            f"host-hours, by filling used machines first and with {counted(saved.moves, 'move')}.",
             "",
         )
     _print_users(summary)
@@ -70,7 +70,7 @@ def left_out(summary: Summary) -> list[str]:
     """A line for each kind of task or record that did not run to its end."""
     jobs = summary.jobs
     kinds = [
-        ("Unplaceable", jobs.unplaceable, "too large for every machine"),
+        ("Unplaceable", jobs.unplaceable, "no machine or limit allows them"),
         ("Withdrawn", jobs.withdrawn, "by their users"),
         ("Stranded", jobs.stranded, "still waiting when nothing more could happen"),
         *(("Skipped", count, reason) for reason, count in jobs.skipped.items()),

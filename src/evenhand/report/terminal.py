@@ -5,6 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
+Table = tuple[Sequence[str], Sequence[Sequence[str]]]
+"""Headings and rows."""
+
 
 def printable(text: str) -> str:
     if text.isprintable():

@@ -23,7 +23,10 @@ def create_backend(
     if name == "local":
         return LocalBackend(home.path / "runner", declared.machines, config.cgroups)
     if not find_spec(name):
-        raise InputError(f"--backend {name} needs an extra. Run `pip install 'evenhand[{name}]'`.")
+        raise InputError(
+            f"--backend {name} needs the extra evenhand[{name}]. "
+            f"In a clone of evenhand, run `pip install '.[{name}]'`."
+        )
     if name == "libvirt":
         from evenhand.backends.libvirt.backend import LibvirtBackend
 

@@ -25,7 +25,7 @@ class Controller:
     def __init__(self, store: Store, backend: Backend, fleet: Fleet, config: Config) -> None:
         self.store = store
         self.backend = backend
-        self._last_time = 0.0
+        self._began = self._last_time = time.time()
         self._changed = asyncio.Event()
         self._closing = False
         self._wakeup: asyncio.TimerHandle | None = None
@@ -52,25 +52,35 @@ class Controller:
 
         Refuse a request before the step, since a failure within it costs a new engine.
         """
-        now, lifecycle, may_start = self.now(), self.lifecycle, self.store.has_room()
+        now, lifecycle = self.now(), self.lifecycle
+        may_start = self.store.has_room() and not self._closing
         try:
+            if lifecycle.is_stale:
+                raise ServiceError("The server is recovering from a fault. Try again.")
             with metrics.STEPS.time(), self.store.transaction():
                 # The body comes first, since it acts on what it read before the step.
                 yield now
                 for event in self._unstored:
                     event(now)
                 lifecycle.settle(now)
-                if may_start and not self._closing:
+                if may_start:
                     lifecycle.decide(now)
         except Exception as error:
+            # In case the rebuild fails too: orders that were rolled back must never be given.
+            lifecycle.is_stale = True
+            self._wake_in(_RETRY_SECONDS)
             self.rebuild(self.fleet, self.config, delay=_RETRY_SECONDS)
             if isinstance(error, sqlite3.Error):
                 raise ServiceError(f"The server cannot store its state: {error}.") from error
             raise
         self._unstored.clear()
         lifecycle.orders.give()
-        if (wakeup := lifecycle.engine.next_wakeup()) is not None:
-            self._wake_in(wakeup - now if may_start else _RETRY_SECONDS)
+        if not may_start:
+            self._wake_in(_RETRY_SECONDS)
+        elif (wakeup := lifecycle.engine.next_wakeup()) is not None:
+            self._wake_in(wakeup - now)
+        if lifecycle.is_stale:
+            self.rebuild(self.fleet, self.config)
         self._announce()
 
     def rebuild(self, fleet: Fleet, config: Config, delay: float = 0.0) -> None:
@@ -125,6 +135,8 @@ class Controller:
 
     def _record_exit(self, exit: Exit, now: float) -> None:
         self.lifecycle.exited(exit, now)
+        # The engine has charged it for all the time that no server ran.
+        self.lifecycle.is_stale |= exit.ended < self._began
 
     def _save_machines(self, _: float) -> None:
         self.store.machines.save(self.fleet.reports.values())

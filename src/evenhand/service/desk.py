@@ -6,7 +6,7 @@ from typing import NamedTuple
 from evenhand.market import auction
 from evenhand.model.config import MarketConfig
 from evenhand.model.machines import MEMORY
-from evenhand.protocol.market import Entry, EntryKind
+from evenhand.protocol.market import Entry, EntryKind, Stage
 from evenhand.protocol.messages import JobFilter
 from evenhand.service.fleet import Fleet
 from evenhand.service.store import Store
@@ -16,6 +16,10 @@ from evenhand.service.venues import Venues
 
 # A stage that overruns its estimate is taken to have this much of it left.
 _LEAST_LEFT = 0.02
+
+
+def step_of(stage: Stage) -> auction.Step:
+    return auction.Step(stage.machine or "", stage.work, stage.cpu, stage.memory)
 
 
 class Position(NamedTuple):
@@ -64,11 +68,7 @@ class Desk:
         for pipeline in self._store.pipelines.all():
             everything = self._store.listing.page(JobFilter(id=str(pipeline.number)), "", 0, -1)
             tasks = [task for task in everything if task.job.ended is None]
-            steps = [
-                auction.Step(stage.machine or "", stage.work, stage.cpus, stage.memory)
-                for task in tasks
-                if (stage := task.stage)
-            ]
+            steps = [step_of(task.stage) for task in tasks if task.stage]
             if pipeline.stage_key == tasks[0].key:
                 left = pipeline.work_left - pipeline.rate * (now - pipeline.updated)
                 steps[0].work = max(left, steps[0].work * _LEAST_LEFT)

@@ -31,7 +31,7 @@ def launch_of(task: Task, run: Run, submission: Submission, master: str, grace: 
         run=run.name,
         machine=run.machine,
         account=job.account,
-        command=submission.command,
+        command=task.stage.command if task.stage else submission.command,
         folder=submission.folder,
         environment=environment,
         script=submission.script,

@@ -45,6 +45,8 @@ class Lifecycle:
         self.config = config
         self.engine, self.refused = recover(store, fleet, config, now)
         self.desk = Desk(store, config.market)
+        self.is_stale = False
+        """The engine no longer agrees with the store, and must be made anew."""
         self._store = store
         self._to_repeat: set[str | None] = set()
         self._unsettled: dict[int, set[int | None]] = {}
@@ -73,7 +75,7 @@ class Lifecycle:
         self._end(waiting, "cancelled", Exit("", now, None), now)
         for task in tasks:
             if task.phase == "running":
-                self._stop(self._store.listing.by_key(task.key), "cancelling")
+                self._stop(task.key, "cancelling")
 
     def hold(self, tasks: Sequence[Brief], now: float) -> None:
         self._store.jobs.set_phase((task.key for task in tasks), "held")
@@ -95,7 +97,7 @@ class Lifecycle:
         if len(exits) == len(runs):
             self._conclude(task, exits, now)
         elif exit.failed and task.job.reason not in ENDING:
-            self._stop(task, "stopping")
+            self._stop(task.key, "stopping")
 
     def settle(self, now: float) -> None:
         """Follow the changes through dependencies and arrays, until nothing more changes."""
@@ -124,7 +126,7 @@ class Lifecycle:
             elif isinstance(decision, Migrate):
                 self.begin_move(decision)
             elif (task := self._store.listing.by_key(decision.task)).job.reason not in ENDING:
-                self._stop(task, "evicting")
+                self._stop(task.key, "evicting")
         if self.config.market and self.config.market.machines:
             self._trade(now)
 
@@ -193,9 +195,9 @@ class Lifecycle:
             store.runs.add(run)
             self.orders.realise(task, run, self.fleet)
 
-    def _stop(self, task: Task, reason: str) -> None:
-        self._store.jobs.set_reason(task.key, reason)
-        task = self._store.listing.by_key(task.key)
+    def _stop(self, key: int, reason: str) -> None:
+        self._store.jobs.set_reason(key, reason)
+        task = self._store.listing.by_key(key)
         for run in self._store.runs.of(task.key, task.job.attempt):
             if not run.exit:
                 self.orders.realise(task, run, self.fleet)

@@ -15,8 +15,9 @@ from fastapi import FastAPI
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
 from evenhand.model.files import writing
-from evenhand.model.home import SHARED_HOME, SHARED_SOCKET, Home, socket_address
+from evenhand.model.home import SHARED_HOME, SHARED_SOCKET, Home
 from evenhand.model.network import is_loopback
+from evenhand.model.process_files import socket_address
 
 _CLOSE_SECONDS = 5
 
@@ -45,6 +46,8 @@ class HttpServer(uvicorn.Server):
 @contextmanager
 def unix_socket(home: Home, shared: bool) -> Iterator[socket.socket]:
     home.socket.unlink(missing_ok=True)
+    if home.path == SHARED_HOME:
+        _advertise(home.socket)
     with socket.socket(socket.AF_UNIX) as listener:
         # The mode is taken at bind, so there is no moment at which another account could connect.
         os.fchmod(listener.fileno(), 0o600)
@@ -52,8 +55,6 @@ def unix_socket(home: Home, shared: bool) -> Iterator[socket.socket]:
         listener.listen(socket.SOMAXCONN)
         if shared:
             home.socket.chmod(0o666)
-        if home.path == SHARED_HOME:
-            _advertise(home.socket)
         try:
             yield listener
         finally:

@@ -33,14 +33,17 @@ class Options:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        saved = json.loads(read_text(path)) if path.exists() else {}
-        files = {key: Path(saved[key]) for key in ("config", "cluster") if saved.get(key)}
-        return cls(**saved | files)
+        try:
+            saved = json.loads(read_text(path)) if path.exists() else {}
+            files = {key: Path(saved[key]) for key in ("config", "cluster") if saved.get(key)}
+            return cls(**saved | files)
+        except (json.JSONDecodeError, TypeError, AttributeError):
+            raise InputError(f"{path} is damaged. Run `evenhand serve` to write it anew.") from None
 
     def save(self, path: Path) -> None:
-        if path.exists() and self == self.load(path):
-            return
-        draft = path.with_suffix(".new")
+        content, draft = json.dumps(vars(self), default=str).encode(), path.with_suffix(".new")
         with writing(path):
-            draft.write_text(json.dumps(vars(self), default=str))
-            draft.replace(path)
+            # A server must be able to start on a full disk.
+            if not path.exists() or path.read_bytes() != content:
+                draft.write_bytes(content)
+                draft.replace(path)

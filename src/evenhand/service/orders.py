@@ -43,7 +43,7 @@ class Orders:
             launch = launch_of(task, run, submission, master, self._config.grace)
             if task.stage:
                 cpus = Venues(fleet, self._config).cpus.get(run.machine, [])
-                launch = replace(launch, command=task.stage.command, market_cpus=cpus)
+                launch = replace(launch, market_cpus=cpus)
             self._waiting.append(partial(self._backend.start, launch))
 
     def move(self, run: Run) -> None:

@@ -8,9 +8,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from evenhand.backends.contract import GuestBackend
-from evenhand.engine.policy import Policy
-from evenhand.engine.warmup import warm_up
-from evenhand.market import auction
 from evenhand.model.amounts import describe_amounts
 from evenhand.model.config import Config
 from evenhand.model.errors import EvenhandError, InputError
@@ -60,14 +57,14 @@ async def _take_control(
         with store.transaction():
             store.machines.change_backend(options.backend)
     known = [] if options.backend == "local" else store.machines.all()
+    # A host that never answered is known only while the configuration lists it.
+    known = [each for each in known if each.machine.capacity]
     fleet = (
         Fleet({}, declared.in_bytes | {MEMORY}, isinstance(backend, GuestBackend))
         .updated(known)
         .updated(reports)
     )
-    warm_up(Policy.named(config.policy), fleet.cluster, config)
-    if config.market and config.market.machines:
-        auction.warm_up()
+    settings.load_kernels(config, fleet.cluster)
     # What is loaded by now stays for good, and each full collection would walk all of it.
     gc.freeze()
     controller = Controller(store, backend, fleet, config)
@@ -105,10 +102,11 @@ async def _serve(
         loop.add_signal_handler(signal.SIGINT, stop)
         loop.add_signal_handler(signal.SIGTERM, stop)
         loop.add_signal_handler(signal.SIGHUP, reload_on_signal)
-        own = stack.enter_context(unix_socket(home, config.shared))
-        servers[HttpServer(app, http=PeerProtocol)] = own
         capacity = describe_amounts(cluster.totals, cluster.in_bytes)
         notice(f"Serving {capacity} with the policy {config.policy} at {home.socket}")
+        # Last, since the socket is how `serve --background` knows that all went well.
+        own = stack.enter_context(unix_socket(home, config.shared))
+        servers[HttpServer(app, http=PeerProtocol)] = own
         async with asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(controller.backend.watch(controller))
             keeping = tasks.create_task(keep_house(controller))

@@ -1,8 +1,11 @@
 """The server's configuration: reading it, and reading it again while the server runs."""
 
+import os
 from pathlib import Path
 
-from evenhand.engine.policy import Policy
+from evenhand.engine.policy import Policy, checked
+from evenhand.engine.warmup import warm_up
+from evenhand.market import auction
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located
 from evenhand.model.machines import MEMORY, Cluster
@@ -14,9 +17,12 @@ _NEED_A_RESTART = ("shared", "listen", "tls_certificate", "tls_key", "cgroups", 
 
 
 def read_config(file: Path | None) -> Config:
-    config = Config.read(file) if file else Config()
-    with located(f"{file}, policy"):
-        Policy.named(config.policy)
+    config = checked(Config.read(file) if file else Config(), str(file))
+    if config.shared and os.geteuid() != 0:
+        raise InputError(
+            f"{file}, shared: only root can run jobs as other accounts. "
+            "Start the server as root, or remove the key."
+        )
     return config
 
 
@@ -27,6 +33,13 @@ def read_declared(file: Path) -> Cluster:
     return cluster
 
 
+def load_kernels(config: Config, cluster: Cluster) -> None:
+    """So that none is compiled in the middle of a step."""
+    warm_up(Policy.named(config.policy), cluster, config)
+    if config.market and config.market.machines:
+        auction.warm_up()
+
+
 def reload(controller: Controller, file: Path | None) -> Reloaded:
     if file is None:
         raise InputError("The server was started without --config. Restart it with one.")
@@ -35,6 +48,7 @@ def reload(controller: Controller, file: Path | None) -> Reloaded:
         changed = [key for key in Config.model_fields if getattr(old, key) != getattr(new, key)]
         if fixed := [key for key in changed if key in _NEED_A_RESTART]:
             raise InputError(f"{file}: a change to {', '.join(fixed)} needs a restart.")
+        load_kernels(new, controller.fleet.cluster)
         with located(str(file)):
             controller.rebuild(controller.fleet, new)
     except InputError as error:

@@ -1,16 +1,19 @@
 """Claiming the state folder. Nothing slow is imported until that is done."""
 
 import os
+import sys
+import time
 
-from evenhand.model.errors import InputError, ServiceError
+from evenhand.model.errors import ServiceError
 from evenhand.model.files import writing
-from evenhand.model.home import Home, open_private, try_lock
+from evenhand.model.home import Home
+from evenhand.model.process_files import open_private, try_lock
 from evenhand.service.options import Options
 
 
-def serve(options: Options | None) -> None:
+def serve(options: Options | None, background: bool) -> None:
     """Serve until stopped. With no options, take those that the last server was given."""
-    home = Home.default(shared=options is not None and _is_shared(options))
+    home = Home.default(is_shared=lambda: options is not None and _is_shared(options))
     home.create()
     with writing(home.path):
         lock = open_private(home.server_lock, os.O_RDWR)
@@ -20,6 +23,8 @@ def serve(options: Options | None) -> None:
             return
         raise ServiceError(f"A server already runs in {home.path}. Stop it with `evenhand stop`.")
     chosen = options or Options.load(home.last_serve)
+    if background:
+        _detach(home)
 
     from evenhand.service.server import run_server
 
@@ -29,10 +34,25 @@ def serve(options: Options | None) -> None:
 def _is_shared(options: Options) -> bool:
     from evenhand.model.config import Config
 
-    shared = options.config is not None and Config.read(options.config).shared
-    if shared and os.geteuid() != 0:
-        raise InputError(
-            f"{options.config}, shared: only root can run jobs as other accounts. "
-            "Start the server as root, or remove the key."
-        )
-    return shared
+    return options.config is not None and Config.read(options.config).shared and os.geteuid() == 0
+
+
+def _detach(home: Home) -> None:
+    """Returns in a child, which has the lock. The parent exits once the child serves or fails."""
+    with writing(home.path):
+        home.socket.unlink(missing_ok=True)
+        log = open_private(home.server_log, os.O_WRONLY | os.O_APPEND)
+    with home.server_log.open("rb") as said:
+        said.seek(0, os.SEEK_END)
+        if child := os.fork():
+            ended = status = 0
+            while not (ended or home.socket.exists()):
+                time.sleep(0.02)
+                ended, status = os.waitpid(child, os.WNOHANG)
+                sys.stderr.buffer.write(said.read())
+                sys.stderr.flush()
+            sys.exit(ended and max(os.waitstatus_to_exitcode(status), 1))
+    os.setsid()
+    os.chdir("/")
+    for descriptor, target in enumerate((os.open(os.devnull, os.O_RDONLY), log, log)):
+        os.dup2(target, descriptor)

@@ -76,14 +76,14 @@ class Cells:
             table.refuse(~sized & (values > 0), column, "{} has no unit, but others do. Add one.")
         return values, bool(sized.any() or (unit and values.sum()))
 
-    def counts(self, column: str) -> pl.Series:
-        """Whole numbers, with 1 where blank. Floats, so that a limit is checked before a cast."""
-        values = self._numbers(column, lambda text: parse_amount(text).value, "").fill_null(1)
+    def counts(self, column: str, blank: int | None = 1) -> pl.Series:
+        """Whole numbers. They are floats, so that a limit is checked before a cast."""
+        values = self._numbers(column, lambda text: parse_amount(text).value, "")
         wrong = (values != values.floor()) | self._table.column(column).str.contains(
             _ENDS_IN_A_UNIT
         )
         self._table.refuse(wrong, column, "{} is not a whole number. Write one, such as 3.")
-        return values
+        return values if blank is None else values.fill_null(blank)
 
     def numbers(self, column: str) -> pl.Series:
         wrong = self._table.column(column).str.contains(_ENDS_IN_A_UNIT)

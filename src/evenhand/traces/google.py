@@ -9,6 +9,7 @@ from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.files import reading
 from evenhand.model.machines import CPU, MEMORY, Cluster, Machine
+from evenhand.model.workload import ASKS_FOR_NOTHING
 from evenhand.traces.recording import SKIP, Recording
 
 _SUBMIT, _SCHEDULE, _LAST_END = 0, 1, 6
@@ -38,7 +39,7 @@ def read_google_tasks(folder: Path) -> Recording:
         .when(pl.col("submit").fill_null(0) == 0)
         .then(pl.lit("submitted before the trace"))
         .when(request.fill_null(0) == 0)
-        .then(pl.lit("asks for no resources"))
+        .then(pl.lit(ASKS_FOR_NOTHING))
     )
     rows = runs.select(
         pl.col("job").cast(pl.String),

@@ -41,6 +41,8 @@ def read_jobs_table(table: Table, resources: Collection[str] | None, timed: bool
     cells = Cells(table, _TEXT)
     nodes, counts = cells.counts("nodes"), cells.counts("count")
     table.refuse(nodes == 0, "nodes", "a job needs a machine. Write 1 or more.")
+    first_tasks = cells.counts("task", blank=None)
+    table.refuse(first_tasks >= 2**53, "task", "{} is too large. Number the tasks from 0.")
     limits.TASKS.check(float((counts.clip(1) * nodes).sum()), table.source)
     limits.USERS.check(table.column("user").n_unique(), table.source)
     if resources is None:
@@ -61,7 +63,7 @@ def read_jobs_table(table: Table, resources: Collection[str] | None, timed: bool
     rows = pl.DataFrame(
         {
             "job": cells.names("job").fill_null(row_numbers),
-            "task": table.column("task").cast(pl.Int64, strict=False),
+            "task": first_tasks.cast(pl.Int64),
             "user": cells.owners("user"),
             "submit": submit if epoch is None else (submit - epoch).round(6),
             "start": start if epoch is None else (start - epoch).round(6),

@@ -1,14 +1,9 @@
 """JSON exports, checked against the parts of their schema that are read."""
 
 import json
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from evenhand.model.documents import describe_fault
 from evenhand.model.errors import InputError
-
-_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def load_json(text: str, source: str) -> dict[str, Any]:
@@ -27,10 +22,3 @@ def _simplified(content: dict[str, Any]) -> Any:
         return content["number"] if content["set"] and not content["infinite"] else None
     content.pop("steps", None)
     return content
-
-
-def validated(model: type[_Model], content: Any, source: str) -> _Model:
-    try:
-        return model.model_validate(content)
-    except ValidationError as error:
-        raise InputError(describe_fault(error.errors()[0], source)) from None

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 
+from evenhand.model.documents import validated
 from evenhand.model.errors import InputError, located
 from evenhand.model.machines import Cluster
-from evenhand.traces.json_files import validated
 from evenhand.traces.node_list import NodeList
 
 _SUFFIXES = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0} | {

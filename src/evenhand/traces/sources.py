@@ -21,7 +21,7 @@ _PARQUET, _WORKBOOK = (".parquet", ".pq"), (".xlsx", ".xlsm")
 
 
 class Source:
-    """Text is read only once, so it may come from a pipe."""
+    """It may be a pipe, whose text is read only once."""
 
     def __init__(self, given: TableSource, holds: str, layout: Layout | None = None) -> None:
         self.layout = layout or Layout()

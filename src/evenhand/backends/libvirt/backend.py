@@ -32,8 +32,6 @@ class LibvirtBackend:
     `homes` has the machine of each run that an earlier server started.
     """
 
-    name = "libvirt"
-
     def __init__(
         self, hosts: Sequence[str], server: str, config: Config, homes: Mapping[str, str]
     ) -> None:
@@ -156,7 +154,7 @@ class LibvirtBackend:
                 self._home[run] = host.name
                 self._order(run, lambda host, run=run: host.end(run, "lost"))  # type: ignore[misc]
             elif run in expected and found.get(run, True):
-                self._order(run, partial(Host.tend, run=run, grace=self._config.grace))
+                self._order(run, partial(Host.tend, run=run))
             elif run in self._ordered and run not in expected:
                 self._after_the_last(run, partial(self._remove_copy, run, host.name))
 

@@ -1,6 +1,7 @@
 """One host and the life of its guests. Every call blocks, and is safe to repeat.
 
 A guest's record is its domain's metadata: whose it is, when its lease ends, and how it ended.
+Guests outlive an upgrade, so a key may be added but not renamed.
 """
 
 import math
@@ -82,7 +83,7 @@ class Host:
         run, name, volumes = launch.run, self.prefix + launch.run, self.volumes
         domain = self.find(run)
         if not domain and volumes.find(name + OVERLAY):
-            return self.tend(run, 0)
+            return self.tend(run)
         try:
             # The domain comes first: it claims the run, and has the record.
             domain = domain or self.connection.defineXML(self._domain_xml(launch))
@@ -99,7 +100,7 @@ class Host:
             return self.end(run, "start", f"Cannot start the guest on {self.name}: {error}")
         return None
 
-    def tend(self, run: str, grace: float) -> Exit | None:
+    def tend(self, run: str) -> Exit | None:
         """See to a guest that should be running here."""
         if not (domain := self.find(run)):
             return Exit(run, time.time(), None, "lost", f"The guest is gone from {self.name}.")
@@ -107,7 +108,7 @@ class Host:
         if "reason" in record:
             return self.end(run, record["reason"])
         if _is_overdue(record):
-            return self.end(run, "timeout", grace=grace)
+            return self.end(run, "timeout", grace=float(record["grace"]))
         if state != libvirt.VIR_DOMAIN_SHUTOFF or "booted" not in record:
             return None
         if cause == libvirt.VIR_DOMAIN_SHUTOFF_SHUTDOWN:
@@ -171,6 +172,7 @@ class Host:
         name = self.prefix + launch.run
         expires = time.time() + (launch.time_limit or math.inf)
         record = {"server": self._server, "run": launch.run, "expires": str(expires)}
+        record["grace"] = str(launch.eviction_grace)
         seed = self.volumes.path(name + SEED) if launch.guest and launch.guest.ssh_keys else None
         disks = self.volumes.path(name + OVERLAY), seed
         return documents.domain_xml(

@@ -26,8 +26,6 @@ _FENCE_MARGIN_SECONDS = 5.0
 class RayBackend:
     """`expected` are the machines that may still run jobs of an earlier server."""
 
-    name = "ray"
-
     def __init__(
         self, address: str | None, server: str, config: Config, expected: Iterable[str]
     ) -> None:

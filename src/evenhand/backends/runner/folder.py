@@ -13,7 +13,7 @@ from typing import Any
 
 from evenhand.backends.contract import Exit
 from evenhand.backends.runner.wire import Decoder, encode
-from evenhand.model.home import is_locked, open_private, try_lock
+from evenhand.model.process_files import is_locked, open_private, try_lock
 
 
 def lease_clock() -> float:

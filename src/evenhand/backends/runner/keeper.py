@@ -15,6 +15,7 @@ from evenhand.backends.runner.limits import Limit
 from evenhand.backends.runner.spawn import spawn
 from evenhand.model.units import format_amount
 
+# A keeper may be older than its runner, so these can never change.
 STOP, EVICT = signal.SIGTERM, signal.SIGUSR1
 AWAITED = {STOP, EVICT, signal.SIGCHLD}
 _CHECK_SECONDS = 0.5

@@ -14,7 +14,7 @@ from evenhand.backends.contract import Exit
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.wire import Decoder, build, encode
 from evenhand.model.errors import ServiceError
-from evenhand.model.home import is_locked, open_private, socket_address
+from evenhand.model.process_files import is_locked, open_private, socket_address
 
 _MOST_FAILED_STARTS = 3
 
@@ -63,6 +63,7 @@ class RunnerLink:
         return self._streams
 
     async def _greet(self) -> None:
+        """The runner may be of any release, so `build` and `retire` can never change."""
         reader, writer = await asyncio.open_unix_connection(socket_address(self._folder.socket))
         hello = json.loads(await reader.readline() or "{}")
         if hello.get("build") == build(self._use_cgroups):

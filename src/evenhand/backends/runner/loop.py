@@ -16,7 +16,7 @@ from evenhand.backends.runner.limits import Limits
 from evenhand.backends.runner.pool import Pool
 from evenhand.backends.runner.runs import Runs
 from evenhand.backends.runner.wire import Decoder, build, encode
-from evenhand.model.home import open_private, socket_address, try_lock
+from evenhand.model.process_files import open_private, socket_address, try_lock
 
 _FIRST_CONNECTION_SECONDS = 10.0
 _POLL_MILLISECONDS = 200

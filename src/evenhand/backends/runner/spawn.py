@@ -11,7 +11,7 @@ from evenhand.backends.contract import Launch
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limit
 from evenhand.model.accounts import account_name, credentials
-from evenhand.model.home import open_private
+from evenhand.model.process_files import open_private
 
 _NOT_FOUND, _CANNOT_RUN = 127, 126
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND

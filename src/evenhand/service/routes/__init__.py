@@ -8,7 +8,17 @@ from evenhand.protocol.messages import Refusal, Reloaded
 from evenhand.service.controller import Controller
 from evenhand.service.identity import identify
 from evenhand.service.refusals import add_refusals
-from evenhand.service.routes import admin, guests, history, jobs, logs, market, pages, tokens
+from evenhand.service.routes import (
+    admin,
+    credits,
+    guests,
+    history,
+    jobs,
+    logs,
+    market,
+    pages,
+    tokens,
+)
 
 _DESCRIPTION = (
     "On the Unix socket, the caller's account is who calls. Over TCP, send a bearer token."
@@ -31,7 +41,7 @@ def create_app(
     add_refusals(app, lambda scope: identify(scope, controller.config, controller.store.tokens))
     refused = {"model": Refusal, "description": "Not carried out."}
     v1 = APIRouter(prefix="/v1", responses={"4XX": refused, 503: refused})
-    for group in (jobs, logs, history, guests, market, tokens):
+    for group in (jobs, logs, history, guests, credits, market, tokens):
         group.add_routes(v1, controller)
     admin.add_routes(v1, controller, reload, stop)
     app.include_router(v1)

@@ -55,8 +55,10 @@ def add_routes(
             runs = store.runs.open(name)
             # Nothing fences a guest, so only an admin can say that its host is gone.
             has_jobs = runs and (not controller.lifecycle.guests or any(r.moving_to for r in runs))
-            if has_jobs or not controller.fleet.report(name).fault:
-                raise InputError(f"{name} is up or has jobs. Drain it and shut it down first.")
+            if not controller.fleet.report(name).fault:
+                raise InputError(f"{name} is up. Use `evenhand drain` to keep jobs off it.")
+            if has_jobs:
+                raise InputError(f"{name} may still be running jobs. Wait until they are lost.")
         for name in change.machines:
             controller.lost(name, f"Its host {name} was given up.")
         with controller.step():

@@ -71,11 +71,11 @@ def add_routes(router: APIRouter, controller: Controller) -> None:
 
     @router.get("/jobs")
     async def list_jobs(
-        wanted: Wanted, caller: Who, after: Cursor = 0, limit: Limit = api.LONGEST_PAGE
+        wanted: Wanted, caller: Who, cursor: Cursor = 0, limit: Limit = api.LONGEST_PAGE
     ) -> api.Page:
         if wanted.id is not None:
             listing.first(JobId.parse(wanted.id))
-        tasks = listing.page(wanted, caller.account, after, limit + 1)
+        tasks = listing.page(wanted, caller.account, cursor, limit + 1)
         jobs = [caller.view(task.job) for task in tasks[:limit]]
         return api.Page(jobs, tasks[limit - 1].key if len(tasks) > limit else None)
 

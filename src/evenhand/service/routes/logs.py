@@ -22,7 +22,7 @@ Count = Annotated[int, Query(ge=0, lt=2**48)]
 
 def add_routes(router: APIRouter, controller: Controller) -> None:
     @router.get(
-        "/jobs/{id}/log", response_class=Response, responses={200: {"content": {_BYTES: {}}}}
+        "/jobs/{id}/logs", response_class=Response, responses={200: {"content": {_BYTES: {}}}}
     )
     async def read_log(
         id: str,

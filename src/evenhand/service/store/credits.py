@@ -54,7 +54,8 @@ class Credits:
             return balance, held, 0
         periods = now // config.period - row["granted_until"] // config.period if row else 1
         # What is held counts towards the cap, or a pipeline could be used as a savings account.
-        return balance, held, max(0, min(int(periods) * config.grant, config.cap - balance - held))
+        room = config.max_balance - balance - held
+        return balance, held, max(0, min(int(periods) * config.grant, room))
 
 
 def _regular(credits: int, time: float) -> Entry:

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from evenhand.model.errors import InputError
 from evenhand.model.files import writing
-from evenhand.model.home import open_private
+from evenhand.model.process_files import open_private
 
 # Each file takes the schema up one version. Add one; never edit one that was released.
 MIGRATIONS = [
     file.read_text()
     for file in sorted((files("evenhand.service.store") / "schema").iterdir(), key=str)
+    if file.name.endswith(".sql")
 ]
 
 
@@ -26,10 +27,16 @@ def connect(path: Path) -> sqlite3.Connection:
         _migrate(connection, path)
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
+        # An environment that was deleted must not stay in a free page.
+        connection.execute("PRAGMA secure_delete = ON")
     except sqlite3.DatabaseError as error:
         connection.close()
         is_damaged = not isinstance(error, sqlite3.OperationalError)
-        fix = "Restore it from a backup." if is_damaged else "Check that its disk has room."
+        fix = (
+            "Restore it from a backup."
+            if is_damaged
+            else "Check its disk, and that no other program has it open."
+        )
         raise InputError(f"Cannot open {path}: {error}. {fix}") from None
     return connection
 

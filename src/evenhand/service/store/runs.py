@@ -28,6 +28,7 @@ class Run:
 
 def _name(key: int, attempt: int, node: int, started: float) -> str:
     # With the time in it, a database that was restored or replaced reuses no name.
+    # Logs, control groups and guests' disks are found by it, so it can never change.
     return f"{key}.{attempt}.{node}.{int(started * 1000):x}"
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
+from evenhand.model.documents import validated
 from evenhand.model.errors import InputError, located
 from evenhand.model.files import read_text
 from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
-from evenhand.traces.json_files import validated
 from evenhand.traces.node_list import NodeList
 from evenhand.traces.slurm.hostlist import count_hosts, expand_hosts
 from evenhand.traces.slurm.tres import (

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import AliasPath, BaseModel, Field
 
-from evenhand.traces.json_files import validated
+from evenhand.model.documents import validated
 from evenhand.traces.layout import Heading
 from evenhand.traces.recording import Recording
 from evenhand.traces.slurm.sacct import read_sacct

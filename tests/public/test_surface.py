@@ -1,0 +1,41 @@
+import json
+
+import pytest
+
+import evenhand
+from tests.public import reference, surface
+
+
+def test_nothing_public_is_removed_or_changed():
+    assert sorted(surface.recorded() - surface.facts()) == []
+
+
+def test_everything_public_is_recorded():
+    assert sorted(surface.facts() - surface.recorded()) == [], "run `make reference`"
+    assert reference.PAGE.read_text() == reference.page(), "run `make reference`"
+
+
+@pytest.mark.parametrize(
+    ("command", "keys"),
+    [
+        ("submit --json true", "id"),
+        ("queue --json", "jobs more"),
+        ("wait all --json", "jobs"),
+        ("hold all --json", "ids unchanged"),
+        ("machines --json", "machines"),
+        ("token list --json", "tokens"),
+    ],
+)
+def test_commands_keep_the_keys_that_they_put_round_a_reply(served, command, keys):
+    assert json.loads(served.cli(*command.split()).stdout).keys() >= set(keys.split())
+
+
+def test_offline_commands_print_the_attributes_that_the_snapshot_has():
+    examples = reference.PAGE.parents[1] / "examples"
+    files = examples / "jobs.csv", examples / "machines.csv"
+    comparison = evenhand.compare(*files, policies="fifo")
+    (run,) = comparison.runs
+    assert comparison.to_dict() == {"runs": [run.to_dict()], "fidelity": None}
+    assert run.to_dict().keys() >= {"label", "cluster", "config", *vars(run.summary)}
+    solution = evenhand.solve_market(examples / "market.toml")
+    assert solution.to_dict().keys() == {key for key in vars(solution) if key[0] != "_"}

@@ -32,7 +32,7 @@ def script_of(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(script_of, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*filter(script_of, PAGES)], ids=lambda page: page.stem)
 def test_the_commands_on_a_page_work(site, page):
     shutil.copytree(ROOT / "examples", site.folder / "examples")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -27,7 +27,10 @@ def test_compare_gives_the_numbers_of_separate_runs(write, monkeypatch, worth_a_
 
     runs = compare(JOBS, clusters, configs=configs, policies=policies, **options).runs
 
-    assert [run.label for run in runs[:2]] == ["slots, even, machines", "emptiest, even, machines"]
+    assert [run.label for run in runs[:2]] == [
+        "slots + even + machines",
+        "emptiest + even + machines",
+    ]
     for run, (cluster, config, policy) in zip(
         runs, product(clusters, configs, policies), strict=True
     ):

@@ -142,7 +142,7 @@ def _labels(names: Sequence[tuple[str | None, ...]]) -> list[str]:
             columns.append(
                 [Path(name).stem if len(stems) == len(distinct) else name for name in column]
             )
-    labels = [", ".join(parts) for parts in zip(*columns, strict=True)]
+    labels = [" + ".join(parts) for parts in zip(*columns, strict=True)]
     seen = Counter[str]()
     numbered = []
     for label in labels or [str(policy) for policy, *_ in names]:

@@ -197,6 +197,9 @@ class Engine:
     def knows(self, task: int) -> bool:
         return task in self.ledger.tasks
 
+    def has_waiting(self) -> bool:
+        return self.ledger.queue.size > 0
+
     def is_waiting(self, task: int) -> bool:
         return task in self.ledger.tasks and not self.ledger.tasks[task].machines
 

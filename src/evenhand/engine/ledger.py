@@ -140,7 +140,8 @@ class Ledger:
 
     def refresh(self, now: Seconds) -> None:
         """Catch up with what has changed since the last pass."""
-        if self.machines.refresh() and self.keeps_history:
+        changed = self.machines.refresh()
+        if changed and self.keeps_history:
             self.history.refresh()
         if self.boosts.next_end <= now:
             self.boosts.refresh(now)
@@ -148,7 +149,7 @@ class Ledger:
             for quota in [quota for quota, time in self.renewals.items() if time <= now]:
                 self._resume(quota)
         if self.reservations.by_task:
-            self.reservations.refresh(now)
+            self.reservations.refresh(now, changed)
 
     def pause_if_over_quota(self, task: Task, now: Seconds) -> bool:
         """Take the task's lane out of line until the quota that blocks it might let it start."""

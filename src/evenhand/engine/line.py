@@ -138,10 +138,13 @@ class Line:
             return None
         if len(reservation.machines) == 1 and reservation.machines[0] not in machines.freed_set:
             return self.placement.choose(reservation.task.shape, now)
-        until, own = machines.sites["until"], list(reservation.machines)
-        held, until[own] = until[own], math.inf
+        until = machines.sites["until"]
+        held = until.item(reservation.machines[0])
+        for machine in reservation.machines:
+            until[machine] = math.inf
         spot = self.placement.choose(reservation.task.shape, now)
-        until[own] = held
+        for machine in reservation.machines:
+            until[machine] = held
         return spot
 
     def _front_of_line(self, now: Seconds) -> Generator[tuple[Task, Spot], None, bool]:

@@ -87,7 +87,7 @@ class Reservations:
             del self.by_machine[machine]
             self._machines.lift_hold(machine)
 
-    def refresh(self, now: Seconds) -> None:
+    def refresh(self, now: Seconds, machines_changed: bool) -> None:
         """Plan again where tasks have ended or machines have gone."""
         machines = self._machines
         if machines.freed_set.isdisjoint(self.by_machine):
@@ -95,8 +95,7 @@ class Reservations:
         for reservation in list(self.by_task.values()):
             if machines.freed_set.isdisjoint(reservation.machines):
                 continue
-            need = self._shapes.need[reservation.task.shape]
-            if not all(machines.could_hold(machine, need) for machine in reservation.machines):
+            if machines_changed and not self._could_be_met(reservation):
                 self.drop(reservation)
             else:
                 self._plan(reservation, now)
@@ -135,6 +134,10 @@ class Reservations:
         self.ended(task)
         task.deadline = min(task.deadline, deadline)
         self._deadlines.add(task)
+
+    def _could_be_met(self, reservation: Reservation) -> bool:
+        need = self._shapes.need[reservation.task.shape]
+        return all(self._machines.could_hold(machine, need) for machine in reservation.machines)
 
     def _plan(self, reservation: Reservation, now: Seconds) -> None:
         shape, forecast = reservation.task.shape, self._deadlines.forecast

@@ -43,7 +43,9 @@ class Room:
 
     def keep_for(self, size: Size) -> None:
         """Take the size, or as much of it as there is, from the devices nearest to having room."""
-        if self.fits(size):
+        if not size.devices:
+            devices: Devices = ()
+        elif self.fits(size):
             devices = self.tightest(size)
         else:
             emptiest = sorted(range(len(self.devices)), key=lambda index: -self.devices[index])

@@ -17,6 +17,7 @@ from evenhand.service.lifecycle import Lifecycle
 from evenhand.service.store import Store
 
 _RETRY_SECONDS = 2.0
+_BURST_SECONDS = 0.01
 
 
 class Controller:
@@ -25,7 +26,7 @@ class Controller:
     def __init__(self, store: Store, backend: Backend, fleet: Fleet, config: Config) -> None:
         self.store = store
         self.backend = backend
-        self._began = self._last_time = time.time()
+        self._began = self._last_time = self._last_step = time.time()
         self._changed = asyncio.Event()
         self._closing = False
         self._wakeup: asyncio.TimerHandle | None = None
@@ -74,6 +75,8 @@ class Controller:
                 raise ServiceError(f"The server cannot store its state: {error}.") from error
             raise
         self._unstored.clear()
+        self._last_step = now
+        self._cancel_wakeup()
         lifecycle.orders.give()
         if not may_start:
             self._wake_in(_RETRY_SECONDS)
@@ -144,7 +147,9 @@ class Controller:
     def _report(self, *events: Callable[[float], None]) -> None:
         """Reports that come together share a step, and so one write to the disk."""
         self._unstored += events
-        self._wake_in(0)
+        # With no task waiting for the room, they may go with the next of a burst of requests.
+        is_urgent = self.lifecycle.engine.has_waiting()
+        self._wake_in(0 if is_urgent else _BURST_SECONDS - (self.now() - self._last_step))
 
     def _catch_up(self) -> None:
         self._wakeup = None
@@ -158,9 +163,13 @@ class Controller:
         loop = asyncio.get_running_loop()
         if self._wakeup and self._wakeup.when() <= loop.time() + seconds:
             return
+        self._cancel_wakeup()
+        self._wakeup = loop.call_later(seconds, self._catch_up)
+
+    def _cancel_wakeup(self) -> None:
         if self._wakeup:
             self._wakeup.cancel()
-        self._wakeup = loop.call_later(seconds, self._catch_up)
+        self._wakeup = None
 
     def _announce(self) -> None:
         self._changed.set()

@@ -110,3 +110,11 @@ def test_the_server_itself_refuses_a_large_or_malformed_request(served):
 def test_the_socket_and_the_state_are_private(served):
     for name in (".", "socket", "evenhand.db", "runner"):
         assert not stat.S_IMODE((served.home / name).stat().st_mode) & 0o077
+
+
+def test_jobs_run_on_a_python_whose_posix_spawn_cannot_start_a_session(site):
+    (site.folder / "sitecustomize.py").write_text(
+        "import os\ndef refuse(*_, **__): raise NotImplementedError\nos.posix_spawn = refuse"
+    )
+    site.environment["PYTHONPATH"] = str(site.folder)
+    assert site.serve().finish(["echo", "ran"])[1] == b"ran\n"

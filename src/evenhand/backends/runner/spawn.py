@@ -47,7 +47,8 @@ def _spawn_plain(launch: Launch, folder: RunnerFolder, limit: Limit) -> int | No
     has_files = launch.output or launch.error or launch.script is not None
     if not is_own or has_files or 0 < launch.memory < _LEAST_SAFE_MEMORY:
         return None
-    with ExitStack() as undo, suppress(OSError, ValueError):
+    # conda's Python is built for a C library that has no `setsid` here.
+    with ExitStack() as undo, suppress(OSError, ValueError, NotImplementedError):
         redirections = []
         for descriptor, log in _open_logs(launch, folder):
             undo.callback(os.close, log)

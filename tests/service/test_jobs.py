@@ -112,9 +112,11 @@ def test_the_socket_and_the_state_are_private(served):
         assert not stat.S_IMODE((served.home / name).stat().st_mode) & 0o077
 
 
-def test_jobs_run_on_a_python_whose_posix_spawn_cannot_start_a_session(site):
+def test_jobs_run_on_a_python_that_lacks_what_condas_does(site):
     (site.folder / "sitecustomize.py").write_text(
-        "import os\ndef refuse(*_, **__): raise NotImplementedError\nos.posix_spawn = refuse"
+        "import os\ndef refuse(*_, **__): raise NotImplementedError\n"
+        "os.posix_spawn = os.memfd_create = refuse"
     )
     site.environment["PYTHONPATH"] = str(site.folder)
     assert site.serve().finish(["echo", "ran"])[1] == b"ran\n"
+    assert site.finish(["script"], script="#!/bin/sh\necho ran")[1] == b"ran\n"

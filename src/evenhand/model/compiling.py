@@ -29,7 +29,7 @@ def inlined(function: _Function) -> _Function:
 
 @cache
 def _announce() -> None:
-    notice("Compiling evenhand's kernels. This takes some seconds, and only the first time.")
+    notice("Compiling the kernels that this needs. It takes some seconds, and they are kept.")
 
 
 class _Announcer(event.Listener):

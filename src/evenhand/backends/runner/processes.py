@@ -18,6 +18,13 @@ def adopt_orphans() -> None:
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
 
 
+def file_in_memory() -> int:
+    """Through the C library, since conda's Python has no `os.memfd_create`."""
+    if (descriptor := int(_libc.memfd_create(b"script", 0))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 def with_variable(name: str, value: str) -> list[psutil.Process]:
     found = []
     for process in psutil.process_iter():

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from evenhand.backends.contract import Launch
+from evenhand.backends.runner import processes
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limit
 from evenhand.model.accounts import account_name, credentials
@@ -129,7 +130,7 @@ def _drop_privileges(account: str) -> None:
 
 def _in_memory(script: str) -> str:
     """A path to the script as it was when submitted, which the job's children can open too."""
-    descriptor = os.memfd_create("script", flags=0)
+    descriptor = processes.file_in_memory()
     with open(descriptor, "wb", closefd=False) as file:
         file.write(os.fsencode(script))
     return f"/proc/{os.getpid()}/fd/{descriptor}"

@@ -7,7 +7,7 @@ if [ "$(uname)" = Linux ]; then
   unset EVENHAND_SERVER
   EVENHAND_HOME=$(mktemp -d)
   export EVENHAND_HOME
-  trap 'evenhand cancel all; evenhand stop; rm -rf "$EVENHAND_HOME"' EXIT
+  trap 'evenhand cancel all 2>/dev/null; evenhand stop; rm -rf "$EVENHAND_HOME"' EXIT
 
   # Each job takes half of this machine's CPUs, so that two run at a time.
   half=$(python3 -c 'import os; print(len(os.sched_getaffinity(0)) / 2)')

@@ -85,3 +85,27 @@ def test_vm_delete_leaves_an_ordinary_job_alone(served):
     job = served.client.submit(["true"], hold=True)
     assert served.cli("vm", "delete", job).returncode == 2
     assert served.client.job(job).state == "waiting"
+
+
+def test_slurms_habits_work_on_the_command_line(served, write):
+    script = write("a.sh", "#!/bin/sh\n#SBATCH -n 2\necho $SLURM_NTASKS $SLURM_CPUS_PER_TASK")
+    first = served.cli("submit", "--parsable", "--hold", "--gres=licence:1", script).stdout.strip()
+    second = served.cli("submit", f"--dependency=afterok:{first}", "true").stdout.strip()
+    assert served.client.job(first).resources == {"cpu": 2, "licence": 1}
+    assert served.client.job(second).reason == "dependency"
+    served.client.release(first)
+    assert served.output(first, follow=True) == b"2 1\n"
+
+
+def test_a_job_that_cannot_start_says_so_when_submitted_and_in_its_logs(served):
+    result = served.cli("submit", "-o", "absent/%j.out", "trian.sh")
+    assert "no command 'trian.sh'" in result.stderr
+    assert "no folder 'absent'" in result.stderr
+    assert "Cannot write" in served.cli("logs", "-f", result.stdout.strip()).stderr
+
+
+def test_why_gives_the_reason_for_a_drain(served):
+    served.client.drain("box", reason="New disk.")
+    said = served.cli("why", served.client.submit(["true"])).stdout
+    served.client.resume("box")
+    assert "box is drained. New disk." in said

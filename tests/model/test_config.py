@@ -23,3 +23,8 @@ def test_keys_may_be_in_any_case_but_names_keep_theirs(write):
 def test_a_bad_file_names_the_key(write, text, complaint):
     with pytest.raises(InputError, match=f"e.toml.*{complaint}"):
         Config.read(write("e.toml", text))
+
+
+def test_a_key_that_was_appended_below_a_table_is_sent_back_up(write):
+    with pytest.raises(InputError, match=r"teams.a: .*'keep_logs'. Move it above"):
+        Config.read(write("c.toml", "[teams.a]\nkeep_logs = '7d'"))

@@ -3,9 +3,10 @@ import sys
 from itertools import product
 from pathlib import Path
 
+import polars as pl
 import pytest
 
-from evenhand import Policy, compare, simulate
+from evenhand import InputError, Policy, compare, simulate
 from evenhand.engine.policy import POLICIES
 from evenhand.replay import parallel
 
@@ -46,9 +47,36 @@ def test_with_nothing_to_vary_all_policies_are_compared():
 
 def test_a_weight_for_a_user_with_no_jobs_gets_a_notice(caplog):
     compare(JOBS, MACHINES, configs=[{}, {"users": {"anna": {"weight": 2}}}])
-    assert "no job here: 'anna'" in caplog.text
+    assert "no job here: the user 'anna'" in caplog.text
 
 
 def test_the_example_score_runs_beside_the_built_in_ones():
     output = subprocess.check_output([sys.executable, EXAMPLES / "custom_score.py"], text=True)
     assert [line.split()[0] for line in output.splitlines()] == ["mdrf", "drfh", "drf", "mine"]
+
+
+def test_a_team_that_is_misspelt_or_does_not_count_is_named(caplog):
+    config = {"teams": {"Speach": {"weight": 3}}}
+    compare(EXAMPLES / "sacct.txt", policies=["easy", "fairshare"], configs=config)
+    assert "the team 'Speach'. Did you mean 'speech'" in caplog.text
+    assert "The weights of teams do not count under easy." in caplog.text
+
+
+def test_a_comparison_says_what_was_added_how_teams_fare_and_when_it_is_far_from_the_record():
+    machines = [pl.DataFrame({"machine": "m", "count": n, "gpu": 4}) for n in (1, 2)]
+    comparison = compare(EXAMPLES / "sacct.txt", machines)
+    assert [(each.team, each.finished) for each in comparison.runs[-1].summary.teams] == [
+        ("speech", 44),
+        ("vision", 74),
+    ]
+    words = str(comparison)
+    assert words.startswith("No replay is near")
+    assert "It has +1 machines, +4 gpu." in words
+    assert "Team vision: mean wait falls" in words
+
+
+def test_a_score_cannot_be_taken_for_an_order_or_a_policy():
+    with pytest.raises(TypeError):
+        Policy("mine", sum)
+    with pytest.raises(InputError, match="placement=function"):
+        compare(JOBS, EXAMPLES / "machines.csv", policies=[sum])

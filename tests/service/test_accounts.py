@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from evenhand import InputError
+from evenhand.service.settings import read_config
 from tests.live import PATIENCE, Site, eventually
 
 ANA, BEN, ADMIN = "daemon", "nobody", "bin"
@@ -161,3 +162,10 @@ def test_a_personal_server_refuses_another_account_even_if_its_socket_is_opened(
         (site.home / "socket").chmod(0o666)
         with acting_as(BEN), pytest.raises(InputError, match="root's own"):
             site.client.queue()
+
+
+def test_a_member_with_no_account_is_named(write, caplog):
+    read_config(write("c.toml", f"shared = true\nteams.a.members = ['{ANA}', 'no such']"))
+    assert [each.partition(", ")[2] for each in caplog.messages] == [
+        "teams.a.members: this machine has no account 'no such'. Check its spelling."
+    ]

@@ -6,6 +6,8 @@ from contextlib import closing
 import pytest
 
 from evenhand import InputError
+from evenhand.service.options import Options
+from evenhand.service.startup import serve
 from evenhand.service.store import Store, database
 from tests.live import PATIENCE, Site, eventually, is_alive, noted, pids_in
 
@@ -142,3 +144,11 @@ def test_a_server_in_the_background_has_answered_or_failed_when_the_command_retu
     (site.folder / "machines.csv").write_text("machine,cpu\nbox,7\n")
     assert site.cli("serve", "--background", "--cluster", "machines.csv").returncode == 0
     assert site.client.shares().capacity == {"cpu": 7}
+
+
+def test_a_server_that_commands_would_not_find_is_refused(tmp_path, monkeypatch):
+    monkeypatch.delenv("EVENHAND_HOME", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setattr("evenhand.model.home.SHARED_SOCKET", tmp_path)
+    with pytest.raises(InputError, match="has a shared server"):
+        serve(Options(cluster=tmp_path / "absent.csv"), background=False)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from evenhand.api.inputs import ConfigSource, check_users, load_config, load_policy, load_trace
+from evenhand.api.inputs import ConfigSource, check_config, load_config, load_policy, load_trace
 from evenhand.engine.policy import Policy
 from evenhand.fairness.audit import Allocation, audit
 from evenhand.fairness.greedy import allocate_by_policy
@@ -39,7 +39,7 @@ def allocate(
     settings = load_config(config)
     rules = load_policy(policy, settings)
     workload, (machines,) = load_trace(jobs, [cluster], Layout.of(columns, mapping), timed=False)
-    check_users(settings, workload)
+    check_config(settings, workload, [rules])
     tasks = workload.tasks
     capped = any(user.max_held or user.allowance for user in settings.users.values())
     in_columns = tasks["team"].count() or tasks["gpu_model"].count() or (tasks["nodes"] > 1).any()

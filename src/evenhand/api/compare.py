@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import polars as pl
 from evenhand.api.inputs import (
     ConfigSource,
     Duration,
-    check_users,
+    check_config,
     load_config,
     load_policy,
     load_trace,
@@ -25,6 +25,7 @@ from evenhand.replay.parallel import replay_all
 from evenhand.replay.recorded import Fidelity, measure_fidelity, recorded_run
 from evenhand.replay.setup import Setup, fit_to_cluster
 from evenhand.replay.simulation import Run, warn_of_unplaceable
+from evenhand.report.comparison import verdicts
 from evenhand.report.comparison_page import write_comparison_page
 from evenhand.traces.layout import Layout
 from evenhand.traces.sources import TableSource
@@ -40,7 +41,11 @@ class Comparison:
 
     runs: list[Run]
     fidelity: Fidelity | None
-    _command: str
+    _command: str = field(repr=False)
+
+    def __str__(self) -> str:
+        found = verdicts(self.runs, self.fidelity)
+        return "\n".join("\n  ".join((each.headline, *each.details)) for each in found)
 
     def write_report(self, path: str | Path) -> None:
         """Write one HTML file that works offline."""
@@ -88,7 +93,7 @@ def compare(
     workload, machines = load_trace(jobs, sources, layout, sample_machines, seed)
     workload, changes = reshape(workload, events, load, since, until)
     for config in settings:
-        check_users(config, workload)
+        check_config(config, workload, [policy for _, own, policy in mixes if own is config])
     setups, names = [], []
     for cluster_name, cluster in zip(_names(sources, "cluster"), machines, strict=True):
         fitted = fit_to_cluster(workload, cluster)

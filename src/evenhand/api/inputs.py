@@ -16,6 +16,7 @@ from evenhand.model.notices import notice
 from evenhand.model.units import parse_duration
 from evenhand.model.workload import Workload
 from evenhand.replay.reshape import cut, sample_machines, scale_load
+from evenhand.replay.setup import teams_of
 from evenhand.traces.dates import LOOKS_LIKE_A_DATE, DateReader
 from evenhand.traces.events_table import read_events
 from evenhand.traces.formats import read_cluster, read_recording
@@ -89,14 +90,27 @@ def _load_time(time: Duration, option: str, workload: Workload) -> float:
         return DateReader([text]).timestamp(text) - workload.epoch
 
 
-def check_users(config: Config, workload: Workload) -> None:
-    """A misspelt name would leave a what-if unchanged without a word."""
-    if absent := sorted(config.users.keys() - set(workload.tasks["user"].unique())):
-        more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
-        notice(f"Configured, but with no job here: {', '.join(map(repr, absent[:3]))}{more}.")
+def check_config(config: Config, workload: Workload, policies: Sequence[Policy]) -> None:
+    """A misspelt name, or a weight that does not count, would leave a what-if unchanged."""
+    users, teams = set(workload.tasks["user"].unique()), set(teams_of(workload, config).unique())
+    teams = {each for team in teams for each in config.lineage(team)}
+    for kind, named, found in ("user", config.users, users), ("team", config.teams, teams):
+        if absent := sorted(named.keys() - found):
+            more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
+            fix = suggest(absent[0], sorted(found)) if found else f"The jobs name no {kind}s."
+            names = ", ".join(map(repr, absent[:3]))
+            notice(f"Configured, but with no job here: the {kind} {names}{more}. {fix}")
+    for kind, weighted, deaf in (
+        ("users", config.users, [p.name for p in policies if p.order == "submission"]),
+        ("teams", config.teams, [p.name for p in policies if not p.keeps_history]),
+    ):
+        if deaf and any(each.weight != 1 for each in weighted.values()):
+            notice(f"The weights of {kind} do not count under {', '.join(deaf)}.")
 
 
 def load_policy(policy: str | Policy | None, config: Config) -> Policy:
     if isinstance(policy, Policy):
         return policy
+    if callable(policy):
+        raise InputError("A function is not a policy. Give Policy(name, placement=function).")
     return Policy.named(config.policy if policy is None else policy)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from evenhand.api.inputs import (
     ConfigSource,
     Duration,
-    check_users,
+    check_config,
     load_config,
     load_policy,
     load_trace,
@@ -53,7 +53,7 @@ def simulate(
     layout = Layout.of(columns, mapping)
     workload, (machines,) = load_trace(jobs, [cluster], layout, sample_machines, seed)
     workload, changes = reshape(workload, events, load, since, until)
-    check_users(settings, workload)
+    check_config(settings, workload, [rules])
     setup = Setup(fit_to_cluster(workload, machines), machines, rules, settings, changes, why)
     plain = None
     if consolidate:

@@ -1,6 +1,7 @@
 """The `#SBATCH` lines of a script, as arguments for `Client.submit`."""
 
 import math
+import os
 import re
 import shlex
 import shutil
@@ -59,7 +60,9 @@ def script_arguments(command: list[str]) -> dict[str, Any]:
         with located(str(path)):
             arguments = {"slurm_variables": True, **_arguments(options)}
         if re.search(r"^[^#\n]*\bsrun\b", text, re.MULTILINE):
-            notice(f"{path} calls srun, which evenhand lacks. Run the command by itself.")
+            notice(
+                f"{path} calls srun, which evenhand lacks. Remove that word, and keep its command."
+            )
         if arguments.get("nodes", 1) > 1:
             notice(f"{path} will run on each of its machines, and not only on the first.")
     if options is not None and by_shell:
@@ -69,6 +72,19 @@ def script_arguments(command: list[str]) -> dict[str, Any]:
     # As with sbatch, a later edit does not change the queued job.
     text = text.lstrip()
     return arguments | {"script": text if text.startswith("#!") else f"#!/bin/sh\n{text}"}
+
+
+def slurm_arguments(dependency: str | None, gres: str | None) -> dict[str, Any]:
+    """The two of Slurm's own options that the command line takes as well."""
+    arguments: dict[str, Any] = {}
+    if dependency is not None:
+        arguments |= {"after": [], "after_any": []} | _parse(
+            "--dependency", "dependency", dependency
+        )
+    if gres is not None:
+        asked = _arguments({"gres": _parse("--gres", "gres", gres)})
+        arguments |= {key: asked[key] for key in ("gpu", "gpu_model", "resources")}
+    return arguments
 
 
 def _is_script(path: Path, is_program: bool) -> bool:
@@ -223,4 +239,5 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
         "time_limit": options.get("time"),
         "nodes": nodes,
         "hold": "hold" in options,
+        "environment": os.environ | {"SLURM_NTASKS": str(tasks * nodes)},
     }

@@ -35,6 +35,7 @@ def demo(
             raise InputError(f"--copy: {copy} exists. Name a new folder.")
         with writing(copy):
             examples = shutil.copytree(examples, copy, ignore=shutil.ignore_patterns("__*"))
+        notice(f"Copied the examples to {copy}.")
     notice("A made-up day: four users' jobs on two GPU machines and four older ones.")
     machines = [examples / "machines.csv"]
     compare(examples / "jobs.csv", machines, _POLICIES, report=report, json=json)

@@ -32,7 +32,7 @@ _FAILURES_SHOWN = 20
 def queue(
     id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A job's tasks.")] = None,
     all: Annotated[bool, typer.Option("-a", "--all", help="Finished jobs too.")] = False,
-    mine: Annotated[bool, typer.Option("--mine", help="Only yours.")] = False,
+    mine: Annotated[bool, typer.Option("--mine", "--me", help="Only yours.")] = False,
     user: OnlyUser = None,
     team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team's.")] = None,
     state: Annotated[
@@ -93,14 +93,20 @@ def logs(
     node: Annotated[int, typer.Option(metavar="N", min=0, help="Of a gang, from 0.")] = 0,
 ) -> None:
     """Print a job's output."""
-    print_logs(evenhand.Client().logs(id, follow=follow, attempt=attempt, node=node))
+    client = evenhand.Client()
+    pieces = client.logs(id, follow=follow, attempt=attempt, node=node)
+    if not print_logs(pieces) and (job := client.job(id)).reason == "start":
+        report_failure(job)
 
 
-def print_logs(pieces: Iterable[tuple["Stream", bytes]]) -> None:
+def print_logs(pieces: Iterable[tuple["Stream", bytes]]) -> int:
+    """Returns the number of bytes."""
+    printed = 0
     for stream, data in pieces:
         target = sys.stderr if stream == "stderr" else sys.stdout
-        target.buffer.write(data)
+        printed += target.buffer.write(data)
         target.buffer.flush()
+    return printed
 
 
 def report_failure(job: "Job") -> None:
@@ -164,6 +170,8 @@ def release(ids: Ids, user: Whose = None, json: Json = False) -> None:
 
 
 def _report(changed: "Changed", why_not: str, json: bool) -> None:
+    if not (changed.ids or changed.unchanged):
+        notice("No job was changed. `all` means your own jobs, or with --user that user's.")
     for id in changed.unchanged:
         notice(f"Job {id} {why_not}.")
     if json:

@@ -1,12 +1,15 @@
 """`submit` and `run`."""
 
+import os
+import shutil
 import signal
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import evenhand
-from evenhand.cli.batch_script import parse_gpus, script_arguments
+from evenhand.cli.batch_script import parse_gpus, script_arguments, slurm_arguments
 from evenhand.cli.jobs import print_logs, report_failure
 from evenhand.cli.options import JOB_IDS, Charged, Json, Label, Team, duration, print_id
 from evenhand.model.errors import InputError, located
@@ -63,6 +66,13 @@ def submit(
     after_any: Annotated[
         list[str] | None, _option(metavar="ID,...", help="Wait for these to end.", **JOB_IDS)
     ] = None,
+    dependency: Annotated[
+        str | None, _option("-d", "--dependency", metavar="afterok:ID", help="As in Slurm.")
+    ] = None,
+    gres: Annotated[str | None, _option(metavar="NAME[:MODEL]:N", help="As in Slurm.")] = None,
+    parsable: Annotated[
+        bool, typer.Option("--parsable", help="Changes nothing: only the id is printed anyway.")
+    ] = False,
     retries: Annotated[int, _option(metavar="N", help="After a failure, try N more times.")] = 0,
     hold: Annotated[bool, typer.Option("--hold", help="Wait for `evenhand release`.")] = False,
     output: Annotated[
@@ -95,7 +105,8 @@ def submit(
         "output": output,
         "error": error,
     }
-    arguments = script_arguments(command) | {k: v for k, v in given.items() if v is not None}
+    arguments = script_arguments(command) | slurm_arguments(dependency, gres)
+    arguments |= {key: value for key, value in given.items() if value is not None}
     attached = context.info_name == "run"
     if attached and arguments.get("array"):
         raise InputError("`run` shows one task's output. Use `submit` for an array.")
@@ -107,7 +118,23 @@ def submit(
     )
     if attached:
         raise typer.Exit(_attach(client, job))
+    _note_missing(job, command[0], arguments)
     print_id(job, json)
+
+
+def _note_missing(job: str, program: str, arguments: dict[str, Any]) -> None:
+    """Not refused: an earlier job may make it, or only the job's machine may have it."""
+    folder = Path(arguments.get("folder", "."))
+    parents = [Path(file).parent for key in ("output", "error") if (file := arguments.get(key))]
+    missing = [each for each in parents if "%" not in str(each) and not _is_folder(folder / each)]
+    if not ("script" in arguments or shutil.which(folder / program if "/" in program else program)):
+        notice(f"There is no command {program!r} here. Job {job} will fail if it finds none.")
+    if missing:
+        notice(f"There is no folder {str(missing[0])!r}. Make it before job {job} starts.")
+
+
+def _is_folder(path: Path) -> bool:
+    return os.access(f"{path}/.", os.F_OK)
 
 
 def _named_amount(text: str) -> tuple[str, float]:

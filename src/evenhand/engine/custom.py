@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
 def call_rule(rule: Rule, demand: Floats, rows: Floats, extra: Floats) -> Floats:
     """The rule's answer, checked to be one number for each row."""
-    answer = np.asarray(rule(demand, rows, extra), dtype=np.float64)
-    name = getattr(rule, "__name__", repr(rule))
+    returned, name = rule(demand, rows, extra), getattr(rule, "__name__", repr(rule))
+    if returned is None:
+        raise InputError(f"{name} returned nothing. Add a `return`.")
+    answer = np.asarray(returned, dtype=np.float64)
     if answer.shape != (len(rows),):
         raise InputError(
             f"{name} returned an array of shape {answer.shape}. "

@@ -30,7 +30,7 @@ class Ledger:
         resources = Resources.of(cluster)
         counts_slots = policy.order == "slots"
         counted = len(resources.names) + counts_slots
-        self.keeps_history = policy.order in ("history", "share_history")
+        self.keeps_history = policy.keeps_history
         self.reclaims = config.reclaim and policy.order != "submission"
         self._reserves = self.reclaims or policy.when_blocked in ("reserve", "promise")
         self.machines = machines = Machines(resources, counted, bool(cluster.totals.get(GPU)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal, get_args
 
 from evenhand.model.errors import InputError, located, suggest
@@ -33,10 +33,13 @@ class Policy:
     `order` may be a function `(demand, held, weight)`, with one row for each user who has a task
     that could start. It returns a rank for each, and the lowest goes first.
 
-    Amounts are fractions of the cluster, with a column for each resource that it has.
+    Amounts are fractions of the cluster, with a column for each resource that it has: cpu, memory
+    and gpu, and then the others by name.
     """
 
     name: str
+    # Both kinds of function take three arrays, so one in the wrong place would run.
+    _: KW_ONLY
     order: OrderName | Rule = "share_drw"
     placement: PlacementName | Rule = "entropy"
     when_blocked: WhenBlocked = "skip"
@@ -50,6 +53,11 @@ class Policy:
             if value not in names and (choice == "when_blocked" or not callable(value)):
                 raise InputError(f"Unknown {choice} {value!r}. {suggest(str(value), names)}")
 
+    @property
+    def keeps_history(self) -> bool:
+        """Whether it counts past use, and shares through the tree of teams."""
+        return self.order in ("history", "share_history")
+
     @staticmethod
     def named(name: str) -> Policy:
         """The built-in policy of that name."""
@@ -58,19 +66,20 @@ class Policy:
         raise InputError(f"Unknown policy {name!r}. Choose from: {', '.join(POLICIES)}.")
 
 
+_TABLE: tuple[tuple[str, OrderName, PlacementName, WhenBlocked], ...] = (
+    ("balanced", "share_history", "entropy_fragmentation", "promise"),
+    ("mdrf", "share_drw", "entropy", "skip"),
+    ("drfh", "share", "best_fit", "skip"),
+    ("drf", "share", "first_fit", "skip"),
+    ("slots", "slots", "first_fit", "skip"),
+    ("fifo", "submission", "first_fit", "wait"),
+    ("easy", "submission", "first_fit", "reserve"),
+    ("fairshare", "history", "first_fit", "reserve"),
+    ("fgd", "share", "fragmentation", "skip"),
+)
 POLICIES = {
-    policy.name: policy
-    for policy in (
-        Policy("balanced", "share_history", "entropy_fragmentation", "promise"),
-        Policy("mdrf", "share_drw", "entropy", "skip"),
-        Policy("drfh", "share", "best_fit", "skip"),
-        Policy("drf", "share", "first_fit", "skip"),
-        Policy("slots", "slots", "first_fit", "skip"),
-        Policy("fifo", "submission", "first_fit", "wait"),
-        Policy("easy", "submission", "first_fit", "reserve"),
-        Policy("fairshare", "history", "first_fit", "reserve"),
-        Policy("fgd", "share", "fragmentation", "skip"),
-    )
+    name: Policy(name, order=order, placement=placement, when_blocked=when_blocked)
+    for name, order, placement, when_blocked in _TABLE
 }
 
 

@@ -56,9 +56,7 @@ class Users:
         self._config = config
         self._shares_by_team = shares_by_team
         self._weights = {name: user.weight for name, user in config.users.items()}
-        self._home_team = {
-            member: name for name, team in reversed(config.teams.items()) for member in team.members
-        }
+        self._home_team = config.home_teams()
         self._indices: dict[tuple[str, str | None], int] = {}
         self._rows_of: dict[str, dict[int, int]] = {}
 

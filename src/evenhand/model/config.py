@@ -113,6 +113,10 @@ class Config(Document):
     images: dict[Lower, str] = Field(default_factory=dict)
     flavours: Annotated[dict[Lower, Flavour], Field(min_length=1)] = _FLAVOURS
 
+    def home_teams(self) -> dict[str, str]:
+        """For each member, the first team that lists them."""
+        return {user: name for name, team in reversed(self.teams.items()) for user in team.members}
+
     def lineage(self, team: str | None) -> list[str]:
         """The team, its parent and so on. A team that is not configured has no parent."""
         chain: list[str] = []

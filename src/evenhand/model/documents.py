@@ -26,6 +26,12 @@ Duration = Annotated[float, BeforeValidator(_duration)]
 Size = Annotated[float, BeforeValidator(_size)]
 
 
+class _UnknownKeyError(InputError):
+    def __init__(self, key: str, fix: str) -> None:
+        super().__init__(f"unknown key {key!r}. {fix}")
+        self.key = key
+
+
 class Document(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -49,7 +55,7 @@ class Document(BaseModel):
         for key, value in content.items():
             name = str(key).lower()
             if name not in cls.model_fields:
-                raise InputError(f"unknown key {key!r}. {suggest(name, cls.model_fields)}")
+                raise _UnknownKeyError(key, suggest(name, cls.model_fields))
             if name in known:
                 raise InputError(f"the key {name!r} is given twice. Remove one.")
             known[name] = value
@@ -60,7 +66,11 @@ def validated(model: type[_Model], content: Any, source: str) -> _Model:
     try:
         return model.model_validate(content)
     except ValidationError as error:
-        raise InputError(describe_fault(error.errors()[0], source)) from None
+        fault = error.errors()[0]
+        cause = fault.get("ctx", {}).get("error")
+        if isinstance(cause, _UnknownKeyError) and cause.key in model.model_fields:
+            fault["ctx"]["error"] = f"unknown key {cause.key!r}. Move it above the first [table]."
+        raise InputError(describe_fault(fault, source)) from None
 
 
 def describe_fault(fault: Mapping[str, Any], source: str) -> str:

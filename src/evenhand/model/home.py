@@ -65,3 +65,8 @@ class Home:
     @property
     def last_serve(self) -> Path:
         return self.path / "last-serve.json"
+
+
+def clients_use_shared_server() -> bool:
+    """The link outlives its server. A personal one in its place would jump the queue."""
+    return not os.environ.get("EVENHAND_HOME") and os.path.lexists(SHARED_SOCKET)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from evenhand.model.errors import InputError
@@ -129,3 +130,10 @@ def format_duration(seconds: Seconds) -> str:
             rest //= int(_SECONDS[small])
             return f"{count}{large}{rest}{small}" if rest else f"{count}{large}"
     return f"{whole}s"
+
+
+def date_of(epoch: float | None, time: Seconds) -> str | None:
+    """A time on a trace's clock in ISO 8601, if the trace has dates."""
+    if epoch is None or epoch + time > datetime(9999, 1, 1, tzinfo=UTC).timestamp():
+        return None
+    return f"{datetime.fromtimestamp(epoch + time, UTC):%Y-%m-%dT%H:%M:%S}"

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError, ServiceError
-from evenhand.model.home import SHARED_SOCKET, Home
+from evenhand.model.home import SHARED_SOCKET, Home, clients_use_shared_server
 from evenhand.model.notices import notice
 from evenhand.model.process_files import is_locked
 from evenhand.protocol import addresses
@@ -59,8 +59,7 @@ class Connection:
 
     def __init__(self, server: str | Path | None = None, token: str | None = None) -> None:
         server = server or os.environ.get("EVENHAND_SERVER")
-        # The link outlives its server. A personal one in its place would jump the queue.
-        if not server and not os.environ.get("EVENHAND_HOME") and os.path.lexists(SHARED_SOCKET):
+        if not server and clients_use_shared_server():
             server = SHARED_SOCKET
         self._own_home = None if server else Home.default()
         self.address = str(self._own_home.socket if self._own_home else server)

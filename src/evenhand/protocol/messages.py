@@ -183,10 +183,20 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Team:
+    team: str
+    parent: str | None
+    weight: float
+    members: list[str]
+
+
+@dataclass(frozen=True)
 class Shares:
     policy: str
     capacity: dict[str, float]
     users: list[Share]
+    teams: list[Team]
+    """As configured."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from evenhand.model.arrays import Floats
 from evenhand.model.units import Seconds
 from evenhand.model.workload import Workload
 from evenhand.replay.driver import Replayed
-from evenhand.replay.setup import Setup
+from evenhand.replay.setup import Setup, teams_of
 from evenhand.replay.timeline import capacity_levels, fraction
 
 # Keeps a short wait for a very short task from dominating the mean slowdown.
@@ -61,6 +61,13 @@ class UserSummary:
 
 
 @dataclass(frozen=True)
+class TeamSummary:
+    team: str
+    finished: int
+    wait: Spread
+
+
+@dataclass(frozen=True)
 class Summary:
     policy: str
     jobs: TaskCounts
@@ -74,6 +81,8 @@ class Summary:
     work_lost: dict[str, float]
     """The resource-seconds of runs that were cut short and had to start again."""
     users: list[UserSummary]
+    teams: list[TeamSummary]
+    """Those that paid for a task that finished. A parent's figures leave its children's out."""
 
 
 def summarize(setup: Setup, replayed: Replayed) -> Summary:
@@ -113,6 +122,7 @@ def summarize(setup: Setup, replayed: Replayed) -> Summary:
         _filled(slowdown, 1.0),
         {name: round(math.fsum(ran[name] * wasted), 6) for name in offered},
         _users(workload, times, used, held),
+        _teams(times.with_columns(teams_of(workload, setup.config)[times["row"]])),
     )
 
 
@@ -158,6 +168,11 @@ def _users(
             )
         )
     return users
+
+
+def _teams(times: pl.DataFrame) -> list[TeamSummary]:
+    spreads = times.drop_nulls("team").group_by("team").agg(pl.len(), _spread("wait")).sort("team")
+    return [TeamSummary(team, count, _filled(wait, 0.0)) for team, count, wait in spreads.rows()]
 
 
 def _by_user(users: pl.Series, columns: dict[str, Floats]) -> _PerUser:

@@ -14,7 +14,7 @@ from evenhand.replay.simulation import Run
 
 RECORDED = "recorded"
 _NEVER_MODELLED = (
-    "partitions, priorities and limits that the site set",
+    "priorities and limits that the site set",
     "outages",
     "users who submit differently when waits change",
 )

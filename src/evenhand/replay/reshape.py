@@ -9,7 +9,7 @@ import polars as pl
 from evenhand.model.errors import InputError
 from evenhand.model.limits import MOST_SECONDS
 from evenhand.model.machines import Cluster
-from evenhand.model.units import Seconds
+from evenhand.model.units import Seconds, date_of
 from evenhand.model.workload import Workload
 
 
@@ -20,9 +20,14 @@ def cut(workload: Workload, start: Seconds, end: Seconds) -> Workload:
     if not inside.any():
         raise InputError(
             f"{workload.source}: no job is submitted between --from and --until. Submissions run "
-            f"from {submit[0]:,.0f} to {submit[-1]:,.0f} seconds; choose times in that range."
+            f"from {_spelt(submit[0], workload)} to {_spelt(submit[-1], workload)}; "
+            "choose times in that range."
         )
     return workload.keep(inside, "submitted outside the window")
+
+
+def _spelt(time: Seconds, workload: Workload) -> str:
+    return date_of(workload.epoch, time) or f"{time:,.0f} s"
 
 
 def scale_load(workload: Workload, load: float) -> Workload:

@@ -77,6 +77,13 @@ def _check_units(name: str, workload: Workload, cluster: Cluster) -> None:
     )
 
 
+def teams_of(workload: Workload, config: Config) -> pl.Series:
+    """The team that pays for each task."""
+    tasks = workload.tasks
+    home = tasks["user"].replace_strict(config.home_teams(), default=None, return_dtype=pl.String)
+    return tasks["team"].fill_null(home)
+
+
 def demands_of(workload: Workload, resources: Resources) -> list[Demand]:
     """Each task's demand. Tasks of one shape share one object."""
     terms = ("time_limit", "gpu_model", "nodes")

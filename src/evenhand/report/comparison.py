@@ -1,17 +1,18 @@
 """A comparison in words and figures, for the terminal and the page alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from evenhand.model.units import format_duration
+from evenhand.model.units import format_amount, format_duration
 from evenhand.replay.differences import WaitChange, wait_changes
 from evenhand.replay.metrics import Summary
-from evenhand.replay.recorded import Fidelity
+from evenhand.replay.recorded import Distance, Fidelity
 from evenhand.replay.simulation import Run
 from evenhand.report.simulation import left_out
 from evenhand.report.terminal import counted, percent, print_table, say, shorten
 
 _NAMED_USERS = 3
+_SMALL_GAP = 60.0
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,22 @@ def verdicts(runs: Sequence[Run], fidelity: Fidelity | None) -> list[Verdict]:
         most = max(run.summary.jobs.finished for run in runs)
         complete = [run for run in runs if run.summary.jobs.finished == most]
         least = min(run.summary.wait.mean for run in complete)
-        best = " and ".join(run.label for run in complete if run.summary.wait.mean <= least * 1.001)
+        best = ", ".join(run.label for run in complete if run.summary.wait.mean <= least * 1.001)
         among = "" if len(complete) == len(runs) else " of the runs that finish most tasks"
         found.insert(
             0, Verdict(f"Shortest mean wait{among}: {best} ({format_duration(least)}).", [])
         )
-    return [*found, _trust(fidelity)] if fidelity else found
-
-
-def _trust(fidelity: Fidelity) -> Verdict:
+    if not fidelity:
+        return found
     near = next(each for each in fidelity.distances if each.label == fidelity.nearest)
+    trust = _trust(near, fidelity)
+    if near.distribution_gap <= max(near.recorded_mean_wait / 2, _SMALL_GAP):
+        return [*found, trust]
+    doubt = Verdict("No replay is near what was recorded, so take these changes as rough.", [])
+    return [doubt, *found, trust]
+
+
+def _trust(near: Distance, fidelity: Fidelity) -> Verdict:
     return Verdict(
         f"Nearest to what was recorded: {near.label}, with a mean wait of "
         f"{format_duration(near.mean_wait)} against {format_duration(near.recorded_mean_wait)}.",
@@ -69,11 +76,13 @@ def _against(first: Run, other: Run) -> Verdict:
     if not (moved or more or any(change.gain for change in changes)):
         return Verdict(f"{title}: no difference in any user's mean wait or in utilisation.", [])
     details = [
+        *_added(first, other),
         f"95th percentile wait {_shift(before.wait.p95, after.wait.p95)}; "
         f"longest {_shift(before.wait.max, after.wait.max)}.",
         f"Utilisation, in points: {', '.join(moved)}." if moved else "Utilisation is the same.",
         _most("gain", [change for change in changes if change.gain > 0]),
         _most("lose", [change for change in reversed(changes) if change.gain < 0]),
+        *_team_shifts(before, after),
     ]
     if more:
         details.insert(
@@ -82,6 +91,27 @@ def _against(first: Run, other: Run) -> Verdict:
             "so the waits are not of the same tasks.",
         )
     return Verdict(f"{title}: mean wait {_shift(before.wait.mean, after.wait.mean)}.", details)
+
+
+def _added(first: Run, other: Run) -> Iterator[str]:
+    before, after, sized = first.summary, other.summary, first._setup.cluster.in_bytes
+    more: dict[str, float] = {"machines": after.machines - before.machines}
+    more |= {name: after.capacity.get(name, 0) - n for name, n in before.capacity.items()}
+    parts = [
+        f"{'+' if n > 0 else '-'}{format_amount(abs(n), name in sized)} {name}"
+        for name, n in more.items()
+        if n
+    ]
+    if parts:
+        yield f"It has {', '.join(parts)}."
+
+
+def _team_shifts(before: Summary, after: Summary) -> Iterator[str]:
+    was = {each.team: each.wait.mean for each in before.teams}
+    waits = [(t.team, was[t.team], t.wait.mean) for t in after.teams if t.team in was]
+    for team, old, new in sorted(waits, key=lambda each: -abs(each[2] - each[1]))[:_NAMED_USERS]:
+        if old != new:
+            yield f"Team {shorten(team, 24)}: mean wait {_shift(old, new)}."
 
 
 def _shift(before: float, after: float) -> str:

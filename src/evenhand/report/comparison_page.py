@@ -54,12 +54,14 @@ def write_comparison_page(
 
 
 def _gains(runs: Sequence[Run]) -> Section:
-    charts = []
-    for run in runs[1:]:
-        changes = wait_changes(runs[0].summary, run.summary)
+    charts, of_runs = [], [wait_changes(runs[0].summary, run.summary) for run in runs[1:]]
+    # One scale for all, since the question is which change helps more.
+    gains = [0.0, *(change.gain for changes in of_runs for change in changes)]
+    unit, seconds = time_unit(max(map(abs, gains)))
+    scale = [1.05 * min(gains) / seconds, 1.05 * max(gains) / seconds]
+    for run, changes in zip(runs[1:], of_runs, strict=True):
         if len(changes) > _USERS_LISTED:
             changes = changes[: _USERS_LISTED // 2] + changes[-_USERS_LISTED // 2 :]
-        unit, seconds = time_unit(max((abs(change.gain) for change in changes), default=0))
         users = [change.user for change in changes]
         trace = bars(run.label, 0, users, (change.gain / seconds for change in changes))
         trace["marker"] = {"color": [_GAIN if change.gain > 0 else _LOSS for change in changes]}
@@ -68,7 +70,7 @@ def _gains(runs: Sequence[Run]) -> Section:
                 f"{run.label} against {runs[0].label}",
                 [trace],
                 _user_axis(users),
-                axis(f"mean wait saved, {unit}"),
+                axis(f"mean wait saved, {unit}", range=scale),
                 {"showlegend": False, "bargap": 0.2 if len(users) <= _USERS_AS_BARS else 0},
             )
         )

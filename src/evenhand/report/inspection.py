@@ -77,6 +77,11 @@ def _print_jobs(jobs: JobTotals, in_bytes: frozenset[str]) -> None:
         ),
     )
     _print_rest(jobs.users, "user")
+    if jobs.teams:
+        say("")
+        busiest = list(jobs.tasks_by_team.items())[:_MOST_ROWS]
+        print_table(("team", ">tasks"), ((team, f"{count:,}") for team, count in busiest))
+        _print_rest(jobs.teams, "team")
 
 
 def _print_machines(machines: MachineTotals, in_bytes: frozenset[str]) -> None:

@@ -43,7 +43,7 @@ def outcome(job: Job) -> str:
 def why_lines(reply: WhyReply) -> list[str]:
     job = reply.job
     if reply.why:
-        return list(Why(reply.why, {MEMORY}, _by).lines())
+        return [*Why(reply.why, {MEMORY}, _by).lines(), *filter(None, [job.detail])]
     if job.state == "waiting":
         return [f"Job {job.id} is not in line. {job.detail}"]
     return [f"Job {job.id} is not waiting: it is {outcome(job)}. {job.detail or ''}".strip()]
@@ -103,6 +103,15 @@ def share_table(shares: Shares) -> Table:
 def print_shares(shares: Shares) -> None:
     say(f"{amounts(shares.capacity)}, shared by the policy {shares.policy}.")
     print_table(*share_table(shares))
+    if shares.teams:
+        say("")
+        print_table(
+            ("team", ">weight", "part of", "members"),
+            (
+                (t.team, f"{t.weight:g}", t.parent or "-", ", ".join(t.members))
+                for t in shares.teams
+            ),
+        )
 
 
 def print_usage(usage: Usage) -> None:

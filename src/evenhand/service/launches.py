@@ -1,6 +1,7 @@
 """What a back end needs in order to start one run."""
 
 import math
+import re
 
 from evenhand.backends.contract import Launch
 from evenhand.model.machines import CPU, GPU, MEMORY
@@ -72,12 +73,14 @@ def _gang_variables(job: Job, run: Run, master: str) -> dict[str, str]:
 
 def _slurm_variables(task: Task, run: Run, submission: Submission) -> dict[str, str]:
     job, cpus = task.job, math.ceil(task.job.resources.get(CPU, 0))
+    tasks = submission.environment.get("SLURM_NTASKS", "")
+    tasks_here = int(tasks) // job.nodes if re.fullmatch("[0-9]{1,9}", tasks) else 1
     variables = {
         "JOB_ID": job.id,
         "JOBID": job.id,
         "JOB_NAME": job.name,
         "SUBMIT_DIR": submission.folder,
-        "CPUS_PER_TASK": cpus,
+        "CPUS_PER_TASK": max(cpus // max(tasks_here, 1), 1),
         "CPUS_ON_NODE": cpus,
         "JOB_NUM_NODES": job.nodes,
         "NNODES": job.nodes,

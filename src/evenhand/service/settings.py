@@ -6,9 +6,11 @@ from pathlib import Path
 from evenhand.engine.policy import Policy, checked
 from evenhand.engine.warmup import warm_up
 from evenhand.market import auction
+from evenhand.model.accounts import credentials
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located
 from evenhand.model.machines import MEMORY, Cluster
+from evenhand.model.notices import notice
 from evenhand.protocol.messages import Reloaded
 from evenhand.service.controller import Controller
 from evenhand.traces.formats import read_cluster
@@ -23,7 +25,20 @@ def read_config(file: Path | None) -> Config:
             f"{file}, shared: only root can run jobs as other accounts. "
             "Start the server as root, or remove the key."
         )
+    if config.shared:
+        _note_strangers(config, file)
     return config
+
+
+def _note_strangers(config: Config, file: Path | None) -> None:
+    """Not an error: an account may be made later, and an admin may charge any name."""
+    listed = {f"teams.{name}.members": team.members for name, team in config.teams.items()}
+    for key, names in {"admins": config.admins, "users": list(config.users), **listed}.items():
+        for name in names:
+            try:
+                credentials(name)
+            except ValueError:
+                notice(f"{file}, {key}: this machine has no account {name!r}. Check its spelling.")
 
 
 def read_declared(file: Path) -> Cluster:

@@ -4,9 +4,9 @@ import os
 import sys
 import time
 
-from evenhand.model.errors import ServiceError
+from evenhand.model.errors import InputError, ServiceError
 from evenhand.model.files import writing
-from evenhand.model.home import Home
+from evenhand.model.home import SHARED_HOME, Home, clients_use_shared_server
 from evenhand.model.process_files import open_private, try_lock
 from evenhand.service.options import Options
 
@@ -14,6 +14,11 @@ from evenhand.service.options import Options
 def serve(options: Options | None, background: bool) -> None:
     """Serve until stopped. With no options, take those that the last server was given."""
     home = Home.default(is_shared=lambda: options is not None and _is_shared(options))
+    if home.path != SHARED_HOME and clients_use_shared_server():
+        raise InputError(
+            "This machine has a shared server, so commands would not find this one. Start that "
+            "as root with its --config, or set EVENHAND_HOME for a personal one."
+        )
     home.create()
     with writing(home.path):
         lock = open_private(home.server_lock, os.O_RDWR)

@@ -16,6 +16,7 @@ from evenhand.protocol.messages import (
     Overview,
     Share,
     Shares,
+    Team,
     WhyReply,
 )
 from evenhand.service.controller import Controller
@@ -44,7 +45,12 @@ def why(controller: Controller, caller: Caller, id: str) -> WhyReply:
     if obstacle := _obstacle(controller, task):
         return WhyReply(replace(job, detail=obstacle), None)
     engine, now = controller.lifecycle.engine, controller.now()
-    return WhyReply(job, explain(engine, task.key, now, lambda key: listing.by_key(key).job.id))
+    explanation = explain(engine, task.key, now, lambda key: listing.by_key(key).job.id)
+    drained, notes = controller.store.machines.drained(), [job.detail]
+    for name in (each.machine for each in explanation.blockers if each.cause == "down"):
+        fault = controller.fleet.report(name).fault
+        notes.append(f"{name} is down. {fault}" if fault else f"{name} is drained. {drained[name]}")
+    return WhyReply(replace(job, detail=" ".join(filter(None, notes)).strip() or None), explanation)
 
 
 def _obstacle(controller: Controller, task: Task) -> str | None:
@@ -71,7 +77,8 @@ def shares(controller: Controller) -> Shares:
     engine = controller.lifecycle.engine
     users = [Share(**each._asdict()) for each in standings(engine, controller.now())]
     users.sort(key=lambda share: (share.team or "", share.user))
-    return Shares(engine.policy.name, engine.capacity(), users)
+    teams = [Team(n, t.parent, t.weight, t.members) for n, t in controller.config.teams.items()]
+    return Shares(engine.policy.name, engine.capacity(), users, teams)
 
 
 def share_of_each_user(controller: Controller) -> dict[str, float]:

@@ -3,12 +3,11 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import polars as pl
 
 from evenhand.model.machines import GPU, Cluster
-from evenhand.model.units import Seconds
+from evenhand.model.units import Seconds, date_of
 from evenhand.traces.recording import COPIES, RECORD, Recording, peak_use
 from evenhand.traces.slurm.hostlist import compress_hosts
 
@@ -59,6 +58,7 @@ class JobTotals:
     """The most that was held at once, if the file has start times."""
     shapes: list[Shape]
     by_user: list[UserTotals]
+    tasks_by_team: dict[str, int]
     not_modelled: list[str]
 
 
@@ -93,6 +93,7 @@ def total_jobs(recording: Recording) -> JobTotals:
     whole = rows.with_columns(*(pl.col(name) * COPIES for name in resources), count=COPIES)
     used = {name: pl.col(name) * pl.col("duration") for name in resources}
     by_user = whole.group_by("user").agg(pl.col("count").sum(), *(e.sum() for e in used.values()))
+    by_team = whole.drop_nulls("team").group_by("team").agg(pl.col("count").sum())
     shapes = rows.group_by("gpu_model", "nodes", *resources, maintain_order=True).agg(COPIES.sum())
     started = whole.drop_nulls(["start", "duration"]).with_columns(job=0)
     jobs = _count_records(recording.rows)
@@ -104,7 +105,7 @@ def total_jobs(recording: Recording) -> JobTotals:
         _count_records(rows),
         int(whole["count"].sum()),
         by_user.height,
-        rows["team"].drop_nulls().n_unique(),
+        by_team.height,
         _count_records(rows.filter(pl.col("duration") > pl.col("time_limit"))),
         _span(rows, recording.epoch),
         _sums(whole.select(used.values())),
@@ -119,6 +120,7 @@ def total_jobs(recording: Recording) -> JobTotals:
             UserTotals(user, count, {n: round(s, 3) for n, s in zip(resources, sums, strict=True)})
             for user, count, *sums in by_user.sort("count", "user", descending=[True, False]).rows()
         ],
+        dict(by_team.sort("count", "team", descending=[True, False]).rows()),
         list(recording.unmodelled),
     )
 
@@ -153,11 +155,5 @@ def _span(rows: pl.DataFrame, epoch: float | None) -> Span | None:
     times = rows.select(pl.col("submit").min(), end=ends.max()).row(0)
     if times[0] is None:
         return None
-    dates = [_date(None if epoch is None else epoch + time) for time in times]
+    dates = [date_of(epoch, time) for time in times]
     return Span(times[0], round(times[1], 6), dates[0], dates[1])
-
-
-def _date(timestamp: float | None) -> str | None:
-    if timestamp is None or timestamp > datetime(9999, 1, 1, tzinfo=UTC).timestamp():
-        return None
-    return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%dT%H:%M:%S}"

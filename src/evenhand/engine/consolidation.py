@@ -68,7 +68,7 @@ class Plan:
                 failures += not self._move_all(self._largest_first(tasks), machine, "empty")
 
     def _leavers(self, machine: int, need: np.ndarray) -> list[list[Task]]:
-        """Sets of tasks whose going makes room: each that is enough alone, or else a greedy one."""
+        """Sets whose going makes room: the smallest task that is enough alone, and a greedy set."""
         short = np.maximum(need - self._free[:, machine], 0)
         tasks = self._largest_first(filter(self._may_move, self._tasks_on(machine)))
         if enough := [task for task in tasks if (self._need(task) >= short).all()]:

@@ -1,7 +1,7 @@
 """Weight that users buy for a time. A fixed amount of it is shared in proportion to their bids."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from evenhand.engine.users import Users
 from evenhand.model.config import MarketConfig
@@ -12,6 +12,10 @@ class Boost(NamedTuple):
     user: str
     per_hour: float
     until: Seconds
+
+    @classmethod
+    def bought(cls, user: str, credits: float, duration: Seconds, now: Seconds) -> Self:
+        return cls(user, credits * 3600 / duration, now + duration)
 
 
 class Boosts:

@@ -207,8 +207,7 @@ class _Replay:
             case "weight":
                 engine.set_weight(event.target, event.weight, now)
             case "boost":
-                per_hour = event.credits * 3600 / event.duration
-                engine.boost(Boost(event.target, per_hour, now + event.duration), now)
+                engine.boost(Boost.bought(event.target, event.credits, event.duration, now), now)
             case "up":
                 self._down.discard(event.target)
                 engine.set_machine_up(event.target, True, now)

@@ -54,7 +54,7 @@ def add_routes(router: APIRouter, controller: Controller) -> None:
         if lifecycle.engine.policy.order == "submission":
             raise InputError(f"The policy {lifecycle.engine.policy.name} has no weights to boost.")
         with controller.step() as now:
-            bought = Boost(user, request.credits * 3600 / request.duration, now + request.duration)
+            bought = Boost.bought(user, request.credits, request.duration, now)
             note = f"boost for {format_duration(request.duration)}"
             lifecycle.desk.post(user, "charge", (-request.credits, 0), None, note, now)
             store.credits.add_boost(bought, now)

@@ -1,22 +1,33 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PLAIN := PYTHONPATH="$(CURDIR)/build/plain"
 
-.PHONY: run test test-slow test-ray test-vms lint reference experiments bench
+.PHONY: run compile test test-plain test-slow test-ray test-vms lint reference experiments bench
 
-run: $(INSTALLED)
+run: compile
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/quickstart.sh
 
-test: $(INSTALLED)
+compile: $(INSTALLED)
+	@$(BIN)/python -m building.in_place
+
+test: compile
 	$(BIN)/pytest -n 2
 
-test-slow: $(INSTALLED)
+# On a copy of the sources, since Python prefers a compiled module to the source beside it.
+test-plain: $(INSTALLED)
+	rm -rf build/plain && mkdir -p build && cp -R src build/plain
+	find build/plain -name '*.so' -delete
+	$(PLAIN) $(BIN)/evenhand --version | grep -q 'not compiled'
+	$(PLAIN) $(BIN)/pytest -n 2 tests/engine tests/replay tests/market
+
+test-slow: compile
 	$(BIN)/pytest -n 2 -m slow
 
-test-ray: $(INSTALLED)
+test-ray: compile
 	tests/offline.sh $(BIN)/pytest -m ray
 
-test-vms: $(INSTALLED)
+test-vms: compile
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt libvirt-python
 	tests/offline.sh $(BIN)/pytest -m vms
 
@@ -26,13 +37,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-reference: $(INSTALLED)
+reference: compile
 	$(BIN)/python -m tests.public.reference
 
-experiments: $(INSTALLED)
+experiments: compile
 	$(BIN)/python -m experiments
 
-bench: $(INSTALLED) .peers/.installed
+bench: compile .peers/.installed
 	tests/offline.sh $(BIN)/python -m benchmarks $(ARGS)
 
 .peers/.installed:

@@ -33,7 +33,10 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
+        from evenhand.model.build import describe_build
+
         print(f"evenhand {version('evenhand')}")
+        print(describe_build())
         raise typer.Exit
 
 

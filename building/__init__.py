@@ -1,0 +1,1 @@
+"""How the hot modules are compiled: for a wheel, and in place for development."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from librt.vecs import vec
 from scipy.optimize import minimize
 from scipy.special import softmax
 
@@ -111,7 +112,8 @@ def best_by_search(solo, rivals, budget):
 def test_each_best_response_agrees_with_a_numerical_optimiser(machines, budget):
     solo, rivals = np.array(machines).T.copy()
     bids, _ = best_by_search(solo, rivals, budget)
-    assert best_response(solo, rivals, budget) == pytest.approx(bids, abs=1e-4 * budget)
+    response = best_response(vec[float](solo), vec[float](rivals), budget)
+    assert list(response) == pytest.approx(bids, abs=1e-4 * budget)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -7,12 +7,14 @@ import math
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 
-from evenhand.market.game import Game
-from evenhand.market.rounds import bid_until_settled
+from evenhand.market.rounds import Rounds
+from evenhand.market.stakes import Stages, Stakes
 
 TOKEN_BID = 1
 _TOLERANCE, _MOST_ROUNDS = 1e-6, 200
@@ -90,17 +92,15 @@ def _equilibrium(entrants: Sequence[Entrant], venues: Mapping[str, Venue]) -> li
         each.unspent + sum(each.bids.get(name, 0) for name in {step.machine for step in each.steps})
         for each in entrants
     ]
-    game = Game(
-        tuple(venues),
-        np.array([venue.cpus * venue.speed for venue in venues.values()], np.float64),
-        ("",) * len(entrants),
-        np.array(budgets, np.float64),
-        np.cumsum([0, *(len(entrant.steps) for entrant in entrants)]),
-        np.array([index[step.machine] for step in steps], np.int64),
-        np.array([max(step.work, 1e-6) for step in steps], np.float64),
+    stages = Stages(
+        vec[i64](accumulate((len(entrant.steps) for entrant in entrants), initial=0)),
+        vec[i64](index[step.machine] for step in steps),
+        vec[float](max(step.work, 1e-6) for step in steps),
     )
-    bids = game.by_stage(bid_until_settled(game, _TOLERANCE, _MOST_ROUNDS).bids)
-    return list(map(float, bids[game.stage_starts[:-1]]))
+    speeds = vec[float](venue.cpus * venue.speed for venue in venues.values())
+    rounds = Rounds(Stakes(stages, len(venues)), speeds, vec[float](budgets))
+    rounds.settle(_TOLERANCE, _MOST_ROUNDS)
+    return [bidder.bids[0] for bidder in rounds.bidders]
 
 
 def rates(entrants: Sequence[Entrant], venues: Mapping[str, Venue]) -> list[float]:
@@ -178,8 +178,3 @@ def budget_for(
         middle = (low + high) // 2
         low, high = (low, middle) if meets(middle) else (middle + 1, high)
     return high
-
-
-def warm_up() -> None:
-    """So that no real bid waits for a kernel to be compiled."""
-    predict([Entrant([Step("m", 1, 1, 0)], 1) for _ in range(2)], {"m": Venue(1, 0)})

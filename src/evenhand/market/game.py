@@ -1,28 +1,26 @@
-"""A scenario as flat arrays, whose size follows the number of stages."""
+"""A scenario as NumPy arrays, and the way between those and the compiled code's vectors."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64
 
+from evenhand.market.rounds import Rounds
+from evenhand.market.serial import QueuedRun, SerialRun, SharedRun
+from evenhand.market.stakes import Stages, Stakes
 from evenhand.model.arrays import Floats, Ints
-from evenhand.model.compiling import compiled
 from evenhand.model.scenario import Scenario
 
 
-class Stakes(NamedTuple):
-    """A stake is all of one user's work on one machine, and it gets one bid.
-
-    A user's stages never run at once, so two on one machine must not bid against each other.
-    """
-
-    starts: Ints
-    """User `u` has the stakes from `starts[u]` up to `starts[u + 1]`."""
-    machines: Ints
-    work: Floats
-    of_stage: Ints
-    """-1 for a stage of no work."""
+class Serial(NamedTuple):
+    times: Floats
+    """When each user's last output has arrived."""
+    starts: Floats
+    ends: Floats
+    """When each stage computed."""
 
 
 @dataclass(frozen=True)
@@ -54,63 +52,67 @@ class Game:
 
     @cached_property
     def stakes(self) -> Stakes:
-        arrays = self.stage_starts, self.stage_machines, self.stage_work
-        return Stakes(*_merge_stages(*arrays, len(self.machines)))
+        return Stakes(self._stages(self.stage_work), len(self.machines))
 
-    @cached_property
+    @property
+    def stake_machines(self) -> Ints:
+        return np.asarray(self.stakes.machines)
+
+    @property
+    def stake_work(self) -> Floats:
+        return np.asarray(self.stakes.work)
+
+    @property
     def solo(self) -> Floats:
         """The seconds that each stake would take with its machine to itself."""
-        return self.stakes.work / self.speeds[self.stakes.machines]
+        return self.stake_work / self.speeds[self.stake_machines]
 
     @cached_property
     def transfer_times(self) -> Floats:
-        return self.by_user(self.stakes.work) * self.transfer
+        return self.by_user(self.stake_work) * self.transfer
 
     @cached_property
     def times_alone(self) -> Floats:
         return self.by_user(self.solo) + self.transfer_times
 
-    @cached_property
-    def machine_starts(self) -> Ints:
-        """Like `stakes.starts`, if the stakes were grouped by machine."""
-        counts = np.bincount(self.stakes.machines, minlength=len(self.machines))
-        return np.concatenate(([0], np.cumsum(counts)))
-
     def by_user(self, per_stake: Floats) -> Floats:
-        return _sum_runs(self.stakes.starts, per_stake)
+        starts = np.asarray(self.stakes.starts)
+        sums, has_work = np.zeros(len(self.users)), starts[:-1] < starts[1:]
+        sums[has_work] = np.add.reduceat(per_stake, starts[:-1][has_work])
+        return sums
 
     def by_machine(self, per_stake: Floats) -> Floats:
-        return np.bincount(self.stakes.machines, per_stake, len(self.machines)).astype(np.float64)
+        return np.bincount(self.stake_machines, per_stake, len(self.machines)).astype(np.float64)
 
     def by_stage(self, per_stake: Floats) -> Floats:
-        return np.append(per_stake, 0.0)[self.stakes.of_stage]
+        return np.append(per_stake, 0.0)[np.asarray(self.stakes.of_stage)]
+
+    def open_bidding(self) -> Rounds:
+        return Rounds(self.stakes, _floats(self.speeds), _floats(self.budgets), self.transfer)
+
+    def run_shared(self, bids: Floats) -> Serial:
+        """Serial times if machines are shared by these bids, one for each stake."""
+        stage_bids = _floats(self.by_stage(bids))
+        stages = self._stages(self.stage_work)
+        return _played(SharedRun(stages, _floats(self.speeds), self.transfer, stage_bids))
+
+    def run_queued(self, work: Floats, *, shortest_first: bool) -> Serial:
+        """Serial times if the stages have this work, and machines run one at a time."""
+        stages = self._stages(work)
+        return _played(QueuedRun(stages, _floats(self.speeds), self.transfer, shortest_first))
+
+    def _stages(self, work: Floats) -> Stages:
+        return Stages(_ints(self.stage_starts), _ints(self.stage_machines), _floats(work))
 
 
-@compiled
-def _merge_stages(
-    stage_starts: Ints, stage_machines: Ints, stage_work: Floats, machine_count: int
-) -> tuple[Ints, Ints, Floats, Ints]:
-    starts = np.zeros_like(stage_starts)
-    machines, of_stage = np.empty_like(stage_machines), np.empty_like(stage_machines)
-    work = np.zeros_like(stage_work)
-    latest = np.full(machine_count, -1)
-    count = 0
-    for user in range(len(starts) - 1):
-        for stage in range(stage_starts[user], stage_starts[user + 1]):
-            machine, of_stage[stage] = stage_machines[stage], -1
-            if stage_work[stage] > 0:
-                if latest[machine] < starts[user]:
-                    latest[machine], machines[count] = count, machine
-                    count += 1
-                of_stage[stage] = latest[machine]
-                work[latest[machine]] += stage_work[stage]
-        starts[user + 1] = count
-    return starts, machines[:count], work[:count], of_stage
+def _played(run: SerialRun) -> Serial:
+    run.play()
+    return Serial(np.asarray(run.times), np.asarray(run.starts), np.asarray(run.ends))
 
 
-@compiled
-def _sum_runs(starts: Ints, values: Floats) -> Floats:
-    sums = np.zeros(len(starts) - 1)
-    for run in range(len(sums)):
-        sums[run] = values[starts[run] : starts[run + 1]].sum()
-    return sums
+def _ints(array: Ints) -> vec[i64]:
+    return vec[i64](np.ascontiguousarray(array, np.int64))
+
+
+def _floats(array: Floats) -> vec[float]:
+    return vec[float](np.ascontiguousarray(array, np.float64))

@@ -1,6 +1,6 @@
 """A solved game, with all that follows from its bids."""
 
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,12 +8,24 @@ import numpy as np
 from evenhand.market import baselines
 from evenhand.market.game import Game
 from evenhand.market.release import times_with_release
-from evenhand.market.rounds import bid_until_settled, gains, planned_times
-from evenhand.market.serial import run_shared
 from evenhand.model.arrays import Floats
 
 TOLERANCE = 1e-9
 MOST_ROUNDS = 1000
+
+
+@dataclass(frozen=True)
+class Bidding:
+    """How the rounds went. See `Rounds`."""
+
+    bids: Floats
+    converged: bool
+    changes: list[float]
+    followed: Floats
+
+    @property
+    def rounds(self) -> int:
+        return len(self.changes)
 
 
 class Outcome:
@@ -21,23 +33,26 @@ class Outcome:
         self, game: Game, tolerance: float = TOLERANCE, most_rounds: int = MOST_ROUNDS
     ) -> None:
         self.game = game
-        self.bidding = bid_until_settled(game, tolerance, most_rounds)
-        bids = self.bidding.bids
-        self.prices = game.by_machine(bids)
-        # The serial run takes as long as all the rest, and its kernel releases the interpreter.
-        with ThreadPoolExecutor(1) as thread:
-            serial = thread.submit(run_shared, game, bids)
-            self.gains = gains(game, bids)
-            self.planned = planned_times(game, bids, self.prices)
-            self.with_release = times_with_release(game, bids)
-        self.serial = serial.result()
+        self._bid(tolerance, most_rounds)
+        self.with_release = times_with_release(game, self.bidding.bids)
+        self.serial = game.run_shared(self.bidding.bids)
+
+    def _bid(self, tolerance: float, most_rounds: int) -> None:
+        """Only the results are kept, so the bidders' memory is free for the serial run."""
+        rounds = self.game.open_bidding()
+        converged = rounds.settle(tolerance, most_rounds)
+        bids, followed = np.asarray(rounds.bids()), np.array(rounds.followed)
+        self.bidding = Bidding(bids, converged, rounds.changes, followed)
+        self.prices: Floats = np.asarray(rounds.prices)
+        self.planned: Floats = np.asarray(rounds.times)
+        self.gains: Floats = np.asarray(rounds.gains())
 
     def stage_bids(self) -> Floats:
         """A bid that covers several stages on one machine is divided among them by work."""
-        return self.game.by_stage(self.bidding.bids / self.game.stakes.work) * self.game.stage_work
+        return self.game.by_stage(self.bidding.bids / self.game.stake_work) * self.game.stage_work
 
     def stage_shares(self) -> Floats:
-        return self.game.by_stage(self.bidding.bids / self.prices[self.game.stakes.machines])
+        return self.game.by_stage(self.bidding.bids / self.prices[self.game.stake_machines])
 
     @cached_property
     def serial_times(self) -> dict[str, Floats]:

@@ -5,8 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from evenhand.market.game import Game
-from evenhand.model.arrays import Floats, Ints
-from evenhand.model.compiling import compiled
+from evenhand.model.arrays import Floats
 
 
 def finish_times(solo: Floats, bids: Floats) -> Floats:
@@ -21,20 +20,10 @@ def finish_times(solo: Floats, bids: Floats) -> Floats:
 
 
 def times_with_release(game: Game, bids: Floats) -> Floats:
-    grouped = _group(game.stakes.machines, game.machine_starts)
+    grouped, ends = map(np.asarray, game.stakes.grouped_by_machine())
     solo, own = game.solo[grouped], bids[grouped]
-    for start, end in pairwise(game.machine_starts.tolist()):
+    for start, end in pairwise([0, *ends.tolist()]):
         if start < end:
             solo[start:end] = finish_times(solo[start:end], own[start:end])
     own[grouped] = solo
     return game.by_user(own) + game.transfer_times
-
-
-@compiled
-def _group(machines: Ints, machine_starts: Ints) -> Ints:
-    """The stakes in order of machine, by a counting sort."""
-    grouped, free = np.empty_like(machines), machine_starts.copy()
-    for stake in range(len(machines)):
-        grouped[free[machines[stake]]] = stake
-        free[machines[stake]] += 1
-    return grouped

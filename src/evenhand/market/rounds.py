@@ -1,107 +1,81 @@
 """Algorithm 1: rounds in which every user sees its shares and responds, all at once."""
 
-from dataclasses import dataclass
+from typing import Final, final
 
-import numpy as np
+from librt.vecs import append, extend, vec
 
-from evenhand.market.bidder import best_response, infer_rivals, opening_bids
-from evenhand.market.game import Game
-from evenhand.model.arrays import Floats, Ints
-from evenhand.model.compiling import compiled
+from evenhand.market.bidder import Bidder
+from evenhand.market.stakes import Stakes
 
-FOLLOWED_USERS = 20
+FOLLOWED_USERS: Final = 20
 
 
-@dataclass(frozen=True)
-class Bidding:
-    bids: Floats
-    """One for each stake."""
-    converged: bool
-    changes: list[float]
-    """For each round of responses, the most seconds by which it changed any user's time."""
-    followed: Floats
-    """The planned times of the first users: a row for the opening bids, and one for each round."""
+@final
+class Rounds:
+    """A game's bidders, from their opening bids on.
 
-    @property
-    def rounds(self) -> int:
-        return len(self.changes)
-
-
-def bid_until_settled(game: Game, tolerance: float, most_rounds: int) -> Bidding:
-    """Settled means that no time changed, and no user could gain, by more than that fraction."""
-    starts, machines = game.stakes.starts, game.stakes.machines
-    bids = _open(starts, game.stakes.work, game.budgets)
-    prices = game.by_machine(bids)
-    times = planned_times(game, bids, prices)
-    changes: list[float] = []
-    followed = [times[:FOLLOWED_USERS].copy()]
-    converged = False
-    while not converged and len(changes) < most_rounds:
-        prices = _respond(starts, machines, game.solo, game.budgets, prices, bids)
-        before, times = times, planned_times(game, bids, prices)
-        moved = np.abs(times - before)
-        changes.append(float(moved.max()))
-        followed.append(times[:FOLLOWED_USERS].copy())
-        still = bool((moved <= tolerance * times).all())
-        # Times can stand still while bids swap places, so the certificate must agree.
-        converged = still and bool((gains(game, bids) <= tolerance * times).all())
-    return Bidding(bids, converged, changes, np.array(followed))
-
-
-def planned_times(game: Game, bids: Floats, prices: Floats) -> Floats:
-    """The paper's formula: every user is on each of its machines throughout."""
-    stakes = game.stakes
-    return _planned(stakes.starts, stakes.machines, game.solo, bids, prices) + game.transfer_times
-
-
-def gains(game: Game, bids: Floats) -> Floats:
-    """The certificate: the most seconds that each user could save by changing only its own bids.
-
-    Time lost to rivals is the sum of `load / bid`. By Cauchy and Schwarz, no bids within the budget
-    bring that below the square of the sum of the loads' roots, over the budget.
+    `changes` has, for each round of responses, the most seconds by which it changed any user's
+    planned time. `followed` has the first users' times, at the opening and after each round.
     """
-    loads = game.solo * (game.by_machine(bids)[game.stakes.machines] - bids)
-    least = game.by_user(np.sqrt(loads)) ** 2 / game.budgets
-    return np.maximum(game.by_user(loads / bids) - least, 0)
 
+    def __init__(
+        self, stakes: Stakes, speeds: vec[float], budgets: vec[float], transfer: float = 0.0
+    ) -> None:
+        bidders = vec[Bidder]()
+        for user in range(len(budgets)):
+            start, end = stakes.starts[user], stakes.starts[user + 1]
+            machines, work = stakes.machines[start:end], stakes.work[start:end]
+            bidders = append(bidders, Bidder(budgets[user], machines, work, speeds, transfer))
+        prices = vec[float]([0.0] * len(speeds))
+        for bidder in bidders:
+            bidder.add_bids_to(prices)
+        self.bidders = bidders
+        self.prices = prices
+        self.times = vec[float]([bidder.planned_time(prices) for bidder in bidders])
+        self.changes: list[float] = []
+        self.followed = [list(self.times[:FOLLOWED_USERS])]
 
-@compiled
-def _open(starts: Ints, work: Floats, budgets: Floats) -> Floats:
-    bids = np.empty_like(work)
-    for user in range(len(budgets)):
-        start, end = starts[user], starts[user + 1]
-        bids[start:end] = opening_bids(work[start:end], budgets[user])
-    return bids
+    def settle(self, tolerance: float, most_rounds: int) -> bool:
+        """Bid until no time changes, and no user could gain, by more than that fraction.
 
+        False if the rounds ran out first.
+        """
+        while len(self.changes) < most_rounds:
+            self._respond()
+            # Times can stand still while bids swap places, so the certificate must agree.
+            if self._update_times(tolerance) and self._is_certified(tolerance):
+                return True
+        return False
 
-@compiled
-def _respond(
-    starts: Ints,
-    machines: Ints,
-    solo: Floats,
-    budgets: Floats,
-    prices: Floats,
-    bids: Floats,
-) -> Floats:
-    """Replace the bids with the responses to them, and return the new prices."""
-    new_prices = np.zeros_like(prices)
-    for user in range(len(budgets)):
-        start, end = starts[user], starts[user + 1]
-        own, where = bids[start:end], machines[start:end]
-        shares = own / prices[where]
-        response = best_response(solo[start:end], infer_rivals(own, shares), budgets[user])
-        for index in range(len(own)):
-            own[index] = response[index]
-            new_prices[where[index]] += own[index]
-    return new_prices
+    def bids(self) -> vec[float]:
+        """One for each stake."""
+        bids = vec[float](capacity=sum(len(bidder.bids) for bidder in self.bidders))
+        for bidder in self.bidders:
+            bids = extend(bids, bidder.bids)
+        return bids
 
+    def gains(self) -> vec[float]:
+        return vec[float]([bidder.could_gain(self.prices) for bidder in self.bidders])
 
-@compiled
-def _planned(starts: Ints, machines: Ints, solo: Floats, bids: Floats, prices: Floats) -> Floats:
-    times = np.zeros(len(starts) - 1)
-    for user in range(len(times)):
-        total = 0.0
-        for stake in range(starts[user], starts[user + 1]):
-            total += solo[stake] * (prices[machines[stake]] / bids[stake])
-        times[user] = total
-    return times
+    def _respond(self) -> None:
+        prices = vec[float]([0.0] * len(self.prices))
+        for bidder in self.bidders:
+            bidder.respond(self.prices)
+            bidder.add_bids_to(prices)
+        self.prices = prices
+
+    def _update_times(self, tolerance: float) -> bool:
+        """Whether they all stood still."""
+        most, still = 0.0, True
+        for user in range(len(self.bidders)):
+            time = self.bidders[user].planned_time(self.prices)
+            moved = abs(time - self.times[user])
+            most, still = max(most, moved), still and moved <= tolerance * time
+            self.times[user] = time
+        self.changes.append(most)
+        self.followed.append(list(self.times[:FOLLOWED_USERS]))
+        return still
+
+    def _is_certified(self, tolerance: float) -> bool:
+        gains = self.gains()
+        return all(gains[user] <= tolerance * self.times[user] for user in range(len(gains)))

@@ -1,216 +1,174 @@
-"""What really happens: a stage starts when the one before has ended and its output has moved.
+"""What really happens: a stage starts when the one before has ended and its output has moved."""
 
-Both simulations keep a calendar with an entry for each user (its next arrival) and then for each
-machine (its next completion), and a heap of the users at each machine.
-"""
+import math
+from typing import final
 
-from typing import NamedTuple
+from librt.vecs import vec
+from mypy_extensions import i64
 
-import numpy as np
-from numba import njit
-
-from evenhand.market.game import Game
-from evenhand.model.arrays import Floats, Ints
-from evenhand.model.compiling import compiled, inlined
+from evenhand.market.calendar import Calendar
+from evenhand.market.stakes import Stages
+from evenhand.model.heap import Heap
 
 
-class Serial(NamedTuple):
-    times: Floats
-    """When each user's last output has arrived."""
-    starts: Floats
-    ends: Floats
-    """When each stage computed."""
+class SerialRun:
+    """Takes every user through its stages. A subclass says how a machine serves those present.
+
+    After `play`, `times` has when each user's last output arrived, and `starts` and `ends` have
+    when each stage computed.
+    """
+
+    def __init__(self, stages: Stages, machine_count: i64, transfer: float) -> None:
+        self.times = vec[float]([0.0] * stages.user_count())
+        self.starts = vec[float]([0.0] * len(stages.work))
+        self.ends = vec[float]([0.0] * len(stages.work))
+        self._stages = stages
+        self._transfer = transfer
+        self._stage_of = stages.starts[:-1]
+        self._arrivals = Heap()
+        self._calendar = Calendar(machine_count)
+
+    def play(self) -> None:
+        arrivals, calendar = self._arrivals, self._calendar
+        for user in range(len(self.times)):
+            self._arrive(user, 0.0)
+        while arrivals.size() or calendar.first_time() < math.inf:
+            now = arrivals.least_key()
+            # All who arrive at one instant are there before a machine picks.
+            if now <= calendar.first_time():
+                self._arrive(arrivals.pop(), now)
+            else:
+                self._serve(calendar.first_machine(), calendar.first_time())
+
+    def _arrive(self, user: i64, now: float) -> None:
+        stage, last = self._stage_of[user], self._stages.starts[user + 1]
+        while stage < last and self._stages.work[stage] == 0:
+            self.starts[stage] = self.ends[stage] = now
+            stage += 1
+        self._stage_of[user] = stage
+        if stage < last:
+            self._join(user, stage, now)
+        else:
+            self.times[user] = now
+
+    def _end_stage(self, user: i64, end: float) -> float:
+        """When its output has moved."""
+        stage = self._stage_of[user]
+        self.ends[stage] = end
+        self._stage_of[user] = stage + 1
+        return end + self._transfer * self._stages.work[stage] if self._transfer else end
+
+    def _join(self, user: i64, stage: i64, now: float) -> None:
+        raise NotImplementedError
+
+    def _serve(self, machine: i64, now: float) -> None:
+        """The machine's time in the calendar has come."""
+        raise NotImplementedError
 
 
-def run_shared(game: Game, bids: Floats) -> Serial:
-    """A machine is shared among those present, in proportion to their bids."""
-    return Serial(*_run_shared(*_arrays(game, game.stage_work), game.by_stage(bids)))
+@final
+class _SharedMachine:
+    """`given` is the work that each credit present has had. A stage ends at its key in `users`."""
+
+    def __init__(self, speed: float) -> None:
+        self.speed = speed
+        self.users = Heap()
+        self.credits = 0.0
+        self.given = 0.0
+        self.updated = 0.0
+
+    def join(self, user: i64, work: float, bid: float, now: float) -> None:
+        if self.users.size():
+            self.given += (now - self.updated) * self.speed / self.credits
+        else:
+            self.given = self.credits = 0.0
+        self.updated = now
+        self.users.push(self.given + work / bid, user)
+        self.credits += bid
+
+    def finish(self, bid_of: vec[float], now: float) -> i64:
+        """Remove the user whose stage ends first, and return it."""
+        self.given, self.updated = self.users.least_key(), now
+        user = self.users.pop()
+        self.credits -= bid_of[user]
+        if self.credits < 1e-3 * bid_of[user]:
+            # What is left would be mostly rounding, so add it up again.
+            self.credits = 0.0
+            for other in self.users.items():
+                self.credits += bid_of[other]
+        return user
+
+    def next_end(self) -> float:
+        if not self.users.size():
+            return math.inf
+        to_go = max(self.users.least_key() - self.given, 0.0)
+        return self.updated + to_go * self.credits / self.speed
 
 
-def run_in_turn(game: Game, work: Floats, *, shortest_first: bool) -> Serial:
+@final
+class SharedRun(SerialRun):
+    """A machine is shared among those present, in proportion to their stages' bids."""
+
+    def __init__(
+        self, stages: Stages, speeds: vec[float], transfer: float, bids: vec[float]
+    ) -> None:
+        super().__init__(stages, len(speeds), transfer)
+        self._machines = vec[_SharedMachine]([_SharedMachine(speed) for speed in speeds])
+        self._bids = bids
+        self._bid_of = vec[float]([0.0] * stages.user_count())
+
+    def _join(self, user: i64, stage: i64, now: float) -> None:
+        number = self._stages.machines[stage]
+        machine = self._machines[number]
+        self.starts[stage] = now
+        bid = self._bid_of[user] = self._bids[stage]
+        machine.join(user, self._stages.work[stage], bid, now)
+        self._calendar.set(number, machine.next_end())
+
+    def _serve(self, machine: i64, now: float) -> None:
+        shared = self._machines[machine]
+        user = shared.finish(self._bid_of, now)
+        self._calendar.set(machine, shared.next_end())
+        arrival = self._end_stage(user, now)
+        if arrival == now:
+            self._arrive(user, now)
+        else:
+            self._arrivals.push(arrival, user)
+
+
+@final
+class _QueuedMachine:
+    def __init__(self, speed: float) -> None:
+        self.speed = speed
+        self.waiting = Heap()
+        self.free_at = 0.0
+
+    def next_start(self, now: float) -> float:
+        return max(now, self.free_at) if self.waiting.size() else math.inf
+
+
+@final
+class QueuedRun(SerialRun):
     """A machine runs one stage at a time, to its end: the shortest, or else the first to arrive."""
-    return Serial(*_run_in_turn(*_arrays(game, work), shortest_first))
 
+    def __init__(
+        self, stages: Stages, speeds: vec[float], transfer: float, shortest_first: bool
+    ) -> None:
+        super().__init__(stages, len(speeds), transfer)
+        self._machines = vec[_QueuedMachine]([_QueuedMachine(speed) for speed in speeds])
+        self._shortest_first = shortest_first
 
-def _arrays(game: Game, work: Floats) -> tuple[Ints, Ints, Floats, Floats, Ints, float]:
-    starts, machines = game.stage_starts, game.stage_machines
-    return starts, machines, work, game.speeds, game.machine_starts, game.transfer
+    def _join(self, user: i64, stage: i64, now: float) -> None:
+        number = self._stages.machines[stage]
+        machine = self._machines[number]
+        machine.waiting.push(self._stages.work[stage] if self._shortest_first else now, user)
+        self._calendar.set(number, machine.next_start(now))
 
-
-@compiled
-def _new_calendar(users: int, machines: int) -> tuple[Floats, Ints]:
-    """A tournament tree with the earliest entry at 1. Every user arrives at time 0."""
-    leaves = 2
-    while leaves < users + machines:
-        leaves *= 2
-    times, entries = np.full(2 * leaves, np.inf), np.arange(2 * leaves) - leaves
-    for user in range(users):
-        _set(times, entries, user, 0.0)
-    return times, entries
-
-
-@inlined
-def _set(times: Floats, entries: Ints, entry: int, time: float) -> None:
-    node = len(times) // 2 + entry
-    if times[node] == time:
-        return
-    times[node] = time
-    while node > 1:
-        rival, rival_time = entries[node ^ 1], times[node ^ 1]
-        loses = (rival_time < time) | ((rival_time == time) & (rival < entry))
-        time, entry = min(time, rival_time), rival if loses else entry
-        node >>= 1
-        times[node], entries[node] = time, entry
-
-
-@inlined
-def _push(keys: Floats, users: Ints, base: int, size: int, key: float, user: int) -> None:
-    while size:
-        parent = base + (size - 1) // 2
-        if keys[parent] < key or (keys[parent] == key and users[parent] < user):
-            break
-        keys[base + size], users[base + size] = keys[parent], users[parent]
-        size = parent - base
-    keys[base + size], users[base + size] = key, user
-
-
-@inlined
-def _pop(keys: Floats, users: Ints, base: int, left: int) -> None:
-    """Remove the top of a heap that then has `left` entries."""
-    hole, child = 0, 1
-    while child < left:
-        one, other = base + child, base + min(child + 1, left - 1)
-        child += (keys[other] < keys[one]) | (
-            (keys[other] == keys[one]) & (users[other] < users[one])
-        )
-        keys[base + hole], users[base + hole] = keys[base + child], users[base + child]
-        hole, child = child, 2 * child + 1
-    _push(keys, users, base, hole, keys[base + left], users[base + left])
-
-
-@inlined
-def _skip_empty(
-    stage: int, last: int, work: Floats, now: float, starts: Floats, ends: Floats
-) -> int:
-    while stage < last and work[stage] == 0:
-        starts[stage] = ends[stage] = now
-        stage += 1
-    return stage
-
-
-@njit(cache=True, error_model="numpy", nogil=True)
-def _run_shared(
-    firsts: Ints,
-    machines: Ints,
-    work: Floats,
-    speeds: Floats,
-    bases: Ints,
-    transfer: float,
-    bids: Floats,
-) -> tuple[Floats, Floats, Floats]:
-    count = len(firsts) - 1
-    times, entries = _new_calendar(count, len(speeds))
-    done, starts, ends = np.zeros(count), np.zeros_like(work), np.zeros_like(work)
-    stages, own_bid = firsts[:-1].copy(), np.zeros(count)
-    keys, users = np.empty(bases[-1]), np.empty(bases[-1], np.int64)
-    sizes = np.zeros(len(speeds), np.int64)
-    # `given` is the work that each credit present has had; a stage ends when that reaches its key.
-    given, present, updated = np.zeros_like(speeds), np.zeros_like(speeds), np.zeros_like(speeds)
-    now, at_once = 0.0, -1
-    while at_once >= 0 or times[1] < np.inf:
-        if at_once < 0:
-            now, entry = times[1], entries[1]
-            if entry < count:
-                _set(times, entries, entry, np.inf)
-        else:
-            entry, at_once = at_once, -1
-        if entry < count:
-            user = entry
-            stage = stages[user] = _skip_empty(
-                stages[user], firsts[user + 1], work, now, starts, ends
-            )
-            if stage == firsts[user + 1]:
-                done[user] = now
-                continue
-            machine, own_bid[user], starts[stage] = machines[stage], bids[stage], now
-            if sizes[machine]:
-                given[machine] += (now - updated[machine]) * speeds[machine] / present[machine]
-            else:
-                given[machine] = present[machine] = 0.0
-            key = given[machine] + work[stage] / bids[stage]
-            _push(keys, users, bases[machine], sizes[machine], key, user)
-            sizes[machine] += 1
-            present[machine] += bids[stage]
-        else:
-            machine = entry - count
-            user, given[machine] = users[bases[machine]], keys[bases[machine]]
-            sizes[machine] -= 1
-            _pop(keys, users, bases[machine], sizes[machine])
-            present[machine] -= own_bid[user]
-            if present[machine] < 1e-3 * own_bid[user]:
-                # What is left would be mostly rounding, so add it up again.
-                present[machine] = 0.0
-                for other in users[bases[machine] : bases[machine] + sizes[machine]]:
-                    present[machine] += own_bid[other]
-            ends[stages[user]] = now
-            if transfer:
-                _set(times, entries, user, now + transfer * work[stages[user]])
-            else:
-                at_once = user
-            stages[user] += 1
-        updated[machine], due = now, np.inf
-        if sizes[machine]:
-            to_go = max(keys[bases[machine]] - given[machine], 0.0)
-            due = now + to_go * present[machine] / speeds[machine]
-        _set(times, entries, count + machine, due)
-    return done, starts, ends
-
-
-@compiled
-def _run_in_turn(
-    firsts: Ints,
-    machines: Ints,
-    work: Floats,
-    speeds: Floats,
-    bases: Ints,
-    transfer: float,
-    shortest_first: bool,
-) -> tuple[Floats, Floats, Floats]:
-    count = len(firsts) - 1
-    times, entries = _new_calendar(count, len(speeds))
-    done, starts, ends = np.zeros(count), np.zeros_like(work), np.zeros_like(work)
-    stages = firsts[:-1].copy()
-    keys, users = np.empty(bases[-1]), np.empty(bases[-1], np.int64)
-    sizes, free_at = np.zeros(len(speeds), np.int64), np.zeros_like(speeds)
-    # Ties go to the lower entry, so all who arrive at one instant are there before a machine picks.
-    while times[1] < np.inf:
-        now, entry = times[1], entries[1]
-        if entry < count:
-            user = entry
-            _set(times, entries, user, np.inf)
-            stage = stages[user] = _skip_empty(
-                stages[user], firsts[user + 1], work, now, starts, ends
-            )
-            if stage == firsts[user + 1]:
-                done[user] = now
-                continue
-            machine, key = machines[stage], work[stage] if shortest_first else now
-            _push(keys, users, bases[machine], sizes[machine], key, user)
-            sizes[machine] += 1
-        else:
-            machine = entry - count
-            user = users[bases[machine]]
-            sizes[machine] -= 1
-            _pop(keys, users, bases[machine], sizes[machine])
-            stage = stages[user]
-            starts[stage] = now
-            ends[stage] = free_at[machine] = now + work[stage] / speeds[machine]
-            _set(times, entries, user, ends[stage] + transfer * work[stage])
-            stages[user] += 1
-        _set(
-            times,
-            entries,
-            count + machine,
-            max(now, free_at[machine]) if sizes[machine] else np.inf,
-        )
-    return done, starts, ends
+    def _serve(self, machine: i64, now: float) -> None:
+        queued = self._machines[machine]
+        user = queued.waiting.pop()
+        stage = self._stage_of[user]
+        self.starts[stage] = now
+        queued.free_at = now + self._stages.work[stage] / queued.speed
+        self._arrivals.push(self._end_stage(user, queued.free_at), user)
+        self._calendar.set(machine, queued.next_start(now))

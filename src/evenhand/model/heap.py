@@ -22,6 +22,10 @@ class Heap:
         """Infinite if the heap is empty."""
         return self._keys[0] if len(self._keys) else math.inf
 
+    def items(self) -> vec[i64]:
+        """In no useful order, and only to be read."""
+        return self._items
+
     def push(self, key: float, item: i64) -> None:
         self._keys = append(self._keys, key)
         self._items = append(self._items, item)

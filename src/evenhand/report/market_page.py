@@ -63,7 +63,7 @@ def _holders(outcome: Outcome, machine: int) -> list[Trace]:
     stages = np.flatnonzero((game.stage_machines == machine) & (game.stage_work > 0))
     owners = np.minimum(np.searchsorted(game.stage_starts, stages, side="right") - 1, _MOST_USERS)
     starts, ends = serial.starts[stages], serial.ends[stages]
-    bids = outcome.bidding.bids[game.stakes.of_stage[stages]]
+    bids = game.by_stage(outcome.bidding.bids)[stages]
     times = np.unique(np.concatenate((starts, ends)))
     if len(times) > _MOST_POINTS:
         times = np.linspace(times[0], times[-1], _MOST_POINTS)

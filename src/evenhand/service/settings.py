@@ -5,7 +5,6 @@ from pathlib import Path
 
 from evenhand.engine.policy import Policy, checked
 from evenhand.engine.warmup import warm_up
-from evenhand.market import auction
 from evenhand.model.accounts import credentials
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located
@@ -51,8 +50,6 @@ def read_declared(file: Path) -> Cluster:
 def load_kernels(config: Config, cluster: Cluster) -> None:
     """So that none is compiled in the middle of a step."""
     warm_up(Policy.named(config.policy), cluster, config)
-    if config.market and config.market.machines:
-        auction.warm_up()
 
 
 def reload(controller: Controller, file: Path | None) -> Reloaded:

@@ -1,4 +1,6 @@
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import polars as pl
@@ -29,6 +31,17 @@ def test_the_first_bids_are_those_of_the_solved_game():
     ]
     auction.rebid(entrants, VENUES)
     assert [entrant.bid for entrant in entrants] == [53, 153, 203]
+
+
+def test_bidding_needs_no_numpy():
+    program = """
+import sys
+sys.modules["numpy"] = None
+from evenhand.market.auction import Entrant, Step, Venue, forecast
+rival = Entrant([Step("a", 1000, 1, 1)], 0, {"a": 100}, True)
+print(*forecast([rival], [Step("a", 10, 1, 1)], 100, {"a": Venue(1, 4)}))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "20.0 100\n"
 
 
 def test_cpus_that_a_stage_cannot_use_go_to_the_others():

@@ -1,4 +1,6 @@
+import gc
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +61,24 @@ def test_the_means_of_the_papers_setting_are_within_sampling_error(users, rounds
     # The reference is itself a mean of 100 draws.
     error = draws.std(axis=0) * np.sqrt(1 / 100 + 1 / 400)
     assert (np.abs(draws.mean(axis=0) - means) < 3 * error).all()
+
+
+def test_a_solved_game_leaves_no_memory_behind():
+    """mypyc leaks each `vec` that uncompiled code passes in: here, 4 kB or more."""
+
+    def held_after_solving():
+        outcome = Outcome(draw_game(np.random.default_rng(0), 2, 500), most_rounds=2)
+        assert outcome.serial_times
+        del outcome
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        held = [held_after_solving() for _ in range(8)]
+    finally:
+        tracemalloc.stop()
+    assert np.diff(held).min() < 2000
 
 
 def test_a_user_alone_on_a_machine_gets_it_for_a_token():

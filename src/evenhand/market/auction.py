@@ -10,9 +10,6 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from librt.vecs import vec
-from mypy_extensions import i64
-
 from evenhand.market.rounds import Rounds
 from evenhand.market.stakes import Stages, Stakes
 
@@ -93,12 +90,12 @@ def _equilibrium(entrants: Sequence[Entrant], venues: Mapping[str, Venue]) -> li
         for each in entrants
     ]
     stages = Stages(
-        vec[i64](accumulate((len(entrant.steps) for entrant in entrants), initial=0)),
-        vec[i64](index[step.machine] for step in steps),
-        vec[float](max(step.work, 1e-6) for step in steps),
+        accumulate((len(entrant.steps) for entrant in entrants), initial=0),
+        [index[step.machine] for step in steps],
+        [max(step.work, 1e-6) for step in steps],
     )
-    speeds = vec[float](venue.cpus * venue.speed for venue in venues.values())
-    rounds = Rounds(Stakes(stages, len(venues)), speeds, vec[float](budgets))
+    speeds = [venue.cpus * venue.speed for venue in venues.values()]
+    rounds = Rounds(Stakes(stages, len(venues)), speeds, budgets)
     rounds.settle(_TOLERANCE, _MOST_ROUNDS)
     return [bidder.bids[0] for bidder in rounds.bidders]
 

@@ -34,4 +34,8 @@ class Calendar:
             left = node & ~1
             winner = left + i64(times[left + 1] < times[left])
             node >>= 1
-            times[node], machines[node] = times[winner], machines[winner]
+            leader = machines[winner]
+            if leader != machine and leader == machines[node]:
+                # The same other machine wins here, so nothing above changes.
+                break
+            times[node], machines[node] = times[winner], leader

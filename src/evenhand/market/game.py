@@ -1,12 +1,10 @@
-"""A scenario as NumPy arrays, and the way between those and the compiled code's vectors."""
+"""A scenario as NumPy arrays, and the ways to play it."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from librt.vecs import vec
-from mypy_extensions import i64
 
 from evenhand.market.rounds import Rounds
 from evenhand.market.serial import QueuedRun, SerialRun, SharedRun
@@ -85,34 +83,25 @@ class Game:
         return np.bincount(self.stake_machines, per_stake, len(self.machines)).astype(np.float64)
 
     def by_stage(self, per_stake: Floats) -> Floats:
-        return np.append(per_stake, 0.0)[np.asarray(self.stakes.of_stage)]
+        return np.append(per_stake, 0.0)[np.asarray(self.stakes.of_stage, np.int64)]
 
     def open_bidding(self) -> Rounds:
-        return Rounds(self.stakes, _floats(self.speeds), _floats(self.budgets), self.transfer)
+        return Rounds(self.stakes, self.speeds, self.budgets, self.transfer)
 
     def run_shared(self, bids: Floats) -> Serial:
         """Serial times if machines are shared by these bids, one for each stake."""
-        stage_bids = _floats(self.by_stage(bids))
         stages = self._stages(self.stage_work)
-        return _played(SharedRun(stages, _floats(self.speeds), self.transfer, stage_bids))
+        return _played(SharedRun(stages, self.speeds.tolist(), self.transfer, self.by_stage(bids)))
 
     def run_queued(self, work: Floats, *, shortest_first: bool) -> Serial:
         """Serial times if the stages have this work, and machines run one at a time."""
         stages = self._stages(work)
-        return _played(QueuedRun(stages, _floats(self.speeds), self.transfer, shortest_first))
+        return _played(QueuedRun(stages, self.speeds.tolist(), self.transfer, shortest_first))
 
     def _stages(self, work: Floats) -> Stages:
-        return Stages(_ints(self.stage_starts), _ints(self.stage_machines), _floats(work))
+        return Stages(self.stage_starts, self.stage_machines, work)
 
 
 def _played(run: SerialRun) -> Serial:
     run.play()
     return Serial(np.asarray(run.times), np.asarray(run.starts), np.asarray(run.ends))
-
-
-def _ints(array: Ints) -> vec[i64]:
-    return vec[i64](np.ascontiguousarray(array, np.int64))
-
-
-def _floats(array: Floats) -> vec[float]:
-    return vec[float](np.ascontiguousarray(array, np.float64))

@@ -1,5 +1,6 @@
 """Algorithm 1: rounds in which every user sees its shares and responds, all at once."""
 
+from collections.abc import Iterable
 from typing import Final, final
 
 from librt.vecs import append, extend, vec
@@ -19,14 +20,18 @@ class Rounds:
     """
 
     def __init__(
-        self, stakes: Stakes, speeds: vec[float], budgets: vec[float], transfer: float = 0.0
+        self,
+        stakes: Stakes,
+        speeds: Iterable[float],
+        budgets: Iterable[float],
+        transfer: float = 0.0,
     ) -> None:
-        bidders = vec[Bidder]()
-        for user in range(len(budgets)):
+        speed_of, bidders = vec[float](speeds), vec[Bidder]()
+        for user, budget in enumerate(vec[float](budgets)):
             start, end = stakes.starts[user], stakes.starts[user + 1]
             machines, work = stakes.machines[start:end], stakes.work[start:end]
-            bidders = append(bidders, Bidder(budgets[user], machines, work, speeds, transfer))
-        prices = vec[float]([0.0] * len(speeds))
+            bidders = append(bidders, Bidder(budget, machines, work, speed_of, transfer))
+        prices = vec[float]([0.0] * len(speed_of))
         for bidder in bidders:
             bidder.add_bids_to(prices)
         self.bidders = bidders

@@ -1,6 +1,7 @@
 """What really happens: a stage starts when the one before has ended and its output has moved."""
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import final
 
 from librt.vecs import vec
@@ -110,11 +111,11 @@ class SharedRun(SerialRun):
     """A machine is shared among those present, in proportion to their stages' bids."""
 
     def __init__(
-        self, stages: Stages, speeds: vec[float], transfer: float, bids: vec[float]
+        self, stages: Stages, speeds: Sequence[float], transfer: float, bids: Iterable[float]
     ) -> None:
         super().__init__(stages, len(speeds), transfer)
         self._machines = vec[_SharedMachine]([_SharedMachine(speed) for speed in speeds])
-        self._bids = bids
+        self._bids = vec[float](bids)
         self._bid_of = vec[float]([0.0] * stages.user_count())
 
     def _join(self, user: i64, stage: i64, now: float) -> None:
@@ -152,7 +153,7 @@ class QueuedRun(SerialRun):
     """A machine runs one stage at a time, to its end: the shortest, or else the first to arrive."""
 
     def __init__(
-        self, stages: Stages, speeds: vec[float], transfer: float, shortest_first: bool
+        self, stages: Stages, speeds: Sequence[float], transfer: float, shortest_first: bool
     ) -> None:
         super().__init__(stages, len(speeds), transfer)
         self._machines = vec[_QueuedMachine]([_QueuedMachine(speed) for speed in speeds])

@@ -1,5 +1,6 @@
 """All users' work, packed one user after another, so that its size follows the number of stages."""
 
+from collections.abc import Iterable
 from typing import final
 
 from librt.vecs import append, vec
@@ -10,10 +11,12 @@ from mypy_extensions import i64
 class Stages:
     """User `u` has the stages from `starts[u]` up to `starts[u + 1]`, and runs them in order."""
 
-    def __init__(self, starts: vec[i64], machines: vec[i64], work: vec[float]) -> None:
-        self.starts = starts
-        self.machines = machines
-        self.work = work
+    def __init__(
+        self, starts: Iterable[int], machines: Iterable[int], work: Iterable[float]
+    ) -> None:
+        self.starts = vec[i64](starts)
+        self.machines = vec[i64](machines)
+        self.work = vec[float](work)
 
     def user_count(self) -> i64:
         return len(self.starts) - 1

@@ -53,7 +53,7 @@ def build(root: Path, folder: Path) -> dict[Path, Path]:
     with chdir(root / "src"):
         extensions = mypycify(
             [*_MYPY_OPTIONS, f"--cache-dir={folder / 'mypy'}", *paths],
-            opt_level="2",
+            opt_level="3",
             debug_level="0",
             group_name="evenhand.compiled",
             target_dir=str(folder / "c"),

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.model.spreadsheets import from_sheet_text, write_csv
+from evenhand.model.spreadsheets import csv_text, from_sheet_text, write_csv
 
 CLEAN = """user,submit,duration,cpu,memory
 ana,2024-03-13T09:00:00,5400,0.5,1536M
@@ -73,4 +73,12 @@ def test_text_in_a_csv_is_no_formula_and_reads_back(tmp_path_factory, text):
     write_csv(pl.DataFrame({"job": [text]}), path)
     written = pl.read_csv(path, infer_schema=False)["job"]
     assert written[0][0] not in "=+-@\t\n"
-    assert from_sheet_text(written)[0] == text
+    assert from_sheet_text(written[0]) == text
+
+
+@given(text=st.text("=-'a ,\"\r\n\uff20é", max_size=4), number=st.floats(0, 1e20))
+def test_plain_rows_are_written_as_a_frame_is(tmp_path_factory, text, number):
+    path = tmp_path_factory.getbasetemp() / "frame.csv"
+    header, rows = ["=name", "amount"], [(text, number), (None, 1e-6), ("", None), ("a\rb", 5.0)]
+    write_csv(pl.DataFrame(rows, header, orient="row"), path)
+    assert csv_text([header, *rows]).encode() == path.read_bytes()

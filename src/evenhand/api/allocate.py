@@ -19,8 +19,8 @@ from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.model.workload import Workload
 from evenhand.replay.setup import fit_to_cluster
+from evenhand.traces.frame_table import TableSource
 from evenhand.traces.layout import Layout
-from evenhand.traces.sources import TableSource
 
 
 def allocate(

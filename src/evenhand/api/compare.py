@@ -27,8 +27,8 @@ from evenhand.replay.setup import Setup, fit_to_cluster
 from evenhand.replay.simulation import Run, warn_of_unplaceable
 from evenhand.report.comparison import verdicts
 from evenhand.report.comparison_page import write_comparison_page
+from evenhand.traces.frame_table import TableSource
 from evenhand.traces.layout import Layout
-from evenhand.traces.sources import TableSource
 
 
 @dataclass(frozen=True)

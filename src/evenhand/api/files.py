@@ -5,11 +5,12 @@ from pathlib import Path
 from evenhand.model.errors import InputError
 from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
-from evenhand.model.spreadsheets import write_csv
+from evenhand.model.spreadsheets import write_csv, write_rows
 from evenhand.traces.formats import read_either
 from evenhand.traces.inspection import Inspection, total_jobs, total_machines
 from evenhand.traces.layout import Layout
-from evenhand.traces.own_tables import jobs_table, machines_table
+from evenhand.traces.own_jobs import jobs_table
+from evenhand.traces.own_machines import machine_rows
 
 
 def inspect(path: Path, layout: Layout) -> Inspection:
@@ -28,9 +29,9 @@ def convert(path: Path, layout: Layout, out: Path | None, machines: bool) -> Non
     if machines and not isinstance(found, Cluster):
         found = found.own_cluster()
     if isinstance(found, Cluster):
-        table, skipped = machines_table(found), found.skipped
+        write_rows(machine_rows(found), out)
     else:
-        table, skipped = jobs_table(found), found.skipped()
-    write_csv(table, out)
+        write_csv(jobs_table(found), out)
+    skipped = found.skipped if isinstance(found, Cluster) else found.skipped()
     for reason, count in skipped.items():
         notice(f"Skipped: {count:,} ({reason}).")

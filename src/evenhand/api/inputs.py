@@ -20,8 +20,8 @@ from evenhand.replay.setup import teams_of
 from evenhand.traces.dates import LOOKS_LIKE_A_DATE, DateReader
 from evenhand.traces.events_table import read_events
 from evenhand.traces.formats import read_cluster, read_recording
+from evenhand.traces.frame_table import TableSource
 from evenhand.traces.layout import Layout
-from evenhand.traces.sources import TableSource
 
 ConfigSource = str | Path | Mapping[str, Any]
 Duration = str | float

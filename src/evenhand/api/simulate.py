@@ -16,8 +16,8 @@ from evenhand.engine.policy import Policy
 from evenhand.replay.driver import Progress, replay
 from evenhand.replay.setup import Setup, fit_to_cluster
 from evenhand.replay.simulation import Simulation, warn_of_unplaceable
+from evenhand.traces.frame_table import TableSource
 from evenhand.traces.layout import Layout
-from evenhand.traces.sources import TableSource
 
 _CONSOLIDATE_SECONDS = 600.0
 

@@ -7,8 +7,6 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 
-import polars as pl
-
 from evenhand.model.machines import CPU
 from evenhand.model.spreadsheets import csv_text
 from evenhand.model.units import exact_amount
@@ -35,8 +33,7 @@ def export_jobs(
             ]
             return [*cells, "|".join(json.loads(gpu_models)) or None]
 
-        schema = dict.fromkeys([*_TEXT, *resources, "gpu_model"], pl.String)
-        yield csv_text(pl.DataFrame(schema=schema))
+        yield csv_text([[*_TEXT, *resources, "gpu_model"]])
         cursor = db.execute(
             """SELECT number, coalesce(position, 0), user, team, queued, started,
                 round(max(ended - started, 0), 6), time_limit, nodes, resources, gpu_models
@@ -47,11 +44,10 @@ def export_jobs(
             {"since": since, "account": account},
         )
         while tasks := cursor.fetchmany(_ROWS_AT_ONCE):
-            rows = [
+            yield csv_text(
                 (*row[:4], _date(row[4]), _date(row[5]), *row[6:9], *request(*row[9:]))
                 for row in tasks
-            ]
-            yield csv_text(pl.DataFrame(rows, schema, orient="row"), header=False)
+            )
 
 
 def _date(time: float) -> str:

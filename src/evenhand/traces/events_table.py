@@ -6,19 +6,20 @@ from evenhand.model.events import Event, EventKind
 from evenhand.model.limits import LEAST_WEIGHT, MOST_WEIGHT
 from evenhand.model.notices import notice
 from evenhand.model.workload import Workload
-from evenhand.traces.cells import Cells
-from evenhand.traces.sources import Source, TableSource
+from evenhand.traces.frame_cells import FrameCells
+from evenhand.traces.frame_table import FrameTable, TableSource
+from evenhand.traces.sources import Source
 
 _COLUMNS = ("time", "event", "user", "machine", "weight", "credits", "duration")
 
 
 def read_events(source: TableSource, workload: Workload) -> tuple[Event, ...]:
     """The events in order of time, on the workload's clock."""
-    table = Source(source, "events").table(_COLUMNS)
+    table = FrameTable.read(Source(source, "events"), _COLUMNS)
     table.require("time", "event")
-    for name in set(table.cells.columns) - set(_COLUMNS):
+    for name in set(table.columns) - set(_COLUMNS):
         notice(f"{table.source}: ignored the column {name!r}.")
-    cells = Cells(table, ("event", "user", "machine"))
+    cells = FrameCells(table, ("event", "user", "machine"))
     kinds = table.choices("event", get_args(EventKind))
     about_machine, weighs = kinds.is_in(["down", "up"]), kinds == "weight"
     users, machines, weights = cells.names("user"), cells.names("machine"), cells.numbers("weight")

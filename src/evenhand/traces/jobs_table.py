@@ -8,45 +8,35 @@ from evenhand.model import limits
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.machines import CPU, GPU, MEMORY
 from evenhand.model.notices import notice
-from evenhand.traces.cells import Cells
+from evenhand.traces.cells import BLANK
+from evenhand.traces.frame_cells import FrameCells
+from evenhand.traces.frame_table import FrameTable
+from evenhand.traces.layout import JOB_COLUMNS
 from evenhand.traces.recording import Recording
-from evenhand.traces.table import Table
 
 _REQUIRED = ("user", "submit", "duration")
 _TEXT = ("job", "user", "team", "gpu_model")
-JOB_COLUMNS = (
-    *_REQUIRED,
-    "job",
-    "task",
-    "count",
-    "team",
-    "time_limit",
-    "gpu_model",
-    "nodes",
-    "start",
-    "end",
-)
 
 
 def job_headings(resources: Collection[str]) -> tuple[str, ...]:
     return (*_REQUIRED, CPU, MEMORY, GPU, *JOB_COLUMNS, *resources)
 
 
-def read_jobs_table(table: Table, resources: Collection[str] | None, timed: bool) -> Recording:
+def read_jobs_table(table: FrameTable, resources: Collection[str] | None, timed: bool) -> Recording:
     """Unless `timed`, the times may be left out. With no `resources`, any amounts are one."""
     by_end = "duration" not in table and "start" in table and "end" in table
     table.require("user", *(["submit", *(["start", "end"] if by_end else ["duration"])] * timed))
     if not len(table):
         raise InputError(f"{table.source}: there are no jobs below the header. Add a row.")
-    cells = Cells(table, _TEXT)
+    cells = FrameCells(table, _TEXT)
     nodes, counts = cells.counts("nodes"), cells.counts("count")
     table.refuse(nodes == 0, "nodes", "a job needs a machine. Write 1 or more.")
-    first_tasks = cells.counts("task", blank=None)
+    first_tasks = cells.counts("task", BLANK)
     table.refuse(first_tasks >= 2**53, "task", "{} is too large. Number the tasks from 0.")
     limits.TASKS.check(float((counts.clip(1) * nodes).sum()), table.source)
     limits.USERS.check(table.column("user").n_unique(), table.source)
     if resources is None:
-        listed = (name for name in table.cells.columns if name not in JOB_COLUMNS)
+        listed = (name for name in table.columns if name not in JOB_COLUMNS)
         resources = dict.fromkeys([CPU, MEMORY, GPU, *filter(cells.holds_amounts, listed)])
     amounts = {name: cells.amounts(name) for name in _resource_columns(table, resources)}
     limits.RESOURCES.check(len(amounts), table.source)
@@ -80,8 +70,8 @@ def read_jobs_table(table: Table, resources: Collection[str] | None, timed: bool
     return Recording("jobs table", table.source, rows.filter(counts > 0), in_bytes, epoch)
 
 
-def _resource_columns(table: Table, resources: Collection[str]) -> list[str]:
-    others = [name for name in table.cells.columns if name not in JOB_COLUMNS]
+def _resource_columns(table: FrameTable, resources: Collection[str]) -> list[str]:
+    others = [name for name in table.columns if name not in JOB_COLUMNS]
     found = [name for name in others if name in resources]
     if not found:
         fix = suggest(others[0], resources) if others else f"Add one of: {', '.join(resources)}."

@@ -7,6 +7,12 @@ from typing import NamedTuple, Self
 
 from evenhand.model.errors import InputError, suggest
 
+JOB_COLUMNS = (
+    *("user", "submit", "duration", "job", "task", "count", "team"),
+    *("time_limit", "gpu_model", "nodes", "start", "end"),
+)
+"""Those of jobs.csv, which no resource may be named after."""
+
 _HEADING_WITH_UNIT = re.compile(r"(.+?)\s*[(\[]\s*(\w+)\s*[)\]]")
 
 

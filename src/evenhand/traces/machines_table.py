@@ -4,9 +4,9 @@ from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
 from evenhand.model.notices import notice
-from evenhand.traces.cells import Cells
-from evenhand.traces.jobs_table import JOB_COLUMNS
-from evenhand.traces.table import Table
+from evenhand.traces.cells import Cells, read_name
+from evenhand.traces.layout import JOB_COLUMNS
+from evenhand.traces.table import ListTable
 
 _TEXT = ("machine", "gpu_model")
 _NOT_RESOURCES = (*_TEXT, "count")
@@ -15,21 +15,23 @@ _NOT_RESOURCES = (*_TEXT, "count")
 MACHINE_HEADINGS = ("machine", CPU, MEMORY, GPU, *_NOT_RESOURCES)
 
 
-def read_machines_table(table: Table) -> Cluster:
+def read_machines_table(table: ListTable) -> Cluster:
     table.require("machine")
     table.refuse_sums("machine")
     cells = Cells(table, _TEXT)
     counts = cells.counts("count")
-    limits.MACHINES.check(float(counts.sum()), table.source)
-    if not counts.sum():
+    limits.MACHINES.check(sum(counts), table.source)
+    if not sum(counts):
         raise InputError(f"{table.source}: there are no machines below the header. Add a row.")
     amounts = {name: cells.amounts(name) for name in _resource_columns(table, cells)}
     if GPU in amounts:
-        table.refuse(
-            amounts[GPU][0] % 1 != 0, GPU, "{} is not a whole number of devices. Round it."
-        )
+        gpus = zip(table.column(GPU), amounts[GPU][0], strict=True)
+        wrong = (text for text, count in gpus if count % 1)
+        table.refuse_texts(wrong, GPU, "{} is not a whole number of devices. Round it.")
     capacities = zip(*(values for values, _ in amounts.values()), strict=True)
-    rows = zip(cells.names("machine"), counts, capacities, cells.names("gpu_model"), strict=True)
+    labels = map(read_name, filter(None, table.column("machine")))
+    gpu_models = (text and read_name(text) for text in table.column("gpu_model"))
+    rows = zip(labels, counts, capacities, gpu_models, strict=True)
     machines: dict[str, Machine] = {}
     for row, (label, count, values, gpu_model) in enumerate(rows):
         capacity = dict(zip(amounts, values, strict=True))
@@ -43,9 +45,9 @@ def read_machines_table(table: Table) -> Cluster:
     return Cluster(tuple(machines.values()), table.source, in_bytes)
 
 
-def _resource_columns(table: Table, cells: Cells) -> list[str]:
+def _resource_columns(table: ListTable, cells: Cells[list[float]]) -> list[str]:
     found = []
-    for name in table.cells.columns:
+    for name in table.columns:
         if name in _NOT_RESOURCES:
             continue
         if name not in (CPU, MEMORY, GPU) and not cells.holds_amounts(name):

@@ -1,9 +1,6 @@
 """Telling a decimal comma from a thousands separator, by what the rest of the table shows."""
 
 import re
-from collections.abc import Iterable
-
-import polars as pl
 
 from evenhand.model.errors import InputError
 
@@ -22,15 +19,13 @@ def _only_with(mark: str) -> str:
     )
 
 
-def decimal_marks(columns: Iterable[pl.Series]) -> set[str]:
-    """The decimal marks that the columns are certain to use."""
-    return {
-        mark for column in columns for mark in ".," if column.str.contains(_only_with(mark)).any()
-    }
+ONLY_WITH = {mark: _only_with(mark) for mark in ".,"}
 
 
 def plain_number(text: str, marks: set[str], separator: str | None) -> str:
     """The cell with a decimal point and no thousands separators."""
+    if text.isdecimal():
+        return text
     text = _GROUPING_SPACE.sub("", text)
     match = _LEADING_NUMBER.fullmatch(text)
     if not match:
@@ -48,5 +43,5 @@ def plain_number(text: str, marks: set[str], separator: str | None) -> str:
                 f"Write {whole}{part} or {number}0."
             )
     else:
-        mark = next((each for each in ".," if re.match(_only_with(each), number)), "")
+        mark = next((each for each in ".," if re.match(ONLY_WITH[each], number)), "")
     return number.replace(_OTHER[mark], "").replace(mark, ".") + rest if mark else text

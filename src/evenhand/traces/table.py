@@ -1,47 +1,70 @@
 """A user's table as text cells, each of which knows its place in the file."""
 
+import re
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import NoReturn, Self
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, NoReturn, Self, TypeVar
 
-import polars as pl
-
-from evenhand.model.errors import InputError, suggest
+from evenhand.model.errors import InputError
 from evenhand.traces.layout import Heading
 
 Row = tuple[int, Sequence[str]]
 """A line's number, and its cells."""
 
+Numbers = TypeVar("Numbers")
+"""The form in which a kind of table gives a column of numbers."""
+
 MOST_TITLE_LINES = 100
-_ROWS_AT_ONCE = 20_000
+_SUM = r"(?i)^(grand |sub)?(totals?|sum):?$"
 
 
 @dataclass
-class Table:
+class Table(ABC, Generic[Numbers]):
+    """Cells have no surrounding space, and are None where blank. No row is all blank.
+
+    A column that is absent reads as blank. A pattern must mean the same to `re` and to Polars.
+    """
+
     source: str
-    cells: pl.DataFrame
-    """Strings without surrounding space, and null where blank. No row is all blank."""
-    lines: pl.Series
-    separator: str | None = None
+    separator: str | None
     """None where the table was not text."""
-    units: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str]
     """The units that headings such as `memory (GB)` give."""
 
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]: ...
+
+    @abstractmethod
+    def line(self, row: int) -> int: ...
+
+    @abstractmethod
+    def count(self, column: str, pattern: str = "") -> int:
+        """How many cells are filled in and contain the pattern."""
+
+    @abstractmethod
+    def distinct(self, column: str, pattern: str = "") -> list[str]:
+        """The texts that contain the pattern, in the order in which they first appear."""
+
+    @abstractmethod
+    def find(self, column: str, text: str | None) -> int | None:
+        """The first row with this cell."""
+
+    @abstractmethod
+    def to_parse(self, column: str, most: float, whole: bool) -> list[str]:
+        """`distinct`, less any plain numbers up to `most` that the table reads faster itself."""
+
+    @abstractmethod
+    def numbers(self, column: str, parsed: Mapping[str, float], blank: float) -> Numbers:
+        """The whole column, given the values of at least the texts of `to_parse`.
+
+        With NaN for `blank`, blank cells stay blank.
+        """
+
     def __contains__(self, column: str) -> bool:
-        return column in self.cells.columns
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def column(self, name: str) -> pl.Series:
-        if name in self:
-            return self.cells[name]
-        return pl.repeat(None, len(self), dtype=pl.String, eager=True).alias(name)
-
-    def filter(self, wanted: pl.Series) -> Self:
-        return replace(self, cells=self.cells.filter(wanted), lines=self.lines.filter(wanted))
+        return column in self.columns
 
     def require(self, *columns: str) -> None:
         """Each of the columns must be there, with no blank cell."""
@@ -49,59 +72,77 @@ class Table:
             if name not in self:
                 raise InputError(
                     f"{self.source}: there is no column {name!r}. Add it, or give "
-                    f"--map {name}=COLUMN with one of: {', '.join(self.cells.columns)}."
+                    f"--map {name}=COLUMN with one of: {', '.join(self.columns)}."
                 )
         for name in columns:
-            self.refuse(self.cells[name].is_null(), name, "the cell is blank. Fill it in.")
+            self.refuse_texts([None], name, "the cell is blank. Fill it in.")
 
     def place(self, row: int, column: str) -> str:
         word = "line" if self.separator else "row"
-        return f"{self.source}, {word} {self.lines[row]}, column {column}"
+        return f"{self.source}, {word} {self.line(row)}, column {column}"
 
     def fail(self, row: int, column: str, message: str) -> NoReturn:
         raise InputError(f"{self.place(row, column)}: {message}") from None
 
+    def refuse_texts(self, wrong: Iterable[str | None], column: str, message: str) -> None:
+        """Fail at the first of these that is in the column. `{}` in the message stands for it."""
+        for text in wrong:
+            if (row := self.find(column, text)) is not None:
+                self.fail(row, column, message.replace("{}", repr(text)))
+
     def refuse_sums(self, column: str) -> None:
-        sums = self.column(column).str.contains(r"(?i)^(grand |sub)?(totals?|sum):?$")
-        self.refuse(sums, column, "{} looks like a sum of other rows. Remove it.")
-
-    def refuse(self, wrong: pl.Series, column: str, message: str) -> None:
-        """Fail at the first wrong row. `{}` in the message stands for its cell."""
-        if wrong.any():
-            row = wrong.arg_true()[0]
-            self.fail(row, column, message.replace("{}", repr(self.column(column)[row])))
-
-    def choices(self, name: str, known: Collection[str]) -> pl.Series:
-        """A column of words from `known`, in any letter case."""
-        words = self.column(name).str.to_lowercase()
-        for row in (~words.is_in(list(known))).arg_true().head(1):
-            self.fail(row, name, f"{words[row]!r} is unknown. {suggest(words[row], known)}")
-        return words
+        sums = self.distinct(column, _SUM)
+        self.refuse_texts(sums, column, "{} looks like a sum of other rows. Remove it.")
 
 
-def table_of_rows(
-    rows: Iterable[Row], headings: Sequence[Heading], source: str, separator: str | None
-) -> Table:
-    """Every row must reach the last of the headings."""
-    _check_distinct(headings, source)
-    parts, lines = [], [pl.Series(dtype=pl.Int64)]
-    parts.append(pl.DataFrame(schema={each.name: pl.String for each in headings}))
-    remaining = iter(rows)
-    while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
-        lines.append(pl.Series([line for line, _ in chunk]))
-        parts.append(
-            pl.DataFrame(
-                pl.Series(name, [cells[position] for _, cells in chunk], pl.String)
-                for position, name, _ in headings
-            )
-        )
-    return _tidy(Table(source, pl.concat(parts), pl.concat(lines), separator), headings)
+@dataclass
+class ListTable(Table[list[float]]):
+    """A table in plain lists. Machines are read from one, since a server must not need Polars."""
 
+    cells: dict[str, list[str | None]]
+    lines: list[int]
 
-def table_of_frame(frame: pl.DataFrame, headings: Sequence[Heading], source: str) -> Table:
-    _check_distinct(headings, source)
-    cells = pl.DataFrame(_as_text(frame[:, each.position]).alias(each.name) for each in headings)
-    return _tidy(Table(source, cells, pl.int_range(1, frame.height + 1, eager=True)), headings)
+    @classmethod
+    def of_rows(
+        cls, rows: Iterable[Row], headings: Sequence[Heading], source: str, separator: str | None
+    ) -> Self:
+        """Every row must reach the last of the headings."""
+        check_distinct(headings, source)
+        table = cls(source, separator, units_of(headings), {each.name: [] for each in headings}, [])
+        for line, row in rows:
+            texts = [row[each.position].strip() for each in headings]
+            if any(texts):
+                table.lines.append(line)
+                for column, text in zip(table.cells.values(), texts, strict=True):
+                    column.append(text or None)
+        return table
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells)
+
+    def column(self, name: str) -> list[str | None]:
+        return self.cells.get(name) or [None] * len(self.lines)
+
+    def line(self, row: int) -> int:
+        return self.lines[row]
+
+    def count(self, column: str, pattern: str = "") -> int:
+        times = Counter(self.column(column))
+        return sum(times[text] for text in self.distinct(column, pattern))
+
+    def distinct(self, column: str, pattern: str = "") -> list[str]:
+        texts = filter(None, dict.fromkeys(self.column(column)))
+        return list(filter(re.compile(pattern).search, texts))
+
+    def find(self, column: str, text: str | None) -> int | None:
+        return next((row for row, cell in enumerate(self.column(column)) if cell == text), None)
+
+    def to_parse(self, column: str, most: float, whole: bool) -> list[str]:
+        return self.distinct(column)
+
+    def numbers(self, column: str, parsed: Mapping[str, float], blank: float) -> list[float]:
+        return [parsed[text] if text else blank for text in self.column(column)]
 
 
 def count_known(headings: Iterable[Heading], known: Collection[str]) -> int:
@@ -109,28 +150,11 @@ def count_known(headings: Iterable[Heading], known: Collection[str]) -> int:
     return len({each.name for each in headings if each.name in known})
 
 
-def _as_text(column: pl.Series) -> pl.Series:
-    if isinstance(column.dtype, pl.Duration):
-        column = column.dt.total_microseconds() / 1e6
-    if column.dtype.is_float():
-        column = column.fill_nan(None)
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-        return pl.Series(column.name, map(str, column.to_list()), pl.String)
-    return column.cast(pl.String)
-
-
-def _check_distinct(headings: Iterable[Heading], source: str) -> None:
+def check_distinct(headings: Iterable[Heading], source: str) -> None:
     for name, times in Counter(each.name for each in headings).items():
         if times > 1:
             raise InputError(f"{source}: there are {times} columns {name!r}. Keep one.")
 
 
-def _tidy(table: Table, headings: Iterable[Heading]) -> Table:
-    table.cells = pl.DataFrame(
-        column.str.strip_chars().replace("", None).rechunk() for column in table.cells
-    )
-    table.units = {each.name: each.unit for each in headings if each.unit}
-    filled = pl.repeat(False, len(table), eager=True)
-    for column in table.cells:
-        filled |= column.is_not_null()
-    return table.filter(filled)
+def units_of(headings: Iterable[Heading]) -> dict[str, str]:
+    return {each.name: each.unit for each in headings if each.unit}

@@ -14,7 +14,7 @@ from evenhand.service.controller import Controller
 from evenhand.service.export import export_jobs
 from evenhand.service.identity import Who
 from evenhand.service.usage import read_usage
-from evenhand.traces.own_tables import machines_table
+from evenhand.traces.own_machines import machine_rows
 
 Last = Annotated[float, Query(ge=0, le=MOST_SECONDS, description="Seconds back from now.")]
 
@@ -42,4 +42,4 @@ def add_routes(router: APIRouter, controller: Controller) -> None:
     async def export_machines() -> Response:
         if not controller.fleet.reports:
             raise ServiceError("The server has no machines yet.")
-        return _Csv([csv_text(machines_table(controller.fleet.cluster))])
+        return _Csv([csv_text(machine_rows(controller.fleet.cluster))])

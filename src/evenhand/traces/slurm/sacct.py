@@ -9,13 +9,13 @@ import polars as pl
 from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.machines import CPU, GPU, MEMORY
-from evenhand.traces.cells import Cells
+from evenhand.traces.frame_cells import FrameCells
+from evenhand.traces.frame_table import FrameTable
 from evenhand.traces.recording import RECORD, SKIP, Recording
 from evenhand.traces.slurm.hostlist import count_hosts
 from evenhand.traces.slurm.inferred import infer_machines
 from evenhand.traces.slurm.parsable import CPU_HEADINGS, HEADINGS
 from evenhand.traces.slurm.tres import request_of
-from evenhand.traces.table import Table
 
 _NOTHING = ("unknown", "none", "none assigned", "unlimited", "partition_limit", "invalid")
 _MAY_BE_NOTHING = ("start", "end", "eligible", "nodelist", "time_limit", "timelimitraw")
@@ -32,7 +32,7 @@ _REQUEST: dict[str, pl.DataType] = {
 }
 
 
-def read_sacct(records: Table, format: str = "sacct") -> Recording:
+def read_sacct(records: FrameTable, format: str = "sacct") -> Recording:
     """One job for each run, so a requeued job has several."""
     _require_columns(records)
     ids = _first_of(records, "jobid", "jobidraw")
@@ -47,7 +47,9 @@ def read_sacct(records: Table, format: str = "sacct") -> Recording:
     table.refuse(
         _first_of(table, "user", "uid").is_null(), "user", "the cell is blank. Fill it in."
     )
-    cells = Cells(table, [name for name in HEADINGS if name not in ("elapsedraw", "timelimitraw")])
+    cells = FrameCells(
+        table, [name for name in HEADINGS if name not in ("elapsedraw", "timelimitraw")]
+    )
     (submit, eligible, start, end), _ = cells.times("submit", "eligible", "start", "end")
     duration = cells.durations("elapsedraw").fill_null(cells.durations("elapsed"))
     duration = duration.fill_null((end - start - cells.durations("suspended").fill_null(0)).clip(0))
@@ -79,7 +81,7 @@ def read_sacct(records: Table, format: str = "sacct") -> Recording:
     )
 
 
-def _require_columns(table: Table) -> None:
+def _require_columns(table: FrameTable) -> None:
     has_times = "start" in table and "end" in table
     needed = {
         "User": "user" in table or "uid" in table,
@@ -94,11 +96,11 @@ def _require_columns(table: Table) -> None:
         )
 
 
-def _first_of(table: Table, name: str, otherwise: str) -> pl.Series:
+def _first_of(table: FrameTable, name: str, otherwise: str) -> pl.Series:
     return table.column(name).fill_null(table.column(otherwise))
 
 
-def _is_latest_copy(table: Table) -> pl.Series:
+def _is_latest_copy(table: FrameTable) -> pl.Series:
     """A job that spans two exports is in both, and may have ended only in the later."""
     ids = _first_of(table, "jobidraw", "jobid")
     key = pl.DataFrame([ids.alias("id"), *map(table.column, ("cluster", "submit", "start"))])
@@ -108,7 +110,7 @@ def _is_latest_copy(table: Table) -> pl.Series:
     return key.with_columns(order=order).select(latest).to_series() | ids.is_null()
 
 
-def _reasons_to_skip(table: Table) -> pl.Series:
+def _reasons_to_skip(table: FrameTable) -> pl.Series:
     def is_nothing(name: str) -> pl.Series:
         words = table.column(name).str.to_lowercase()
         return words.is_in(_NOTHING).fill_null(name in table and name != "nodelist")
@@ -130,7 +132,7 @@ def _reasons_to_skip(table: Table) -> pl.Series:
     ).to_series()
 
 
-def _in_plain_spellings(table: Table) -> Table:
+def _in_plain_spellings(table: FrameTable) -> FrameTable:
     cells = table.cells.with_columns(
         pl.when(~pl.col(name).str.to_lowercase().is_in(_NOTHING)).then(name)
         for name in _MAY_BE_NOTHING
@@ -143,7 +145,7 @@ def _in_plain_spellings(table: Table) -> Table:
     return replace(table, cells=cells)
 
 
-def _requests(table: Table) -> pl.DataFrame:
+def _requests(table: FrameTable) -> pl.DataFrame:
     """Each distinct request is read once."""
     names = [name for name in _AMOUNTS if name in table]
     if "nodelist" in table and not {"alloctres", "nnodes", "allocnodes"} & {*names}:
@@ -182,7 +184,7 @@ def _for_each_node(jobs: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.when(gpus > 0).then(name) for name in ("gpu_model", "given_model"))
 
 
-def _unmodelled(table: Table, jobs: pl.DataFrame, held_back: pl.Series) -> Iterator[str]:
+def _unmodelled(table: FrameTable, jobs: pl.DataFrame, held_back: pl.Series) -> Iterator[str]:
     kinds = {"cluster": "clusters", "partition": "partitions", "qos": "kinds of QOS"}
     ran = jobs[SKIP].is_null()
     for column, plural in kinds.items():

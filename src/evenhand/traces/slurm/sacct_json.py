@@ -5,10 +5,10 @@ from typing import Any
 from pydantic import AliasPath, BaseModel, Field
 
 from evenhand.model.documents import validated
+from evenhand.traces.frame_table import FrameTable
 from evenhand.traces.layout import Heading
 from evenhand.traces.recording import Recording
 from evenhand.traces.slurm.sacct import read_sacct
-from evenhand.traces.table import table_of_rows
 
 # Before 23.02, "no value" and "unlimited" are the two largest 32-bit numbers.
 _NO_VALUE = 0xFFFFFFFE
@@ -92,7 +92,8 @@ def read_sacct_json(content: dict[str, Any], source: str) -> Recording:
     names = _Job(job_id=0, user="", time=_Times(submission=0, elapsed=0)).cells()
     headings = [Heading(position, name, None) for position, name in enumerate(names)]
     rows = ([str(cell or "") for cell in job.cells().values()] for job in jobs)
-    return read_sacct(table_of_rows(enumerate(rows, 1), headings, source, None), "sacct --json")
+    table = FrameTable.of_rows(enumerate(rows, 1), headings, source, None)
+    return read_sacct(table, "sacct --json")
 
 
 def _tres_text(entries: list[_Tres] | None) -> str:

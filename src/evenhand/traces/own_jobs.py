@@ -1,11 +1,7 @@
-"""Recordings and clusters as jobs.csv and machines.csv, which read back as the same."""
-
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+"""A recording as jobs.csv, which reads back as the same."""
 
 import polars as pl
 
-from evenhand.model.machines import Cluster, Machine
 from evenhand.model.units import exact_amount
 from evenhand.traces.recording import DEFAULT_TASK, Recording
 
@@ -26,37 +22,6 @@ def jobs_table(recording: Recording) -> pl.DataFrame:
         "gpu_model",
     )
     return table[[each.name for each in table if each.count() or table.is_empty()]]
-
-
-def machines_table(cluster: Cluster) -> pl.DataFrame:
-    names, counts, machines = zip(*_numbered(cluster.machines), strict=True)
-    table = pl.DataFrame(
-        [
-            pl.Series("machine", names),
-            pl.Series("count", counts),
-            *(
-                _amounts(
-                    pl.Series(n, [m.capacity.get(n, 0) for m in machines], pl.Float64),
-                    n in cluster.in_bytes,
-                )
-                for n in cluster.totals
-            ),
-            pl.Series("gpu_model", [machine.gpu_model for machine in machines], pl.String),
-        ]
-    )
-    return table if table["gpu_model"].count() else table.drop("gpu_model")
-
-
-def _numbered(machines: Sequence[Machine]) -> Iterator[tuple[str, int, Machine]]:
-    """Equal machines named big-1, big-2 and so on are one row."""
-    for (stem, *_), group in groupby(
-        machines, lambda each: (each.name.rpartition("-")[0], each.capacity, each.gpu_model)
-    ):
-        alike = list(group)
-        if stem and alike[1:] and all(m.name == f"{stem}-{n}" for n, m in enumerate(alike, 1)):
-            yield stem, len(alike), alike[0]
-        else:
-            yield from ((machine.name, 1, machine) for machine in alike)
 
 
 def _times(recording: Recording, rows: pl.DataFrame, name: str) -> pl.Series:

@@ -1,0 +1,32 @@
+"""A cluster as machines.csv, which reads back as the same."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from evenhand.model.machines import Cluster, Machine
+from evenhand.model.spreadsheets import Cell
+from evenhand.model.units import exact_amount
+
+
+def machine_rows(cluster: Cluster) -> Iterator[list[Cell]]:
+    """The header comes first."""
+    has_models = any(machine.gpu_model is not None for machine in cluster.machines)
+    yield ["machine", "count", *cluster.totals, *["gpu_model"] * has_models]
+    for name, count, machine in _numbered(cluster.machines):
+        amounts = (
+            exact_amount(machine.capacity.get(resource, 0), resource in cluster.in_bytes)
+            for resource in cluster.totals
+        )
+        yield [name, count, *amounts, *[machine.gpu_model] * has_models]
+
+
+def _numbered(machines: Sequence[Machine]) -> Iterator[tuple[str, int, Machine]]:
+    """Equal machines named big-1, big-2 and so on are one row."""
+    for (stem, *_), group in groupby(
+        machines, lambda each: (each.name.rpartition("-")[0], each.capacity, each.gpu_model)
+    ):
+        alike = list(group)
+        if stem and alike[1:] and all(m.name == f"{stem}-{n}" for n, m in enumerate(alike, 1)):
+            yield stem, len(alike), alike[0]
+        else:
+            yield from ((machine.name, 1, machine) for machine in alike)

@@ -90,10 +90,10 @@ def summarize(setup: Setup, replayed: Replayed) -> Summary:
     window = window_of(workload)
     edges = np.array([window.start, max(window.end, window.start + 1e-3)])
     offered = {name: up * np.diff(edges) for name, up in capacity_levels(setup, edges).items()}
-    ran = workload.tasks[runs["row"]]
+    ran = workload.tasks[["user", *offered]][runs["row"]]
     length = runs["end"] - runs["start"]
     inside = runs["end"].clip(None, window.end) - runs["start"].clip(None, window.end)
-    wasted = length * (runs["outcome"] != "finished") * (runs["outcome"] != "withdrawn")
+    lost = (runs["outcome"] != "finished") & (runs["outcome"] != "withdrawn")
     used = _by_user(ran["user"], {name: (ran[name] * length).to_numpy() for name in offered})
     held = _by_user(
         ran["user"], {n: fraction((ran[n] * inside).to_numpy(), offered[n]) for n in offered}
@@ -120,7 +120,7 @@ def summarize(setup: Setup, replayed: Replayed) -> Summary:
         {name: round(math.fsum(each[name] for each in held.values()), 9) for name in offered},
         _filled(wait, 0.0),
         _filled(slowdown, 1.0),
-        {name: round(math.fsum(ran[name] * wasted), 6) for name in offered},
+        {name: round(math.fsum((ran[name] * length).filter(lost)), 6) for name in offered},
         _users(workload, times, used, held),
         _teams(times.with_columns(teams_of(workload, setup.config)[times["row"]])),
     )

@@ -86,7 +86,6 @@ class Cells(Generic[Numbers]):
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
-        """Those that the table is certain to use."""
         columns = [name for name in self._table.columns if name not in self._text_columns]
         return {
             mark
@@ -111,7 +110,7 @@ class Cells(Generic[Numbers]):
             if not unit and _MINUS_ZERO.fullmatch(text):
                 return float(text)
             if table.separator:
-                text = plain_number(text, self._decimal_marks, table.separator)
+                text = plain_number(text, lambda: self._decimal_marks, table.separator)
             return parse(text + unit if text[-1].isdigit() and ":" not in text else text)
 
         texts = table.distinct(column) if unit or every else table.to_parse(column, most, whole)

@@ -1,6 +1,7 @@
 """The columns that only tables in Polars have: owners and times."""
 
 import unicodedata
+from itertools import chain
 
 import polars as pl
 
@@ -38,8 +39,7 @@ class FrameCells(Cells[pl.Series]):
     def times(self, *columns: str) -> tuple[list[pl.Series], bool]:
         """Seconds in each column, and whether they were dates, which count from 1970."""
         table = self._table
-        texts = [table.column(column) for column in columns]
-        is_date = [each.str.contains(LOOKS_LIKE_A_DATE) for each in texts]
+        is_date = [table.column(name).str.contains(LOOKS_LIKE_A_DATE) for name in columns]
         if not any(each.any() for each in is_date):
             seconds = [self.durations(column) for column in columns]
             if seconds[0].is_between(*_SERIAL_DAYS).all() and (seconds[0] % 1).sum():
@@ -48,8 +48,9 @@ class FrameCells(Cells[pl.Series]):
                     "like a spreadsheet's day numbers. If they are, format them as dates."
                 )
             return seconds, False
-        reader = DateReader(pl.concat(texts).drop_nulls().unique())
+        distinct = {name: table.distinct(name) for name in columns}
+        reader = DateReader(chain(*distinct.values()))
         for column, dated in zip(columns, is_date, strict=True):
             table.refuse(~dated, column, "{} is not a date, but other times are. Use one kind.")
-        read = (self._each(name, table.distinct(name), reader.timestamp) for name in columns)
+        read = (self._each(name, distinct[name], reader.timestamp) for name in columns)
         return [table.numbers(*each, BLANK) for each in zip(columns, read, strict=True)], True

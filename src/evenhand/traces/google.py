@@ -65,19 +65,15 @@ def read_google_tasks(folder: Path) -> Recording:
 def _runs(events: pl.DataFrame) -> pl.DataFrame:
     """The schedule events in file order, each with the time of its submission and of its end."""
     event, time = pl.col("event"), pl.col("time")
-    same_task = pl.struct("job", "task").rle_id()
-    submitted = pl.when(event == _SUBMIT).then(time).when(pl.col("first")).then(0)
-    ended = pl.when(event > _SCHEDULE).then(time).when(pl.col("last")).then(_AFTER_THE_TRACE)
+    submit = pl.when(event == _SUBMIT).then(time).forward_fill().over("job", "task")
+    end = pl.when(event > _SCHEDULE).then(time).backward_fill().over("job", "task")
     return (
         events.lazy()
         .filter(event <= _LAST_END)
-        .with_row_index()
-        .sort("job", "task", "index")
-        .with_columns(first=same_task.is_first_distinct(), last=same_task.is_last_distinct())
-        .with_columns(submit=submitted.forward_fill(), end=ended.backward_fill())
+        .with_columns(submit=submit.fill_null(0), end=end.fill_null(_AFTER_THE_TRACE))
         .filter(event == _SCHEDULE)
-        .sort("index")
-        .collect()
+        # Streaming would give many small chunks, which later steps copy into one.
+        .collect(engine="in-memory")
     )
 
 
@@ -105,10 +101,10 @@ def _read_parts(folder: Path, table: str, fields: _Fields) -> pl.DataFrame:
 def _read_part(path: Path, fields: _Fields) -> pl.DataFrame:
     with reading(path):
         try:
-            cells = pl.read_csv(path.read_bytes(), has_header=False, infer_schema=False)
+            cells = pl.scan_csv(path.read_bytes(), has_header=False, infer_schema=False)
             return cells.select(
                 pl.nth(index).cast(kind).alias(name) for index, (name, kind) in fields.items()
-            )
+            ).collect()
         except pl.exceptions.PolarsError as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"{path}: {cause}. Download this part again.") from None

@@ -1,6 +1,7 @@
 """Telling a decimal comma from a thousands separator, by what the rest of the table shows."""
 
 import re
+from collections.abc import Callable
 
 from evenhand.model.errors import InputError
 
@@ -22,9 +23,12 @@ def _only_with(mark: str) -> str:
 ONLY_WITH = {mark: _only_with(mark) for mark in ".,"}
 
 
-def plain_number(text: str, marks: set[str], separator: str | None) -> str:
-    """The cell with a decimal point and no thousands separators."""
-    if text.isdecimal():
+def plain_number(text: str, marks: Callable[[], set[str]], separator: str | None) -> str:
+    """The cell with a decimal point and no thousands separators.
+
+    `marks` gives the decimal marks that the table is certain to use, which is slow to find out.
+    """
+    if text.isalnum():
         return text
     text = _GROUPING_SPACE.sub("", text)
     match = _LEADING_NUMBER.fullmatch(text)
@@ -32,8 +36,8 @@ def plain_number(text: str, marks: set[str], separator: str | None) -> str:
         return text
     number, rest = match.groups()
     if re.fullmatch(EITHER_WAY, number):
-        if len(marks) == 1:
-            (mark,) = marks
+        if len(marks()) == 1:
+            (mark,) = marks()
         elif "." in number and separator != ";":
             mark = "."
         else:

@@ -9,7 +9,6 @@ from heapq import heappop, heappush
 from benchmarks.figures import Figure, interleaved, ratios, seconds, timed
 from benchmarks.peers import run_peer
 from evenhand.engine.policy import Policy
-from evenhand.engine.warmup import warm_up
 from evenhand.model.config import Config
 from evenhand.replay.driver import replay
 from evenhand.replay.reshape import sample_machines
@@ -33,7 +32,6 @@ def yardstick(submits, durations):
 
 def replay_timer(workload, cluster, policy):
     setup = Setup(fit_to_cluster(workload, cluster), cluster, Policy.named(policy), Config())
-    warm_up(setup.policy, cluster, setup.config)
     return partial(timed, replay, setup)
 
 

@@ -59,7 +59,7 @@ def decisions(policy):
     )
     running, rng, taken = [], random.Random(1), []
     for now in map(float, range(ROUNDS * FINISHES)):
-        while (missing := WAITING - engine.ledger.queue.size) > 0:
+        while (missing := WAITING - engine.count_waiting()) > 0:
             for _ in range(missing):
                 task, (user, demand) = next(arrivals)
                 engine.submit(task, user, demand, now)

@@ -6,8 +6,8 @@ import numpy as np
 
 from evenhand.engine.core import Engine
 from evenhand.engine.policy import Policy
-from evenhand.engine.tasks import UnplaceableError
 from evenhand.model.config import Config
+from evenhand.model.errors import UnplaceableError
 from evenhand.replay.setup import demands_of
 from evenhand.traces.formats import read_cluster, read_workload
 from experiments.inputs import TRACES, measure_all

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from evenhand.model.errors import ServiceError as ServiceError
     from evenhand.replay.simulation import Simulation as Simulation
 
-# Imported on first use, so that client commands never load NumPy, Numba or Polars.
+# Imported on first use, so that client commands never load NumPy or Polars.
 _HOMES = {
     "Allocation": "fairness.audit",
     "Client": "client",

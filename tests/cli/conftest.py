@@ -8,7 +8,7 @@ from evenhand.cli import main
 
 @pytest.fixture
 def evenhand(monkeypatch, capsys, tmp_path):
-    """Runs an offline command in this process, so that kernels are loaded once."""
+    """Runs an offline command in this process, so that its imports are made once."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):

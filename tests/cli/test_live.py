@@ -70,7 +70,7 @@ def test_client_commands_import_nothing_heavy(served, arguments):
     result = served.cli(*arguments, env={**served.environment, "PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"numpy", "numba", "scipy", "polars", "fastapi", "pydantic"}
+    assert not imported & {"numpy", "scipy", "polars", "fastapi", "pydantic"}
 
 
 @pytest.mark.parametrize("extra", ["ray", "libvirt"])

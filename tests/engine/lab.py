@@ -5,9 +5,9 @@ from collections import Counter
 from itertools import count
 
 from evenhand.engine.core import Engine
-from evenhand.engine.explain import explain
+from evenhand.engine.explain.standings import standings
+from evenhand.engine.explain.why import explain
 from evenhand.engine.policy import Policy
-from evenhand.engine.standings import standings
 from evenhand.engine.tasks import Demand, Start
 from evenhand.model.config import Config
 from evenhand.model.machines import Cluster, Machine, parse_gpu_models

@@ -1,7 +1,7 @@
 import pytest
 
 from evenhand import InputError
-from evenhand.engine.snapshot import snapshot
+from evenhand.engine.explain.why import within_one_cycle
 from tests.engine.lab import Lab
 
 HOUR, DAY = 3600, 86400
@@ -171,4 +171,4 @@ def test_why_counts_a_long_queue_that_it_does_not_copy():
     last = lab.submit("ana", 1000, cpu=3)
     lab.decide()
     assert lab.why(last).own_ahead == 998
-    assert len(snapshot(lab.engine, lab.engine.ledger.tasks[last])().ledger.tasks) == 4
+    assert len(within_one_cycle(lab.engine.state, lab.engine.state.tasks[last])) == 4

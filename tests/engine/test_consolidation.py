@@ -13,16 +13,14 @@ def lab_with(*loads, **consolidation):
     placed = [(f"m{n}", cpu) for n, load in enumerate(loads, 1) for cpu in load]
     for task, (machine, cpu) in enumerate(placed, 100):
         demand = Demand(lab.engine.resources.to_units({"cpu": cpu}))
-        lab.engine.adopt(Start(task, (machine,)), "ana", demand, 0, 0)
+        lab.engine.adopt(Start(task, (machine,)), "ana", demand, 0, 0, 0)
     return lab
 
 
 def test_the_machine_with_fewest_tasks_is_emptied_and_only_if_all_can_go():
-    assert lab_with([2, 2, 1], [3], []).engine.migrations.plan(0) == [
-        Migrate(103, "m2", "m1", "empty")
-    ]
-    assert lab_with([6], [2, 3]).engine.migrations.plan(0) == []
-    assert lab_with([1, 1], [1, 1], max_moves=1).engine.migrations.plan(0) == []
+    assert lab_with([2, 2, 1], [3], []).engine.plan_moves(0) == [Migrate(103, "m2", "m1", "empty")]
+    assert lab_with([6], [2, 3]).engine.plan_moves(0) == []
+    assert lab_with([1, 1], [1, 1], max_moves=1).engine.plan_moves(0) == []
 
 
 def test_one_move_makes_room_and_the_task_starts_only_when_it_has_ended():
@@ -43,13 +41,13 @@ def test_a_moving_task_holds_both_machines_but_counts_once_and_then_rests():
     assert lab.engine.decide(1) == [Start(small, (move.source,))]
     lab.engine.finish(small, 2)
     lab.engine.end_move(move.task, False, 2)
-    assert [each.task for each in lab.engine.migrations.plan(100)] == [201 - move.task]
+    assert [each.task for each in lab.engine.plan_moves(100)] == [201 - move.task]
 
 
 def test_a_drained_machines_tasks_leave_before_new_ones_start():
     lab = lab_with([4], [4])
     lab.engine.set_machine_up("m1", False, 0)
-    lab.engine.migrations.set_evacuating(["m1"], 0)
+    lab.engine.set_evacuating(["m1"], 0)
     lab.submit("ben", cpu=4)
     assert lab.engine.decide(0) == [Migrate(100, "m1", "m2", "drain")]
     lab.engine.end_move(100, False, 5)

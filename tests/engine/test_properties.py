@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evenhand.engine.policies.reclaim import MOST_EVICTIONS
 from evenhand.engine.policy import POLICIES
-from evenhand.engine.reclaim import MOST_EVICTIONS
-from evenhand.engine.tasks import UnplaceableError
+from evenhand.model.errors import UnplaceableError
 from tests.engine.lab import Lab
 
 choice = st.sampled_from
@@ -90,7 +90,8 @@ def test_backfill_never_delays_a_reserved_task(policy, machines, jobs, patience)
     promised = {}
 
     def note_promises():
-        for task, reservation in lab.engine.ledger.reservations.by_task.items():
+        for reservation in lab.engine.state.reservations.all:
+            task = reservation.task.id
             promised[task] = min(promised.get(task, math.inf), reservation.start)
 
     play(lab, jobs, note_promises)
@@ -103,8 +104,9 @@ def test_an_eviction_is_never_in_vain(machines, jobs):
     due = {}
 
     def note_claims():
-        for task, reservation in lab.engine.ledger.reservations.by_task.items():
-            if reservation.reclaimed:
+        for reservation in lab.engine.state.reservations.all:
+            task = reservation.task.id
+            if reservation.is_reclaimed:
                 due.setdefault((task, lab.evicted.count(task)), lab.now + 20)
         assert all(
             lab.now < time or not lab.engine.is_waiting(task) or lab.evicted.count(task) > times

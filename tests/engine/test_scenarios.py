@@ -164,7 +164,7 @@ def test_nothing_is_evicted_if_that_would_not_make_room():
     for n in range(4):
         for id, user, devices in ((100 + n, "ana", (0, 1)), (200 + n, "ben", (2, 3, 4, 5))):
             start = Start(id, (f"m{n + 1}",), (devices,))
-            lab.engine.adopt(start, user, lab.demand(gpu=len(devices)), 0, 0)
+            lab.engine.adopt(start, user, lab.demand(gpu=len(devices)), 0, 0, 0)
             lab.ends[id] = lab.durations[id] = 2 * DAY
     lab.engine.set_weight("cy", 3, 0)
     lab.submit("cy", gpu=8)

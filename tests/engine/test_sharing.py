@@ -1,7 +1,8 @@
 import pytest
 
 from evenhand import InputError, Policy
-from evenhand.engine.tasks import Start, UnplaceableError
+from evenhand.engine.tasks import Start
+from evenhand.model.errors import UnplaceableError
 from tests.engine.lab import Lab
 
 FAIR = ["drf", "drfh", "mdrf"]
@@ -86,7 +87,7 @@ def test_an_oversized_task_is_told_the_largest_that_would_fit():
 
 def test_an_adopted_task_counts_against_its_user_and_machine():
     lab = Lab("mdrf", {"cpu": 3})
-    lab.engine.adopt(Start(100, ("m1",)), "ana", lab.demand(cpu=2), 0, 0)
+    lab.engine.adopt(Start(100, ("m1",)), "ana", lab.demand(cpu=2), 0, 0, 0)
     lab.submit("ana", cpu=1)
     lab.submit("ben", 2, cpu=1)
     assert lab.counts() == {"ben": 1}

@@ -1,119 +1,104 @@
 """The engine: drivers report what happened, and it answers with decisions."""
 
-import math
-from collections.abc import Mapping
+from __future__ import annotations
 
-from evenhand.engine.boosts import Boost
-from evenhand.engine.ledger import Ledger
-from evenhand.engine.line import Line
-from evenhand.engine.migrations import Migrations
+import math
+from collections.abc import Iterable, Mapping
+from typing import final
+
+from evenhand.engine.cycle import Cycle
+from evenhand.engine.policies.migration import Migration
 from evenhand.engine.policy import Policy
-from evenhand.engine.reclaim import Reclaim
-from evenhand.engine.tasks import Decision, Demand, Devices, Start, Task
-from evenhand.model.amounts import Amounts
+from evenhand.engine.state import dump, load, validate
+from evenhand.engine.state.dump import Tables
+from evenhand.engine.state.state import State
+from evenhand.engine.state.task import Task
+from evenhand.engine.tasks import Boost, Decision, Demand, Devices, Migrate, Start
+from evenhand.model.amounts import Amounts, Resources
 from evenhand.model.config import Config
 from evenhand.model.machines import Cluster
 from evenhand.model.units import Seconds
 
 
+@final
 class Engine:
     """At one instant, report all finishes, then all arrivals, and then call `decide`.
 
-    `ledger` and `line` are for the engine's own package. Drivers use the methods.
+    `state` and `cycle` are for the engine's own package. Drivers use the methods.
     """
 
     def __init__(self, cluster: Cluster, policy: Policy, config: Config) -> None:
-        self.policy = policy
-        self.ledger = ledger = Ledger(cluster, policy, config)
-        self.line = Line(ledger)
-        self.resources = ledger.machines.resources
-        self._reclaim = Reclaim(ledger, self.line) if ledger.reclaims else None
-        self.migrations = Migrations(ledger, self.line)
-        self._slot = config.slot
-        self._turns = 0
-        self._admitted: dict[tuple[str, Demand, str | None], tuple[int, int]] = {}
-        self._due: Seconds | None = None
+        self.state = State(cluster, policy, config)
+        self.cycle = Cycle(self.state)
+        self._migration = Migration(self.state, self.cycle.order)
+
+    @property
+    def policy(self) -> Policy:
+        return self.state.policy
+
+    @property
+    def config(self) -> Config:
+        return self.state.config
+
+    @property
+    def resources(self) -> Resources:
+        return self.state.pool.resources
 
     def decide(self, now: Seconds) -> list[Decision]:
-        if not self.migrations.is_active:
-            return self._pass(now)
+        if not self._migration.is_active():
+            return self._cycle_if_due(now)
         # Tasks that must leave a machine have the first claim on the room that is free.
-        leaving = self.migrations.evacuations(now)
-        return [*leaving, *self._pass(now), *self.migrations.round_if_due(now)]
+        leaving = self._migration.evacuations(now)
+        return [*leaving, *self._cycle_if_due(now), *self._migration.round_if_due(now)]
 
-    def _pass(self, now: Seconds) -> list[Decision]:
-        """Start waiting tasks, least-served user first, until none may. Then reclaim."""
-        if self._due is None or now < self._due:
-            return []
-        ledger, line = self.ledger, self.line
-        ledger.refresh(now)
-        decisions: list[Decision] = []
-        if line.has_news():
-            for task, spot in line.starts(now):
-                ledger.dequeue(task)
-                ledger.occupy(task, spot, now, now)
-                decisions.append(Start(task.id, ledger.machines.named(spot[0]), spot[1]))
-            line.end_pass(now)
-        wakeup = ledger.boosts.next_end
-        if ledger.renewals:
-            wakeup = min(wakeup, *ledger.renewals.values())
-        if self._reclaim:
-            decisions += self._reclaim.evictions(now)
-            wakeup = min(wakeup, self._reclaim.wakeup)
-        self._due = None
-        if wakeup < math.inf:
-            self._changed(wakeup)
-        return decisions
+    def _cycle_if_due(self, now: Seconds) -> list[Decision]:
+        return self.cycle.run(now) if now >= self.state.cycle_at else []
 
     def next_wakeup(self) -> Seconds | None:
         """When time alone could next change a decision."""
-        if self.migrations.is_active and (time := self.migrations.wakeup()) < math.inf:
-            return time if self._due is None else min(time, self._due)
-        return self._due
+        time = self.wakeup_time()
+        return time if time < math.inf else None
+
+    def wakeup_time(self) -> Seconds:
+        """The same, but infinite if it could not."""
+        if self._migration.is_active():
+            return min(self._migration.wakeup(), self.state.cycle_at)
+        return self.state.cycle_at
+
+    # Events
 
     def submit(
         self, task: int, user: str, demand: Demand, now: Seconds, team: str | None = None
     ) -> None:
         """Queue a task, or raise `UnplaceableError` if it could never start."""
-        row, shape = self._admitted.get((user, demand, team)) or self.admit(user, demand, team)
-        self.ledger.enqueue(self._new_task(task, row, shape, now))
-        if self.line.placement.fragmentation:
-            self.line.placement.fragmentation.observe(demand)
-        self._changed(now)
+        state = self.state
+        owner, shape = state.admit(user, demand, team)
+        state.queue.add(state.add(task, owner, team, shape, now))
+        if state.popularity is not None:
+            state.popularity.observe((demand.amounts, demand.gpu_models))
+        state.request_cycle(now)
 
-    def admit(self, user: str, demand: Demand, team: str | None = None) -> tuple[int, int]:
-        """Raise what `submit` would. Returns the rows of the user and the shape."""
-        ledger = self.ledger
-        shape, row = ledger.shapes.admit(demand), ledger.users.index(user, team)
-        if ledger.quotas.all:
-            ledger.quotas.admit(row, demand)
-        ledger.history.make_room(row)
-        self._admitted[user, demand, team] = row, shape
-        return row, shape
+    def admit(self, user: str, demand: Demand, team: str | None = None) -> None:
+        """Raise what `submit` would."""
+        self.state.admit(user, demand, team)
 
     def adopt(
         self,
         start: Start,
         user: str,
         demand: Demand,
+        submitted: Seconds,
         started: Seconds,
         now: Seconds,
         team: str | None = None,
     ) -> None:
         """Count a task that is already running, even if it overfills its machine."""
-        ledger = self.ledger
-        places = tuple(map(ledger.machines.index, start.machines))
-        devices = tuple(
-            tuple(device for device in own if device < len(ledger.machines.devices(machine)))
-            for machine, own in zip(places, start.devices, strict=False)
-        )
-        for machine in places:
-            self.remember(
-                user, demand.amounts, ledger.machines.models[machine], started, now, now, team
-            )
-        row, shape = ledger.users.index(user, team), ledger.shapes.index(demand)
-        task = self._new_task(start.task, row, shape, started)
-        ledger.occupy(task, (places, devices if any(devices) else ()), started, now)
+        state = self.state
+        owner, shape = state.users.get(user, team), state.shapes.of(demand)
+        spot = state.pool.spot(start.machines, start.devices)
+        task = state.add(start.task, owner, team, shape, submitted)
+        state.occupy(task, spot, started, now)
+        state.remember_so_far(task, now)
 
     def remember(
         self,
@@ -126,100 +111,148 @@ class Engine:
         team: str | None = None,
     ) -> None:
         """Count a run from before this engine towards history and allowances."""
-        ledger = self.ledger
-        row = ledger.users.index(user, team)
-        ledger.history.make_room(row)
-        ledger.history.remember(row, amounts, gpu_model, start, end, now)
-        for quota in ledger.quotas.of(row):
-            quota.remember(amounts, start, end, now)
+        self.state.remember(self.state.users.get(user, team), amounts, gpu_model, start, end, now)
 
     def finish(self, task: int, now: Seconds) -> None:
         """The task is gone: it ended, failed to start, or was withdrawn while it waited."""
-        record = self.ledger.tasks.pop(task)
-        if task in self.migrations.moving:
-            self.migrations.end(record, False, now)
-        if record.machines:
-            self.ledger.vacate(record, now)
-        else:
-            self.ledger.dequeue(record)
-        self._changed(now)
+        self.state.remove(self._stopped(task, now), now)
+        self.state.request_cycle(now)
 
     def requeue(self, task: int, now: Seconds) -> None:
         """A running task was lost or evicted, and waits again in its old place."""
-        record = self.ledger.tasks[task]
-        if task in self.migrations.moving:
-            self.migrations.end(record, False, now)
-        self.ledger.vacate(record, now)
-        self.ledger.enqueue(record)
-        self._changed(now)
+        record = self._stopped(task, now)
+        self.state.vacate(record, now)
+        self.state.queue.add(record)
+        self.state.request_cycle(now)
 
-    def end_move(self, task: int, arrived: bool, now: Seconds) -> None:
-        self.migrations.end(self.ledger.tasks[task], arrived, now)
-        self._changed(now)
-
-    def remember_move(self, task: int, ended: Seconds) -> None:
-        """An adopted task was moved, so that it gets its rest."""
-        self.ledger.tasks[task].moved = ended
+    def _stopped(self, task: int, now: Seconds) -> Task:
+        record = self.state.tasks[task]
+        if self.is_moving(task):
+            self.state.end_move(record, False, now)
+        return record
 
     def set_machine_up(self, name: str, up: bool, now: Seconds) -> None:
         """A machine that is down takes no tasks. Those on it stay until they are reported gone."""
-        self.ledger.machines.set_up(self.ledger.machines.index(name), up)
-        self._changed(now)
+        self.state.pool.set_up(self.state.pool.named(name), up)
+        self.state.request_cycle(now)
 
     def set_outside_use(
         self, name: str, amounts: Mapping[str, float], devices: Devices, now: Seconds
     ) -> None:
         """What others have taken of a machine, in place of what was reported before."""
-        machines = self.ledger.machines
-        machine = machines.index(name)
-        known = tuple(each for each in devices if each < len(machines.devices(machine)))
-        machines.set_outside(machine, self.resources.to_units(amounts), known)
-        self._changed(now)
+        pool = self.state.pool
+        pool.set_outside(pool.named(name), self.resources.to_units(amounts), devices)
+        self.state.request_cycle(now)
 
     def set_weight(self, user: str, weight: float, now: Seconds) -> None:
-        self.ledger.users.set_weight(user, weight)
-        self._changed(now)
+        self.state.users.set_weight(user, weight)
+        self.state.request_cycle(now)
 
     def boost(self, boost: Boost, now: Seconds) -> None:
-        self.ledger.users.index(boost.user, None)
-        self.ledger.boosts.add(boost, now)
-        self._changed(now)
+        users = self.state.users
+        users.get(boost.user, None)
+        users.set_boosts([*users.boosts, boost], now)
+        self.state.request_cycle(now)
 
     def expect_shapes(self, counts: Mapping[Demand, int]) -> None:
         """Give placement the common shapes in advance, in place of those that it would learn."""
-        if self.line.placement.fragmentation:
-            self.line.placement.fragmentation.expect(counts)
+        if self.state.popularity is not None:
+            self.state.popularity.tell(counts)
+
+    def reconfigure(
+        self, cluster: Cluster, policy: Policy, config: Config, now: Seconds, recount: bool = False
+    ) -> dict[int, str]:
+        """Take new machines and rules, and keep all that still applies. An error changes nothing.
+
+        Returns the waiting tasks that could now never start, and why. They are let go.
+        With `recount`, finished runs are forgotten, for the driver to `remember` by the new rules.
+        """
+        state = State(cluster, policy, config)
+        refused = load.carry_over(state, dump.everything(self.state, now), recount, now)
+        self._use(state)
+        return refused
+
+    def _use(self, state: State) -> None:
+        self.state, self.cycle = state, Cycle(state)
+        self._migration = Migration(state, self.cycle.order)
+
+    # Migration
+
+    def set_evacuating(self, machines: Iterable[str], now: Seconds) -> None:
+        """The machines whose tasks are to leave, in place of those named before."""
+        pool, moves = self.state.pool, self.state.moves
+        indexes = sorted([pool.named(name).index for name in machines])
+        moves.evacuating = [pool.machines[index] for index in indexes]
+        moves.evacuate_at = now if indexes else math.inf
+
+    def plan_moves(self, now: Seconds) -> list[Migrate]:
+        """What a round of consolidation would do now."""
+        return self._migration.plan(now)
+
+    def begin_moves(self, moves: list[Migrate]) -> None:
+        self._migration.begin(moves)
+
+    def end_move(self, task: int, arrived: bool, now: Seconds) -> None:
+        self.state.end_move(self.state.tasks[task], arrived, now)
+        self.state.request_cycle(now)
+
+    def remember_move(self, task: int, ended: Seconds) -> None:
+        """Record when a task last migrated, so that its cooldown survives a restart."""
+        self.state.moves.last_moved[task] = ended
+
+    # Saving
+
+    def dump(self, now: Seconds) -> Tables:
+        """The whole state, as values that JSON can hold."""
+        return dump.everything(self.state, now)
+
+    def load(self, tables: Tables, now: Seconds) -> None:
+        """Become what was dumped, by an engine with the same machines and rules."""
+        state = State(self.state.cluster, self.state.policy, self.state.config)
+        load.exactly(state, tables, now)
+        self._use(state)
+
+    def copy(self, now: Seconds, tables: Tables | None = None) -> Engine:
+        """An engine with these machines and rules, and this state unless another is given."""
+        engine = Engine(self.state.cluster, self.state.policy, self.state.config)
+        load.exactly(engine.state, self.dump(now) if tables is None else tables, now)
+        return engine
+
+    def memory(self) -> Tables:
+        """The part of a dump that a driver could not work out from its own record of the tasks."""
+        return dump.memory(self.state)
+
+    def recall(self, memory: Tables, now: Seconds) -> None:
+        """Take up what an earlier engine knew, once its tasks have been reported again."""
+        load.recall(self.state, memory, now)
+        self.state.request_cycle(now)
+
+    def validate(self, now: Seconds) -> None:
+        """Work every index out again, and raise `AssertionError` if one differs."""
+        validate.check(self.state, now)
+
+    # Queries
 
     def capacity(self) -> dict[str, float]:
         """Of the machines that are up."""
-        return self.resources.from_units(self.ledger.machines.totals().tolist())
+        return self.resources.from_units(list(self.state.pool.totals))
 
     def knows(self, task: int) -> bool:
-        return task in self.ledger.tasks
+        return task in self.state.tasks
 
-    def has_waiting(self) -> bool:
-        return self.ledger.queue.size > 0
+    def count_waiting(self) -> int:
+        return self.state.queue.size
 
     def is_waiting(self, task: int) -> bool:
-        return task in self.ledger.tasks and not self.ledger.tasks[task].machines
+        return task in self.state.tasks and self.state.tasks[task].spot is None
+
+    def is_moving(self, task: int) -> bool:
+        targets = self.state.moves.targets
+        return len(targets) > 0 and task in targets
 
     def tasks_on(self, machine: str) -> list[int]:
-        return list(self.ledger.machines.running[self.ledger.machines.index(machine)])
+        return sorted([task.id for task in self.state.pool.named(machine).running])
 
     def tasks_of(self, user: str | None) -> list[int]:
         """The waiting and running tasks of one user, or of all."""
-        names = self.ledger.users.names
-        return [task.id for task in self.ledger.tasks.values() if user in (None, names[task.user])]
-
-    def _new_task(self, task: int, user: int, shape: int, now: Seconds) -> Task:
-        assert task not in self.ledger.tasks, f"task {task} was reported twice"
-        self._turns += 1
-        record = self.ledger.tasks[task] = Task(task, user, shape, self._turns, now)
-        return record
-
-    def _changed(self, time: Seconds) -> None:
-        if not self.ledger.queue.size:
-            self._due = None
-        elif self._due is None or time < self._due:
-            slot = self._slot
-            self._due = max(math.ceil(round(time / slot, 9)) * slot, time) if slot else time
+        return [task.id for task in self.state.tasks.values() if user in (None, task.user.name)]

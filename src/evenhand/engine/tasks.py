@@ -1,31 +1,53 @@
 """What drivers ask of the engine, and what it answers."""
 
-import math
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, final
 
 from evenhand.model.amounts import Amounts
-from evenhand.model.errors import InputError
 from evenhand.model.units import Seconds
 
 Devices = tuple[int, ...]
 
 
 class Demand(NamedTuple):
-    """What a task asks for. Tasks with equal demands have the same shape."""
+    """What a task asks for. A gang asks for the amounts on each of `nodes` machines, at once."""
 
     amounts: Amounts
     time_limit: Seconds | None = None
     gpu_models: tuple[str, ...] = ()
     nodes: int = 1
-    """A gang: the amounts on each of this many machines, all started together."""
 
 
-class Start(NamedTuple):
-    task: int
-    machines: tuple[str, ...]
-    devices: tuple[Devices, ...] = ()
-    """The GPUs on each machine, numbered from 0. Empty for a task that has none."""
+class Boost(NamedTuple):
+    """A bid for more weight."""
+
+    user: str
+    per_hour: float
+    until: Seconds
+
+
+def bought_boost(user: str, credits: float, duration: Seconds, now: Seconds) -> Boost:
+    return Boost(user, credits * 3600 / duration, now + duration)
+
+
+@final
+class Start:
+    """`devices` has the GPUs on each machine, numbered from 0, or is empty for a task with none.
+
+    Not a named tuple, since making one takes as long as the decision does.
+    """
+
+    def __init__(
+        self, task: int, machines: tuple[str, ...], devices: tuple[Devices, ...] = ()
+    ) -> None:
+        self.task = task
+        self.machines = machines
+        self.devices = devices
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Start) and repr(self) == repr(other)
+
+    def __repr__(self) -> str:
+        return f"Start({self.task}, {self.machines}, {self.devices})"
 
 
 class Evict(NamedTuple):
@@ -48,34 +70,3 @@ class Migrate(NamedTuple):
 
 
 Decision = Start | Evict | Migrate
-
-
-class UnplaceableError(InputError):
-    """The task could never start, even if every machine were empty and up."""
-
-
-Spot = tuple[tuple[int, ...], tuple[Devices, ...]]
-"""Machines, and the devices on each."""
-
-
-@dataclass(slots=True, eq=False)
-class Task:
-    """The engine's record of a task. Users, shapes and machines are rows of its arrays."""
-
-    id: int
-    user: int
-    shape: int
-    turn: int
-    """Its place in the order of submission."""
-    submitted: Seconds
-    machines: tuple[int, ...] = ()
-    """Empty while it waits."""
-    devices: tuple[Devices, ...] = ()
-    started: Seconds = 0.0
-    deadline: Seconds = math.inf
-    """When its time limit ends. The engine never knows when it really will."""
-    evictions: int = 0
-    moved: Seconds = -math.inf
-
-    def devices_on(self, machine: int) -> Devices:
-        return self.devices[self.machines.index(machine)] if self.devices else ()

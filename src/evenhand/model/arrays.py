@@ -1,4 +1,4 @@
-"""The array types that kernels take."""
+"""The types of NumPy arrays."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -13,6 +13,10 @@ class InputError(EvenhandError, ValueError):
     """Bad input. The message names the place and the fix."""
 
 
+class UnplaceableError(InputError):
+    """The task could never start, even if every machine were empty and up."""
+
+
 class UnknownError(InputError):
     """The server has no such thing."""
 

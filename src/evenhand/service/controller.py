@@ -32,7 +32,8 @@ class Controller:
         self._wakeup: asyncio.TimerHandle | None = None
         self._unstored: list[Callable[[float], None]] = [self._save_machines]
         """What the back end has reported. It is kept until a step has stored it."""
-        self.rebuild(fleet, config)
+        self.lifecycle: Lifecycle
+        self._rebuild(fleet, config)
 
     @property
     def fleet(self) -> Fleet:
@@ -66,11 +67,12 @@ class Controller:
                 lifecycle.settle(now)
                 if may_start:
                     lifecycle.decide(now)
+                lifecycle.save_memory()
         except Exception as error:
             # In case the rebuild fails too: orders that were rolled back must never be given.
             lifecycle.is_stale = True
             self._wake_in(_RETRY_SECONDS)
-            self.rebuild(self.fleet, self.config, delay=_RETRY_SECONDS)
+            self._rebuild(self.fleet, self.config, delay=_RETRY_SECONDS)
             if isinstance(error, sqlite3.Error):
                 raise ServiceError(f"The server cannot store its state: {error}.") from error
             raise
@@ -83,11 +85,16 @@ class Controller:
         elif (wakeup := lifecycle.engine.next_wakeup()) is not None:
             self._wake_in(wakeup - now)
         if lifecycle.is_stale:
-            self.rebuild(self.fleet, self.config)
+            self._rebuild(self.fleet, self.config)
         self._announce()
 
-    def rebuild(self, fleet: Fleet, config: Config, delay: float = 0.0) -> None:
+    def reconfigure(self, fleet: Fleet, config: Config) -> None:
         """Changes nothing if the two do not go together."""
+        before = self.lifecycle
+        self.lifecycle = Lifecycle(self.store, self.backend, fleet, config, self.now(), before)
+        self._wake_in(0)
+
+    def _rebuild(self, fleet: Fleet, config: Config, delay: float = 0.0) -> None:
         self.lifecycle = Lifecycle(self.store, self.backend, fleet, config, self.now())
         self._wake_in(delay)
 
@@ -112,7 +119,7 @@ class Controller:
             fleet.tell(self.lifecycle.engine, self.store.machines.drained(), self.now())
         else:
             try:
-                self.rebuild(fleet, self.config)
+                self.reconfigure(fleet, self.config)
             except InputError as error:
                 notice(f"A new machine cannot be used. {error}")
                 self.found(
@@ -148,7 +155,7 @@ class Controller:
         """Reports that come together share a step, and so one write to the disk."""
         self._unstored += events
         # With no task waiting for the room, they may go with the next of a burst of requests.
-        is_urgent = self.lifecycle.engine.has_waiting()
+        is_urgent = self.lifecycle.engine.count_waiting() > 0
         self._wake_in(0 if is_urgent else _BURST_SECONDS - (self.now() - self._last_step))
 
     def _catch_up(self) -> None:

@@ -54,4 +54,4 @@ class Fleet:
             engine.set_outside_use(name, amounts, tuple(sorted(devices)), now)
         if self.can_migrate:
             reachable = (name for name, report in self.reports.items() if not report.fault)
-            engine.migrations.set_evacuating(drained.keys() & reachable, now)
+            engine.set_evacuating(drained.keys() & reachable, now)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evenhand.backends.contract import Backend, Exit
+from evenhand.engine.core import Engine
+from evenhand.engine.state.dump import Tables
 from evenhand.engine.tasks import Migrate, Start
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
@@ -14,7 +16,7 @@ from evenhand.service.desk import Desk
 from evenhand.service.fleet import Fleet
 from evenhand.service.orders import ENDING, Orders
 from evenhand.service.outcomes import outcome_of
-from evenhand.service.recovery import demand_of, recover
+from evenhand.service.recovery import adapt, demand_of, recover
 from evenhand.service.store import Store
 from evenhand.service.store.dependencies import Dependency
 from evenhand.service.store.records import Brief, JobId, Phase, Task
@@ -29,8 +31,15 @@ class Lifecycle:
     """Use it inside a transaction, and give its `orders` only after the commit."""
 
     def __init__(
-        self, store: Store, backend: Backend, fleet: Fleet, config: Config, now: float
+        self,
+        store: Store,
+        backend: Backend,
+        fleet: Fleet,
+        config: Config,
+        now: float,
+        before: "Lifecycle | None" = None,
     ) -> None:
+        """It takes over the engine of the one `before`, or else makes one from the store."""
         self.orders = Orders(store, backend, config)
         self.guests = self.orders.guests
         if self.guests and config.reclaim:
@@ -43,11 +52,19 @@ class Lifecycle:
                 raise InputError(f"market.machines: job {task.id.number} needs {gone[0]}. Keep it.")
         self.fleet = fleet
         self.config = config
-        self.engine, self.refused = recover(store, fleet, config, now)
+        self.engine: Engine
+        self.refused: dict[int, str]
+        # Tasks that were refused are not in that engine, and only the store knows their places.
+        if before and not before.is_stale and not before.refused:
+            self.engine = before.engine
+            self.refused = adapt(self.engine, store, fleet, config, now)
+        else:
+            self.engine, self.refused = recover(store, fleet, config, now)
         self.desk = Desk(store, config.market)
-        self.is_stale = False
+        self.is_stale: bool = False
         """The engine no longer agrees with the store, and must be made anew."""
         self._store = store
+        self._saved_memory: Tables = {}
         self._to_repeat: set[str | None] = set()
         self._unsettled: dict[int, set[int | None]] = {}
         """Jobs that changed, each with the positions that have just ended without success."""
@@ -129,6 +146,11 @@ class Lifecycle:
                 self._stop(task.key, "evicting")
         if self.config.market and self.config.market.machines:
             self._trade(now)
+
+    def save_memory(self) -> None:
+        memory = self.engine.memory()
+        self._store.engine_memory.save(memory, self._saved_memory)
+        self._saved_memory = memory
 
     def begin_move(self, move: Migrate) -> None:
         task = self._store.listing.by_key(move.task)

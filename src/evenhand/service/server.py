@@ -64,7 +64,6 @@ async def _take_control(
         .updated(known)
         .updated(reports)
     )
-    settings.load_kernels(config, fleet.cluster)
     # What is loaded by now stays for good, and each full collection would walk all of it.
     gc.freeze()
     controller = Controller(store, backend, fleet, config)

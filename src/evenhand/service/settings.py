@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from evenhand.engine.policy import Policy, checked
-from evenhand.engine.warmup import warm_up
+from evenhand.engine.policy import checked
 from evenhand.model.accounts import credentials
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located
@@ -47,11 +46,6 @@ def read_declared(file: Path) -> Cluster:
     return cluster
 
 
-def load_kernels(config: Config, cluster: Cluster) -> None:
-    """So that none is compiled in the middle of a step."""
-    warm_up(Policy.named(config.policy), cluster, config)
-
-
 def reload(controller: Controller, file: Path | None) -> Reloaded:
     if file is None:
         raise InputError("The server was started without --config. Restart it with one.")
@@ -60,9 +54,8 @@ def reload(controller: Controller, file: Path | None) -> Reloaded:
         changed = [key for key in Config.model_fields if getattr(old, key) != getattr(new, key)]
         if fixed := [key for key in changed if key in _NEED_A_RESTART]:
             raise InputError(f"{file}: a change to {', '.join(fixed)} needs a restart.")
-        load_kernels(new, controller.fleet.cluster)
         with located(str(file)):
-            controller.rebuild(controller.fleet, new)
+            controller.reconfigure(controller.fleet, new)
     except InputError as error:
         raise InputError(f"{error} The old configuration stays in force.") from None
     return Reloaded(changed)

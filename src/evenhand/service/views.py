@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Literal
 
-from evenhand.engine.explain import explain
-from evenhand.engine.standings import standings
+from evenhand.engine.explain.standings import standings
+from evenhand.engine.explain.why import explain
 from evenhand.model.machines import CPU, MEMORY
 from evenhand.model.outsiders import Outsider
 from evenhand.protocol.market import Price, Prices

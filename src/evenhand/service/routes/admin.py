@@ -63,7 +63,7 @@ def add_routes(
             controller.lost(name, f"Its host {name} was given up.")
         with controller.step():
             pass
-        controller.rebuild(controller.fleet.without(change.machines), controller.config)
+        controller.reconfigure(controller.fleet.without(change.machines), controller.config)
         with controller.step():
             for name in change.machines:
                 store.machines.remove(name)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from evenhand.engine.boosts import Boost
+from evenhand.engine.tasks import bought_boost
 from evenhand.model import limits
 from evenhand.model.config import MarketConfig
 from evenhand.model.errors import ForbiddenError, InputError
@@ -54,7 +54,7 @@ def add_routes(router: APIRouter, controller: Controller) -> None:
         if lifecycle.engine.policy.order == "submission":
             raise InputError(f"The policy {lifecycle.engine.policy.name} has no weights to boost.")
         with controller.step() as now:
-            bought = Boost.bought(user, request.credits, request.duration, now)
+            bought = bought_boost(user, request.credits, request.duration, now)
             note = f"boost for {format_duration(request.duration)}"
             lifecycle.desk.post(user, "charge", (-request.credits, 0), None, note, now)
             store.credits.add_boost(bought, now)

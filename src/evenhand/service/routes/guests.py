@@ -41,10 +41,11 @@ def add_routes(router: APIRouter, controller: Controller) -> None:
         caller.require_admin("consolidate guests")
         backend()
         lifecycle = controller.lifecycle
-        plan = lifecycle.engine.migrations.plan(controller.now())
+        plan = lifecycle.engine.plan_moves(controller.now())
         jobs = [store.listing.by_key(move.task).job for move in plan]
         if not request.dry_run:
             with controller.step():
-                for move in lifecycle.engine.migrations.begin(plan):
+                lifecycle.engine.begin_moves(plan)
+                for move in plan:
                     lifecycle.begin_move(move)
         return Moves([Move(j.id, j.name, j.user, *m[1:]) for j, m in zip(jobs, plan, strict=True)])

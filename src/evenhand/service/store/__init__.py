@@ -12,6 +12,7 @@ from evenhand.service.store.history import History
 from evenhand.service.store.jobs import Jobs
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.machines import Machines
+from evenhand.service.store.memory import EngineMemory
 from evenhand.service.store.pipelines import Pipelines
 from evenhand.service.store.runs import Runs
 from evenhand.service.store.tokens import Tokens
@@ -29,6 +30,7 @@ class Store:
         self.runs = Runs(db)
         self.history = History(db)
         self.machines = Machines(db)
+        self.engine_memory = EngineMemory(db)
         self.credits = Credits(db)
         self.pipelines = Pipelines(db)
         self.tokens = Tokens(db)

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from evenhand.engine.boosts import Boost
+from evenhand.engine.tasks import Boost
 from evenhand.model.config import MarketConfig
 from evenhand.protocol.market import Entry
 

@@ -46,12 +46,12 @@ class Listing:
     def running(self) -> list[Task]:
         return list(self._tasks("", "phase = 'running' ORDER BY key"))
 
-    def queued(self) -> Iterator[sqlite3.Row]:
-        """In the order in which the engine first heard of them."""
+    def in_engine(self) -> Iterator[sqlite3.Row]:
+        """Queued and running tasks, in the order in which the engine first heard of them."""
         return self._db.execute(
             "SELECT key, user, team, queued, resources, gpu_models, time_limit, nodes"
-            f" FROM tasks {_JOIN} WHERE ended IS NULL AND phase = 'queued' AND stage IS NULL"
-            " ORDER BY queued, key"
+            f" FROM tasks {_JOIN} WHERE ended IS NULL AND phase IN ('queued', 'running')"
+            " AND stage IS NULL ORDER BY queued, key"
         )
 
     def unfinished(self, wanted: JobFilter, account: str) -> list[Brief]:

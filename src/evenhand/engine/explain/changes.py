@@ -1,0 +1,97 @@
+"""Smaller demands that might start at once, for `explain` to try."""
+
+import math
+from collections.abc import Iterator
+
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.pool import Pool
+from evenhand.engine.state.task import Task
+from evenhand.engine.tasks import Demand
+from evenhand.model.explanation import QuotaBlock
+from evenhand.model.units import Seconds
+
+# Taking another GPU model is counted like giving up this fraction of one resource.
+_OTHER_MODEL = 0.25
+
+
+def candidate_changes(
+    pool: Pool, task: Task, quota: QuotaBlock | None, now: Seconds
+) -> list[Demand]:
+    """Those that give up least come first. None drops a resource altogether."""
+    asked = task.shape.demand
+    found: dict[Demand, int] = {}
+    for demand in _within_quota(pool, asked, quota):
+        for machine in pool.machines:
+            for changed in _for_machine(pool, task, demand, machine, now):
+                found[changed] = found.get(changed, 0) + 1
+    options = [
+        *found,
+        *(each._replace(nodes=count) for each, count in found.items() if count < each.nodes),
+    ]
+    usable = (
+        each
+        for each in options
+        if each != asked
+        and all(map(bool.__eq__, map(bool, each.amounts), map(bool, asked.amounts)))
+    )
+    return sorted(usable, key=lambda each: _loss(asked, each))
+
+
+def _within_quota(pool: Pool, demand: Demand, quota: QuotaBlock | None) -> Iterator[Demand]:
+    if quota is None:
+        yield demand
+    elif quota.kind == "max_held":
+        resources = pool.resources
+        row = resources.names.index(quota.resource)
+        offered = list(demand.amounts)
+        offered[row] = int(quota.left * resources.scales[row]) // demand.nodes
+        yield _shrunk(pool, demand, offered)
+    elif demand.time_limit and (
+        limit := _round_time(demand.time_limit * quota.left / quota.needed)
+    ):
+        yield demand._replace(time_limit=limit)
+
+
+def _for_machine(
+    pool: Pool, task: Task, demand: Demand, machine: MachineState, now: Seconds
+) -> Iterator[Demand]:
+    if not machine.up:
+        return
+    if demand.gpu_models and machine.model not in demand.gpu_models:
+        demand = demand._replace(gpu_models=())
+    reservation = machine.reservation
+    is_own = bool(reservation and reservation.task is task)
+    ends = -math.inf if is_own else now + (demand.time_limit or math.inf)
+    rooms = [(demand, machine.room_until(ends))]
+    has_gap = reservation and reservation.start < ends and reservation.start < math.inf
+    if reservation and has_gap and (limit := _round_time(reservation.start - now)):
+        rooms.append((demand._replace(time_limit=limit), machine.free))
+    for timed, room in rooms:
+        yield _shrunk(pool, timed, room.for_one_task(task.shape.need, pool.gpu))
+
+
+def _shrunk(pool: Pool, demand: Demand, offered: list[int]) -> Demand:
+    """The demand cut to what is offered, in amounts that a user would type."""
+    resources = pool.resources
+    amounts = []
+    for name, scale, asked, most in zip(
+        resources.names, resources.scales, demand.amounts, offered, strict=False
+    ):
+        sized = name in resources.in_bytes
+        steps = (scale << 30, scale << 20) if sized else (scale, scale // 100, scale // 10_000)
+        step = next((step for step in steps if 0 < step <= most), None)
+        amounts.append(asked if asked <= most else most // step * step if step else 0)
+    return demand._replace(amounts=tuple(amounts))
+
+
+def _round_time(seconds: Seconds) -> Seconds:
+    """Down to whole minutes."""
+    return seconds // 60 * 60
+
+
+def _loss(asked: Demand, changed: Demand) -> float:
+    pairs = [*zip(asked.amounts, changed.amounts, strict=True), (asked.nodes, changed.nodes)]
+    loss = sum(1 - after / before for before, after in pairs if before)
+    if changed.time_limit != asked.time_limit and changed.time_limit:
+        loss += 1 - changed.time_limit / asked.time_limit if asked.time_limit else 0.5
+    return loss + _OTHER_MODEL * (changed.gpu_models != asked.gpu_models)

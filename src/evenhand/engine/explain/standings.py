@@ -1,0 +1,58 @@
+"""Where each user stands, for showing."""
+
+from typing import NamedTuple
+
+from evenhand.engine.core import Engine
+from evenhand.engine.policies.levels import largest
+from evenhand.engine.state.state import State
+from evenhand.engine.state.users import User
+from evenhand.model.units import Seconds
+
+
+class Standing(NamedTuple):
+    user: str
+    team: str | None
+    weight: float
+    running: int
+    waiting: int
+    held: dict[str, float]
+    counted: dict[str, float]
+    """`held`, with GPUs weighted by model if the policy does that."""
+    dominant_resource: str | None
+    share: float
+    """The fraction of the dominant resource that is counted, before dividing by the weight."""
+    past_share: float | None
+    """The same of the decayed mean, if the policy keeps one."""
+    boost: float = 1.0
+    """The factor, already in `weight`, that the user has bought."""
+
+
+def standings(engine: Engine, now: Seconds) -> list[Standing]:
+    state = engine.state
+    boosts = state.users.factors_at(now)
+    return [_standing(state, user, boosts.get(user.name, 1.0), now) for user in state.users.all]
+
+
+def _standing(state: State, user: User, boost: float, now: Seconds) -> Standing:
+    pool, resources = state.pool, state.pool.resources
+    held = counted = [int(user.held[row]) for row in range(len(resources.names))]
+    per_unit, past_share = pool.per_unit, None
+    if state.keeps_history:
+        counted, per_unit = [int(amount) for amount in user.usage.holding], pool.weighted_per_unit
+        past = per_unit[:]
+        user.usage.measure(0.0, per_unit, now, past)
+        past_share = round(largest(past), 9)
+    shares = [amount * per_unit[row] for row, amount in enumerate(counted)]
+    return Standing(
+        user.name,
+        user.team.name,
+        state.users.unboosted_weight(user.name) * boost,
+        len(user.running),
+        sum(lane.size() for lane in user.lanes.values()),
+        resources.from_units(held),
+        resources.from_units(counted),
+        resources.names[shares.index(max(shares))] if any(shares) else None,
+        round(max(shares), 9),
+        past_share,
+        boost,
+    )

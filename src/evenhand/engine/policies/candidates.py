@@ -1,0 +1,96 @@
+"""The waiting tasks among which the order chooses. Each user puts forward their earliest."""
+
+from __future__ import annotations
+
+import math
+from typing import final
+
+from mypy_extensions import i64
+
+from evenhand.engine.state.lanes import Lane
+from evenhand.engine.state.state import State
+from evenhand.engine.state.users import User
+from evenhand.model.units import Seconds
+
+
+class Candidates:
+    def users(self) -> list[User]:
+        """In no order. Some may turn out to have no lane."""
+        raise NotImplementedError
+
+    def lane_of(self, user: User) -> Lane | None:
+        raise NotImplementedError
+
+    def lanes(self) -> list[Lane]:
+        found = [self.lane_of(user) for user in self.users()]
+        return [lane for lane in found if lane is not None]
+
+
+@final
+class Waiting(Candidates):
+    """All that are in line, whether or not they fit, but for those of the users passed over."""
+
+    def __init__(self, state: State, passed: set[User]) -> None:
+        self._queue = state.queue
+        self._passed = passed
+
+    def users(self) -> list[User]:
+        return self._queue.users
+
+    def lane_of(self, user: User) -> Lane | None:
+        return None if user in self._passed else user.in_line.first
+
+
+@final
+class Fitting(Candidates):
+    """Those that could start now."""
+
+    def __init__(self, state: State) -> None:
+        self._queue = state.queue
+        self._openings = state.pool.openings
+        self._now = 0.0
+        self._longest = math.inf
+        # Until the openings change, only these users need be looked at again.
+        self._users: list[User] = []
+        self._round: i64 = -1
+        self._opening_count: i64 = 0
+
+    def exist(self, now: Seconds) -> bool:
+        """Look again, as is needed after every start."""
+        self._now, self._longest = now, math.inf
+        self._try_new_lanes()
+        openings = self._openings
+        if self._round != openings.round or self._opening_count != len(openings.machines):
+            self._round, self._opening_count = openings.round, len(openings.machines)
+            self._users.clear()
+            if self._opening_count:
+                for user in self._queue.users:
+                    if openings.take(user.in_line.floor, now):
+                        self._users.append(user)
+        while len(self._users) and self.lane_of(self._users[-1]) is None:
+            self._users.pop()
+        return len(self._users) > 0
+
+    def keep_shortest(self) -> None:
+        """Leave out all but those with the least time limit."""
+        for user in self._users:
+            self._longest = user.in_line.shortest(self._openings, self._now, self._longest)
+
+    def users(self) -> list[User]:
+        return self._users
+
+    def lane_of(self, user: User) -> Lane | None:
+        return user.in_line.earliest(self._openings, self._now, self._longest, None)
+
+    def _try_new_lanes(self) -> None:
+        untried = self._queue.untried
+        index: i64 = 0
+        while index < len(untried):
+            lane = untried[index]
+            if lane.is_in_line() and not lane.shape.is_blocked:
+                if self._openings.find_for(lane.need, self._now):
+                    index += 1
+                    continue
+                lane.shape.is_blocked = True
+            untried[index] = untried[-1]
+            untried.pop()

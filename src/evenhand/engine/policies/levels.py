@@ -1,0 +1,54 @@
+"""How well a user has been served, by the measure of the policy's order."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from librt.vecs import vec
+
+from evenhand.engine.state.state import State
+from evenhand.engine.state.users import User
+from evenhand.model.units import Seconds
+
+# A sum this large has no room for a fraction, so adding it rounds, with no call.
+_ROUNDING: Final = 1.5 * 2.0**52
+
+
+def rounded(score: float) -> float:
+    """In whole billionths, so that scores which differ only by floating-point noise tie."""
+    return score * 1e9 + _ROUNDING - _ROUNDING
+
+
+def largest(shares: vec[float]) -> float:
+    most = 0.0
+    for share in shares:
+        most = max(most, share)
+    return most
+
+
+@final
+class Levels:
+    """A level is a user's dominant use divided by their weight. The lowest goes first."""
+
+    def __init__(self, state: State) -> None:
+        rule = state.policy.order
+        self._pool = state.pool
+        self._keeps_history = state.keeps_history
+        self._counts_nothing: bool = rule == "submission"
+        self._counts_slots: bool = rule == "slots"
+        self._present = 1.0 if rule == "share_history" else 0.0
+        self._use = state.pool.per_unit[:]
+
+    def of(self, user: User, now: Seconds) -> float:
+        if self._keeps_history:
+            self.measure(user, now, self._use)
+            return rounded(largest(self._use) / user.weight)
+        if self._counts_nothing:
+            return 0.0
+        if self._counts_slots:
+            return rounded(float(user.held[self._pool.rows - 1]) / user.weight)
+        return rounded(self._pool.dominant_share(user.held) / user.weight)
+
+    def measure(self, user: User, now: Seconds, use: vec[float]) -> None:
+        """Fill `use` with what counts of each resource, under an order that keeps history."""
+        user.usage.measure(self._present, self._pool.weighted_per_unit, now, use)

@@ -1,0 +1,171 @@
+"""Where a task goes: filter the machines, and then rank them."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from evenhand.engine.policies.fragmentation import Fragmentation
+from evenhand.engine.policies.levels import rounded
+from evenhand.engine.policies.ranking import Contest, Ranking
+from evenhand.engine.policies.scores import Scorer
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.reservations import Reservation
+from evenhand.engine.state.room import Need
+from evenhand.engine.state.shapes import Shape
+from evenhand.engine.state.state import State
+from evenhand.engine.state.task import Spot, Task
+from evenhand.engine.tasks import Devices
+from evenhand.model.units import Seconds
+
+# Up to this many machines are quicker to score than a ranking is to update.
+_FEW_MACHINES: Final = 24
+_MOST_REMEMBERED_BLOCKS: Final = 1_000_000
+
+
+@final
+class Placement:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._pool = state.pool
+        self._rule: object = state.policy.placement
+        self._is_custom = callable(self._rule)
+        # Otherwise a machine that consolidation has just emptied would be filled again.
+        self._packs = bool(state.config.consolidation.every)
+        self._fragmentation = Fragmentation(state) if state.popularity is not None else None
+        self._rankings: dict[tuple[object, ...], Ranking] = {}
+        self._rankings_as_of: i64 = -1
+        self._blank = vec[float]([0.0] * (state.pool.root.index + 1))
+
+    def choose(self, task: Task, now: Seconds) -> Spot | None:
+        """The best machines and devices for a waiting task, if it fits."""
+        shape, own = task.shape, self._state.reservations.of(task)
+        need, among = shape.need, self._pool.machines
+        if shape.is_blocked:
+            if _first_taker(self._pool.openings.machines, need, own, now) is None:
+                return None
+            if need.nodes == 1:
+                among = self._pool.openings.machines
+        if self._fragmentation is not None and self._fragmentation.is_due_to_learn():
+            if len(_takers(among, need, own, now)) < need.nodes:
+                return None
+            self._fragmentation.learn()
+            self._rankings.clear()
+        if need.nodes > 1 or self._is_custom:
+            machines = self._best_several(_takers(among, need, own, now), need)
+            return self._spot(machines, need, own, now) if machines else None
+        if len(among) > _FEW_MACHINES:
+            machine = self._best_anywhere(shape, own, now)
+        else:
+            machine = self._best_among(among, need, own, now)
+        if machine is None:
+            return None
+        return self._spot([machine], need, own, now) if need.per_device else machine.alone()
+
+    def _best_among(
+        self, machines: list[MachineState], need: Need, own: Reservation | None, now: Seconds
+    ) -> MachineState | None:
+        first: MachineState | None = None
+        contest: Contest | None = None
+        for machine in machines:
+            if not _takes(machine, need, own, now):
+                continue
+            if first is None:
+                first = machine
+                continue
+            if contest is None:
+                contest = Contest(self._scorer(need), self._packs)
+                contest.enter(first)
+            contest.enter(machine)
+        return first if contest is None else self._pool.machines[contest.winner]
+
+    def _best_anywhere(
+        self, shape: Shape, own: Reservation | None, now: Seconds
+    ) -> MachineState | None:
+        contest = self._ranking(shape).contest()
+        for reservation in self._state.reservations.all:
+            for machine in reservation.machines:
+                if _takes(machine, shape.need, own, now):
+                    contest.enter(machine)
+        return None if contest.winner < 0 else self._pool.machines[contest.winner]
+
+    def _ranking(self, shape: Shape) -> Ranking:
+        rankings = self._rankings
+        if self._rankings_as_of != self._pool.rescaled_at:
+            self._rankings_as_of = self._pool.rescaled_at
+            rankings.clear()
+        ranking = rankings.get(shape.size)
+        if ranking is None:
+            if len(rankings) * (len(self._blank) + 100) > _MOST_REMEMBERED_BLOCKS:
+                self._forget_older_rankings()
+            scorer = self._scorer(shape.need)
+            ranking = rankings[shape.size] = Ranking(scorer, self._packs, self._pool, self._blank)
+        return ranking
+
+    def _forget_older_rankings(self) -> None:
+        middle = sorted([each.as_of for each in self._rankings.values()])[len(self._rankings) // 2]
+        for size in [size for size, each in self._rankings.items() if each.as_of <= middle]:
+            del self._rankings[size]
+
+    def _best_several(self, machines: list[MachineState], need: Need) -> list[MachineState]:
+        if len(machines) < need.nodes:
+            return []
+        if self._packs:
+            in_use = [machine for machine in machines if not machine.is_empty()]
+            machines = in_use if len(in_use) >= need.nodes else machines
+        if len(machines) == 1:
+            return machines
+        scorer, rule = self._scorer(need), self._state.policy.placement
+        if callable(rule):
+            # Imported here, since a server needs no NumPy.
+            from evenhand.engine.policies.custom import score_machines
+
+            machines = [self._pool.machines[n] for n in sorted([each.index for each in machines])]
+            costs = [-rounded(score) for score in score_machines(rule, need, machines, self._pool)]
+        else:
+            costs = [scorer.cost(machine) for machine in machines]
+        ranks = [(costs[n], scorer.spare(each), each.index) for n, each in enumerate(machines)]
+        return [self._pool.machines[index] for _, _, index in sorted(ranks)[: need.nodes]]
+
+    def _scorer(self, need: Need) -> Scorer:
+        return Scorer(self._rule, need, self._pool, self._fragmentation)
+
+    def _spot(
+        self, machines: list[MachineState], need: Need, own: Reservation | None, now: Seconds
+    ) -> Spot:
+        if not need.per_device:
+            return Spot(machines)
+        return Spot(machines, tuple([self._devices(each, need, own, now) for each in machines]))
+
+    def _devices(
+        self, machine: MachineState, need: Need, own: Reservation | None, now: Seconds
+    ) -> Devices:
+        is_own = machine.reservation is own
+        room = machine.free if is_own else machine.room_until(now + need.time_limit)
+        if self._fragmentation is not None and not need.whole:
+            device = self._fragmentation.best_device(need, machine)
+            if room.devices[device] >= need.per_device:
+                return (int(device),)
+        return room.tightest(need)
+
+
+def _takes(machine: MachineState, need: Need, own: Reservation | None, now: Seconds) -> bool:
+    """A task is not kept out by its own reservation."""
+    return machine.has_room(need) if machine.reservation is own else machine.takes(need, now)
+
+
+def _first_taker(
+    machines: list[MachineState], need: Need, own: Reservation | None, now: Seconds
+) -> MachineState | None:
+    for machine in machines:
+        if _takes(machine, need, own, now):
+            return machine
+    return None
+
+
+def _takers(
+    machines: list[MachineState], need: Need, own: Reservation | None, now: Seconds
+) -> list[MachineState]:
+    return [machine for machine in machines if _takes(machine, need, own, now)]

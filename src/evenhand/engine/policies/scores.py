@@ -1,0 +1,88 @@
+"""How well a machine suits a task of some size."""
+
+from __future__ import annotations
+
+import math
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from evenhand.engine.policies.fragmentation import Fragmentation
+from evenhand.engine.policies.levels import rounded
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.pool import Pool
+from evenhand.engine.state.room import Need
+from evenhand.model.machines import CPU
+
+# What a unit of ln DRE is worth, in GPUs of fragmentation.
+_ENTROPY_WEIGHT: Final = 0.55
+
+
+@final
+class Scorer:
+    """The best machine has the least `cost`, then the least `spare`, then the lowest index."""
+
+    def __init__(
+        self, rule: object, need: Need, pool: Pool, fragmentation: Fragmentation | None
+    ) -> None:
+        self.need = need
+        self._pool = pool
+        self._fragmentation = fragmentation
+        self._by_entropy: bool = rule in ("entropy", "entropy_fragmentation")
+        self._by_distance: bool = rule == "best_fit"
+        self._takes_first: bool = rule == "first_fit"
+        self._pivot = _pivot(need, pool) if self._by_distance else 0
+        # The need's proportions, and their logarithms.
+        self._parts, self._logs = pool.per_unit[:], pool.per_unit[:]
+        total = 0.0
+        for row in range(len(self._parts)):
+            self._parts[row] *= float(need.amounts[row])
+            total += self._parts[row]
+        for row in range(len(self._parts)):
+            part = self._parts[row] = self._parts[row] / total if total else 0.0
+            self._logs[row] = math.log(part) if part > 0 else 0.0
+
+    def cost(self, machine: MachineState) -> float:
+        """The task must fit there."""
+        score = 0.0
+        if self._by_entropy:
+            score = self._log_entropy(machine)
+        elif self._by_distance:
+            score = -self._distance(machine)
+        if self._fragmentation is not None:
+            score = _ENTROPY_WEIGHT * score - self._fragmentation.growth(self.need, machine)
+        return -rounded(score)
+
+    def spare(self, machine: MachineState) -> float:
+        return 0.0 if self._takes_first else rounded(self._pool.free_share(machine))
+
+    def _log_entropy(self, machine: MachineState) -> float:
+        """MDRF's ln DRE: minus the divergence of the free space's proportions from the task's."""
+        free, parts, logs = self._pool.log_shares(machine), self._parts, self._logs
+        score = 0.0
+        for row in range(len(parts)):
+            score += parts[row] * (free[row] - logs[row])
+        return score
+
+    def _distance(self, machine: MachineState) -> float:
+        """DRFH's distance between the task's proportions and those of the free space."""
+        asked, free, per_unit = self.need.amounts, machine.free.amounts, self._pool.per_unit
+        asked_unit = float(asked[self._pivot]) * per_unit[self._pivot]
+        free_unit = float(free[self._pivot]) * per_unit[self._pivot]
+        distance = 0.0
+        for row in range(len(per_unit)):
+            gap = float(asked[row]) / asked_unit - float(free[row]) / free_unit
+            distance += abs(gap) * per_unit[row]
+        return distance
+
+
+def _pivot(need: Need, pool: Pool) -> i64:
+    """The resource by which proportions are scaled: CPU, or else the task's dominant one."""
+    names = pool.resources.names
+    if CPU in names and need.amounts[names.index(CPU)]:
+        return names.index(CPU)
+    shares = [
+        rounded(float(need.amounts[row]) * pool.per_unit[row]) if need.amounts[row] else -1.0
+        for row in range(len(names))
+    ]
+    return shares.index(max(shares))

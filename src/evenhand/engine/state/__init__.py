@@ -1,0 +1,1 @@
+"""What the engine knows: machines, users, the queue, usage and reservations."""

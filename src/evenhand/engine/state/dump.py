@@ -1,0 +1,98 @@
+"""The state as tables of values that JSON can hold. What can be derived is left out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.reservations import Reservation
+from evenhand.engine.state.shapes import Shape
+from evenhand.engine.state.state import State
+from evenhand.engine.state.task import Task
+from evenhand.model.units import Seconds
+
+Tables = dict[str, list[Sequence[Any]]]
+
+
+def memory(state: State) -> Tables:
+    """What the engine has decided or learned. Servers store it, so its form is a stored format."""
+    resources, moves, popularity = state.pool.resources, state.moves, state.popularity
+    tables: Tables = {
+        "resources": list(zip(resources.names, resources.scales, strict=True)),
+        "reservations": [_reservation(each) for each in state.reservations.all],
+        "evictions": list(state.evictions.items()),
+        "evicting": [(task.id, task.deadline) for task in state.evicting.values()],
+        "jumps": [(*user.key(), *jump) for user, jump in state.jumps.items()],
+        "reclaim_retries": [(*user.key(), time) for user, time in state.reclaim_retries.items()],
+        "move_retries": list(moves.retries.items()),
+        "next_round": [(moves.next_round,)],
+    }
+    if popularity is not None:
+        tables["size_counts"] = [(*size, count) for size, count in popularity.counts.items()]
+        tables["common_sizes"] = [(*size, weight) for size, weight in popularity.common]
+        tables["learning"] = [(popularity.total, popularity.relearn_at, popularity.is_told)]
+    return tables
+
+
+def everything(state: State, now: Seconds, tasks: list[Task] | None = None) -> Tables:
+    """With only these tasks, if any are given. They are in order of submission."""
+    pool, users, moves = state.pool, state.users, state.moves
+    tasks = list(state.tasks.values()) if tasks is None else tasks
+    shapes: dict[Shape, int] = {}
+    for task in tasks:
+        shapes.setdefault(task.shape, len(shapes))
+    impaired = [each for each in pool.machines if _is_impaired(each)]
+    quotas = users.quotas.values()
+    return {
+        **memory(state),
+        "machines": [(each.name, each.up, *each.outside()) for each in impaired],
+        "users": [(*user.key(), list(user.usage.past), user.usage.updated) for user in users.all],
+        "weights": list(users.weights.items()),
+        "boosts": [tuple(boost) for boost in users.boosts],
+        "quotas": [(quota.owner, quota.spent_by(now)) for quota in quotas],
+        "shapes": [tuple(shape.demand) for shape in shapes],
+        "tasks": [(t.id, t.user.name, t.team, shapes[t.shape], t.submitted) for t in tasks],
+        "running": [_run(task) for user in users.all for task in user.running.values()],
+        "moves": [(task, machine.name) for task, machine in moves.targets.items()],
+        "last_moved": list(moves.last_moved.items()),
+        "evacuating": [(machine.name,) for machine in moves.evacuating],
+        "timers": [(state.cycle_at, moves.evacuate_at)],
+        # The rest holds only for the same machines and rules.
+        "plans": [_plan(each) for each in state.reservations.all],
+        "pauses": [
+            (quota.owner, quota.renews_at, [lane.first().id for lane in quota.paused])
+            for quota in quotas
+        ],
+        "openings": [(machine.name,) for machine in pool.openings.machines],
+    }
+
+
+def _is_impaired(machine: MachineState) -> bool:
+    return not machine.up or not machine.usable.equals(machine.capacity)
+
+
+def _run(task: Task) -> Sequence[Any]:
+    assert task.spot is not None
+    return task.id, task.spot.names, task.spot.devices, task.started
+
+
+def _reservation(reservation: Reservation) -> Sequence[Any]:
+    return (
+        reservation.task.id,
+        [machine.name for machine in reservation.machines],
+        reservation.made,
+        reservation.is_firm,
+        reservation.is_protected,
+        reservation.is_reclaimed,
+        reservation.is_handed_on,
+        reservation.idle,
+        reservation.idle_rate,
+        reservation.idle_counted_at,
+    )
+
+
+def _plan(reservation: Reservation) -> Sequence[Any]:
+    rooms = [machine.leftover for machine in reservation.machines]
+    leftovers = [(list(room.amounts), list(room.devices)) for room in rooms]
+    return reservation.start, reservation.has_changed, leftovers

@@ -1,0 +1,186 @@
+"""Filling an empty state from a dump, which may have been made with other machines and rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from evenhand.engine.state.dump import Tables
+from evenhand.engine.state.popularity import Popularity, Size
+from evenhand.engine.state.room import Room
+from evenhand.engine.state.shapes import Shape
+from evenhand.engine.state.state import State
+from evenhand.engine.tasks import Boost, Demand
+from evenhand.model.amounts import Amounts, Resources
+from evenhand.model.errors import InputError
+from evenhand.model.units import Seconds
+
+
+@final
+class _Units:
+    """From the resources of a dump to those of the state. One that is gone is left out."""
+
+    def __init__(self, tables: Tables, resources: Resources) -> None:
+        rows = tables.get("resources", [])
+        self._old = Resources(tuple([row[0] for row in rows]), tuple([row[1] for row in rows]))
+        self._new = resources
+        self._are_same = (self._old.names, self._old.scales) == (resources.names, resources.scales)
+
+    def amounts(self, units: Sequence[int]) -> Amounts:
+        if self._are_same:
+            return tuple(units[: len(self._new.names)])
+        asked = self._old.from_units(units[: len(self._old.names)])
+        return self._new.to_units({name: asked.get(name, 0.0) for name in self._new.names})
+
+    def check_known(self, units: Sequence[int]) -> None:
+        if not self._are_same:
+            self._new.to_units(self._old.from_units(units))
+
+    def floats(self, values: list[float]) -> list[float]:
+        if self._are_same:
+            return values
+        old = {name: values[n] / self._old.scales[n] for n, name in enumerate(self._old.names)}
+        return [old.get(name, 0.0) * self._new.scales[n] for n, name in enumerate(self._new.names)]
+
+    def size(self, row: Sequence[Any]) -> Size:
+        return self.amounts(row[0]), tuple(row[1])
+
+
+def exactly(state: State, tables: Tables, now: Seconds) -> None:
+    """No later decision differs from what the dumped state would give."""
+    _load_common(state, tables, False, False, now)
+    pool = state.pool
+    for reservation, plan in zip(state.reservations.all, tables["plans"], strict=True):
+        reservation.start, reservation.has_changed, leftovers = plan
+        for machine, (amounts, devices) in zip(reservation.machines, leftovers, strict=True):
+            machine.leftover = Room(vec[i64](amounts), vec[i64](devices), pool.whole_device)
+    for owner, renews_at, paused in tables["pauses"]:
+        quota = state.users.quotas[owner]
+        quota.renews_at = renews_at
+        for task in paused:
+            state.queue.pause(state.tasks[task], quota)
+    pool.openings.clear()
+    for (name,) in tables["openings"]:
+        pool.openings.gained_room(pool.named(name))
+
+
+def carry_over(state: State, tables: Tables, recount: bool, now: Seconds) -> dict[int, str]:
+    """Returns the waiting tasks that the state cannot take, and why."""
+    refused = _load_common(state, tables, True, recount, now)
+    state.request_cycle(now)
+    return refused
+
+
+def recall(state: State, memory: Tables, now: Seconds) -> None:
+    """What concerns a task or a machine that is no longer there is dropped."""
+    tasks, users, moves = state.tasks, state.users, state.moves
+    for id, count in memory.get("evictions", []):
+        if id in tasks:
+            state.evictions[id] = count
+    for id, by in memory.get("evicting", []):
+        if id in tasks and tasks[id].spot is not None:
+            state.begin_eviction(tasks[id], by)
+    for row in memory.get("reservations", []):
+        _recall_reservation(state, row, now)
+    for name, team, id, time in memory.get("jumps", []):
+        state.jumps[users.get(name, team)] = id, time
+    for name, team, time in memory.get("reclaim_retries", []):
+        state.reclaim_retries[users.get(name, team)] = time
+    for id, time in memory.get("move_retries", []):
+        moves.retries[id] = time
+    for (time,) in memory.get("next_round", []):
+        moves.next_round = time
+    if state.popularity is not None and memory.get("learning"):
+        _recall_sizes(state.popularity, memory, _Units(memory, state.pool.resources))
+
+
+def _load_common(
+    state: State, tables: Tables, admits: bool, recount: bool, now: Seconds
+) -> dict[int, str]:
+    pool, users, moves = state.pool, state.users, state.moves
+    units = _Units(tables, pool.resources)
+    for name, up, amounts, devices in tables["machines"]:
+        if pool.has(name):
+            pool.set_up(pool.named(name), up)
+            pool.set_outside(pool.named(name), units.amounts(amounts), tuple(devices))
+    for name, team, _, _ in tables["users"]:
+        users.get(name, team)
+    for name, weight in tables["weights"]:
+        users.set_weight(name, weight)
+    users.restore_boosts([Boost(*row) for row in tables["boosts"]])
+    refused = _load_tasks(state, tables, units, admits, now)
+    if recount:
+        for task in state.tasks.values():
+            state.remember_so_far(task, now)
+    else:
+        _load_past_use(state, tables, units, now)
+    for id, name in tables["moves"]:
+        state.begin_move(state.tasks[id], pool.named(name))
+    for id, time in tables["last_moved"]:
+        if id in state.tasks:
+            moves.last_moved[id] = time
+    moves.evacuating = [pool.named(name) for (name,) in tables["evacuating"] if pool.has(name)]
+    state.cycle_at, moves.evacuate_at = tables["timers"][0]
+    recall(state, tables, now)
+    return refused
+
+
+def _load_tasks(
+    state: State, tables: Tables, units: _Units, admits: bool, now: Seconds
+) -> dict[int, str]:
+    rows = tables["shapes"]
+    demands = [Demand(units.amounts(row[0]), row[1], tuple(row[2]), row[3]) for row in rows]
+    running = {row[0] for row in tables["running"]}
+    refused: dict[int, str] = {}
+    for id, name, team, index, submitted in tables["tasks"]:
+        shape: Shape
+        if id in running or not admits:
+            user, shape = state.users.get(name, team), state.shapes.of(demands[index])
+        else:
+            try:
+                units.check_known(rows[index][0])
+                user, shape = state.admit(name, demands[index], team)
+            except InputError as error:
+                refused[id] = str(error)
+                continue
+        task = state.add(id, user, team, shape, submitted)
+        if id not in running:
+            state.queue.add(task)
+    for id, machines, devices, started in tables["running"]:
+        state.occupy(state.tasks[id], state.pool.spot(machines, devices), started, now)
+    return refused
+
+
+def _load_past_use(state: State, tables: Tables, units: _Units, now: Seconds) -> None:
+    for name, team, past, updated in tables["users"]:
+        usage = state.users.get(name, team).usage
+        usage.past, usage.updated = vec[float](units.floats(past)), updated
+    for owner, spent in tables["quotas"]:
+        if owner in state.users.quotas:
+            state.users.quotas[owner].set_spent(units.floats(spent), now)
+
+
+def _recall_reservation(state: State, row: Sequence[Any], now: Seconds) -> None:
+    id, names, made, is_firm, is_protected, is_reclaimed, is_handed_on, idle, rate, counted = row
+    task = state.tasks.get(id)
+    machines = [state.pool.named(name) for name in names if state.pool.has(name)]
+    reserves = state.policy.when_blocked in ("reserve", "promise")
+    if task is None or task.spot is not None or len(machines) != task.shape.need.nodes:
+        return
+    if not (reserves or (is_reclaimed and state.config.reclaim)):
+        return
+    reservation = state.reservations.add(task, machines, now)
+    reservation.made, reservation.is_firm, reservation.is_protected = made, is_firm, is_protected
+    reservation.is_reclaimed, reservation.is_handed_on = is_reclaimed, is_handed_on
+    reservation.idle, reservation.idle_rate, reservation.idle_counted_at = idle, rate, counted
+    # The next cycle drops it if the machines can no longer hold the task.
+    state.pool.openings.gained_room(machines[0])
+
+
+def _recall_sizes(popularity: Popularity, memory: Tables, units: _Units) -> None:
+    popularity.counts = {units.size(row): row[2] for row in memory["size_counts"]}
+    popularity.set_common([(units.size(row), row[2]) for row in memory["common_sizes"]])
+    popularity.total, popularity.relearn_at, popularity.is_told = memory["learning"][0]

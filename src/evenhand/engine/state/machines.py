@@ -1,0 +1,187 @@
+"""What each machine has, what is free on it, and what runs there."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Final, final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from evenhand.engine.state.room import Need, Room
+from evenhand.engine.state.task import Spot, Task
+from evenhand.engine.tasks import Devices
+from evenhand.model.amounts import Amounts
+from evenhand.model.units import Seconds
+
+if TYPE_CHECKING:
+    from evenhand.engine.state.reservations import Reservation
+
+_BLOCK_SIZE: Final = 8
+
+
+@final
+class Block:
+    """A node of a tree over the machines. Its `version` tells a search what it may skip."""
+
+    def __init__(self, index: i64, machines: list[MachineState], children: list[Block]) -> None:
+        self.index = index
+        self.machines = machines
+        self.children = children
+        self.parent: Block | None = None
+        self.version: i64 = 0
+        for machine in machines:
+            machine.block = self
+        for child in children:
+            child.parent = self
+
+
+def block_tree(machines: list[MachineState]) -> Block:
+    """The root, which has the highest index."""
+    firsts = range(0, max(len(machines), 1), _BLOCK_SIZE)
+    level = [Block(n, machines[at : at + _BLOCK_SIZE], []) for n, at in enumerate(firsts)]
+    while len(level) > 1:
+        below, base = level, level[-1].index + 1
+        firsts = range(0, len(below), _BLOCK_SIZE)
+        level = [Block(base + n, [], below[at : at + _BLOCK_SIZE]) for n, at in enumerate(firsts)]
+    return level[0]
+
+
+@final
+class MachineState:
+    """Machines that are alike to every requirement (today, the GPU model) share a `class_bit`."""
+
+    def __init__(self, index: i64, name: str, model: str, class_bit: int, capacity: Room) -> None:
+        self.index = index
+        self.name = name
+        self.model = model
+        self.class_bit = class_bit
+        self.gpu_weight = 1.0
+        self.up = True
+        self.capacity = capacity
+        # The capacity, less what is taken by work that is not the engine's.
+        self.usable = capacity
+        self.free = capacity.copy()
+        # Those whose time limits end soonest come first.
+        self.running: list[Task] = []
+        self.reservation: Reservation | None = None
+        # While it is reserved, what the reserved task will leave free.
+        self.leftover = capacity
+        self.is_opening = False
+        self.block: Block | None = None
+        self.version: i64 = 0
+        self.log_shares = vec[float]([0.0] * len(capacity.amounts))
+        self.log_shares_as_of: i64 = -1
+        # One object serves every task that has this machine alone and no GPU.
+        self.spot: Spot | None = None
+
+    def has_room(self, need: Need) -> bool:
+        return self.free.fits(need) and self.up and need.classes & self.class_bit != 0
+
+    def takes(self, need: Need, now: Seconds) -> bool:
+        """The one test of whether a task may start here now."""
+        if not self.has_room(need):
+            return False
+        reservation = self.reservation
+        if reservation is None or now + need.time_limit <= reservation.backfill_deadline():
+            return True
+        return self.free.fits_within(self.leftover, need)
+
+    def room_until(self, end: Seconds) -> Room:
+        """What a task that may run until `end` can have."""
+        if self.reservation is None or end <= self.reservation.backfill_deadline():
+            return self.free
+        return self.free.within(self.leftover)
+
+    def is_capable(self, need: Need) -> bool:
+        """If it were empty and up."""
+        return need.classes & self.class_bit != 0 and self.capacity.fits(need)
+
+    def could_hold(self, need: Need) -> bool:
+        """Once all the engine's tasks on it have ended."""
+        return self.up and need.classes & self.class_bit != 0 and self.usable.fits(need)
+
+    def is_empty(self) -> bool:
+        return self.free.equals(self.capacity)
+
+    def free_without(self, tasks: list[Task]) -> Room:
+        room = self.free.copy()
+        for task in tasks:
+            devices = task.devices_on(self) if self in task.machines() else ()
+            room.add(task.shape.need, devices, 1)
+        return room
+
+    def part_to_free(self, need: Need) -> float:
+        """How much of what is in use must end to make room, by the scarcest resource."""
+        free, usable = self.free, self.usable
+        gap = _part(need.whole, free.whole, usable.whole)
+        gap = max(gap, _part(need.per_device, free.largest, usable.largest))
+        for row in range(len(need.amounts)):
+            gap = max(gap, _part(need.amounts[row], free.amounts[row], usable.amounts[row]))
+        return gap
+
+    def alone(self) -> Spot:
+        if self.spot is None:
+            self.spot = Spot([self])
+        return self.spot
+
+    def add_running(self, task: Task) -> None:
+        running = self.running
+        if len(running) == 0 or _ends_before(running[-1], task):
+            running.append(task)
+        else:
+            running.insert(self._place_of(task), task)
+
+    def remove_running(self, task: Task) -> None:
+        self.running.pop(self._place_of(task))
+
+    def _place_of(self, task: Task) -> i64:
+        low: i64 = 0
+        high: i64 = len(self.running)
+        while low < high:
+            middle = (low + high) >> 1
+            if _ends_before(self.running[middle], task):
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    def forecast(self, need: Need, earliest: Seconds) -> tuple[Seconds, Room]:
+        """The first time from `earliest` on when time limits leave room, and the room then."""
+        room, time = self.free.copy(), earliest
+        for task in self.running:
+            if task.deadline > time:
+                if task.deadline == math.inf or room.fits(need):
+                    break
+                time = task.deadline
+            room.add(task.shape.need, task.devices_on(self), 1)
+        return (time if room.fits(need) else math.inf), room
+
+    def set_outside(self, amounts: Amounts, devices: Devices) -> None:
+        """GPUs count only as devices, since an outsider may be on one that a task also has."""
+        before, usable, free = self.usable, self.capacity.copy(), self.free
+        for row, amount in enumerate(amounts):
+            usable.amounts[row] = max(usable.amounts[row] - amount, 0)
+            free.amounts[row] += usable.amounts[row] - before.amounts[row]
+        for device in range(len(usable.devices)):
+            if device in devices:
+                usable.devices[device] = 0
+            free.devices[device] += usable.devices[device] - before.devices[device]
+        usable.count_devices()
+        free.count_devices()
+        self.usable = usable
+
+    def outside(self) -> tuple[Amounts, Devices]:
+        whole, usable = self.capacity, self.usable
+        amounts = [whole.amounts[row] - usable.amounts[row] for row in range(len(whole.amounts))]
+        return tuple(amounts), tuple([n for n, free in enumerate(usable.devices) if not free])
+
+
+def _part(asked: i64, free: i64, usable: i64) -> float:
+    return float(asked - free) / float(usable - free) if asked > free else 0.0
+
+
+def _ends_before(one: Task, other: Task) -> bool:
+    if one.deadline == other.deadline:
+        return one.turn < other.turn
+    return one.deadline < other.deadline

@@ -1,0 +1,73 @@
+"""The few machines on which a scheduling cycle need look for room."""
+
+from __future__ import annotations
+
+from typing import final
+
+from mypy_extensions import i64
+
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.room import Need
+from evenhand.model.units import Seconds
+
+
+@final
+class Openings:
+    """Machines that have gained room since the last cycle, or were found to suit a new shape.
+
+    What fitted nowhere at the end of the last cycle can fit only on these. Within a round they only
+    fill up, so a need is tried on each of them once.
+    """
+
+    def __init__(self, everywhere: list[MachineState]) -> None:
+        self.machines: list[MachineState] = []
+        self.round: i64 = 0
+        self._everywhere = everywhere
+        self._last_found: i64 = 0
+
+    def gained_room(self, machine: MachineState) -> None:
+        self.round += 1
+        self._add(machine)
+
+    def clear(self) -> None:
+        self.round += 1
+        for machine in self.machines:
+            machine.is_opening = False
+        self.machines.clear()
+
+    def take(self, need: Need, now: Seconds) -> bool:
+        """Whether the need can start now, with at least one of its machines among these."""
+        machines = self.machines
+        tried: i64 = need.tried if need.tried_in == self.round else 0
+        while tried < len(machines) and not machines[tried].takes(need, now):
+            tried += 1
+        if need.nodes > 1 and tried < len(machines) and self._find(need, now) is None:
+            tried = len(machines)
+        need.tried, need.tried_in = tried, self.round
+        return tried < len(machines)
+
+    def find_for(self, need: Need, now: Seconds) -> bool:
+        """Whether the need can start anywhere. If so, `take` will say so too."""
+        if self.take(need, now):
+            return True
+        machine = self._find(need, now)
+        if machine is not None:
+            self._add(machine)
+        return machine is not None
+
+    def _find(self, need: Need, now: Seconds) -> MachineState | None:
+        """One of enough machines that take it. The last one found is likely to have more room."""
+        machines, index, missing = self._everywhere, self._last_found, need.nodes
+        for _ in range(len(machines)):
+            if machines[index].takes(need, now):
+                missing -= 1
+                if not missing:
+                    self._last_found = index
+                    return machines[index]
+            index = index + 1 if index + 1 < len(machines) else 0
+        return None
+
+    def _add(self, machine: MachineState) -> None:
+        if not machine.is_opening:
+            machine.is_opening = True
+            self.machines.append(machine)

@@ -1,0 +1,181 @@
+"""All the machines, with their totals and a record of which have changed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from evenhand.engine.state.machines import MachineState, block_tree
+from evenhand.engine.state.openings import Openings
+from evenhand.engine.state.room import Need, Room
+from evenhand.engine.state.slots import Slots
+from evenhand.engine.state.task import Spot
+from evenhand.engine.tasks import Devices
+from evenhand.model import limits
+from evenhand.model.amounts import MOST_UNITS, Amounts, Resources
+from evenhand.model.errors import InputError, suggest
+from evenhand.model.machines import GPU, Cluster
+
+
+@final
+class Pool:
+    """Every change to a machine's room goes through here, which keeps the indexes current."""
+
+    def __init__(
+        self, cluster: Cluster, gpu_weights: dict[str, float], slots_per_machine: int | None
+    ) -> None:
+        self.resources = resources = Resources.of(cluster)
+        self.gpu: i64 = resources.names.index(GPU)
+        self.whole_device: i64 = resources.scales[self.gpu]
+        self.has_gpus = bool(cluster.totals.get(GPU))
+        self.gpu_weights = gpu_weights
+        self.class_bits = {"": 1}
+        capacities = _checked_capacities(cluster, resources)
+        self.slots = Slots(capacities, slots_per_machine) if slots_per_machine else None
+        # The resources, and then slots if they are counted.
+        self.rows: i64 = len(resources.names) + (self.slots is not None)
+        self.machines: list[MachineState] = []
+        # Machines of one size and class, so that admission need look at only one of them.
+        self.alike: dict[tuple[Amounts, str], list[MachineState]] = {}
+        self._named: dict[str, MachineState] = {}
+        for machine, capacity in zip(cluster.machines, capacities, strict=True):
+            self._add(machine.name, (machine.gpu_model or "").lower(), capacity)
+        self.root = block_tree(self.machines)
+        self.openings = Openings(self.machines)
+        self.version: i64 = 0
+        # Of the machines that are up.
+        self.up_count: i64 = 0
+        self.totals = vec[i64]([0] * len(resources.names))
+        self._gpus_by_weight: dict[float, int] = {}
+        # One unit of each resource as a fraction of those totals, or 0 if there is none. The
+        # second counts each GPU as its model's weight.
+        self.per_unit = vec[float]([0.0] * len(resources.names))
+        self.weighted_per_unit = self.per_unit[:]
+        self.rescaled_at: i64 = 0
+        for each in self.machines:
+            self._count(each, 1)
+            self.openings.gained_room(each)
+        self._rescale()
+
+    def _add(self, name: str, model: str, capacity: Amounts) -> None:
+        place = f"Machine {name!r}"
+        if name in self._named:
+            raise InputError(f"Two machines are named {name!r}. Rename one.")
+        limits.GPU_MODELS.check(len(self.class_bits) - (model in self.class_bits), place)
+        bit = self.class_bits.setdefault(model, 1 << len(self.class_bits))
+        alike = self.alike.setdefault((capacity, model), [])
+        if alike:
+            room = alike[0].capacity
+        else:
+            amounts = [*capacity, self.slots.held_by(capacity)] if self.slots else list(capacity)
+            devices = [self.whole_device] * (capacity[self.gpu] // self.whole_device)
+            room = Room(vec[i64](amounts), vec[i64](devices), self.whole_device)
+        machine = self._named[name] = MachineState(len(self.machines), name, model, bit, room)
+        machine.gpu_weight = self.gpu_weights.get(model, 1.0)
+        self.machines.append(machine)
+        alike.append(machine)
+
+    def has(self, name: str) -> bool:
+        return name in self._named
+
+    def named(self, name: str) -> MachineState:
+        if name not in self._named:
+            raise InputError(f"There is no machine {name!r}. {suggest(name, self._named)}")
+        return self._named[name]
+
+    def spot(self, names: Sequence[str], devices: Sequence[Sequence[int]]) -> Spot:
+        """GPUs that a machine no longer has are left out."""
+        machines = [self.named(name) for name in names]
+        known = [
+            tuple([device for device in own if device < len(machine.capacity.devices)])
+            for machine, own in zip(machines, devices, strict=False)
+        ]
+        return Spot(machines, tuple(known) if any(known) else ())
+
+    def book(self, machine: MachineState, need: Need, devices: Devices, sign: i64) -> None:
+        """Take room on the machine, or with a sign of -1 give it back."""
+        machine.free.add(need, devices, -sign)
+        self.changed(machine)
+        if sign < 0:
+            self.openings.gained_room(machine)
+
+    def set_up(self, machine: MachineState, up: bool) -> None:
+        if up != machine.up:
+            machine.up = up
+            self._count(machine, 1 if up else -1)
+            self._rescale()
+            self.openings.gained_room(machine)
+
+    def set_outside(self, machine: MachineState, amounts: Amounts, devices: Devices) -> None:
+        machine.set_outside(amounts, devices)
+        self.changed(machine)
+        self.openings.gained_room(machine)
+
+    def changed(self, machine: MachineState) -> None:
+        version = machine.version = self.version = self.version + 1
+        block = machine.block
+        while block is not None:
+            block.version = version
+            block = block.parent
+
+    def dominant_share(self, amounts: vec[i64]) -> float:
+        largest, per_unit = 0.0, self.per_unit
+        for row in range(len(per_unit)):
+            largest = max(largest, float(amounts[row]) * per_unit[row])
+        return largest
+
+    def free_share(self, machine: MachineState) -> float:
+        total, free, per_unit = 0.0, machine.free.amounts, self.per_unit
+        for row in range(len(per_unit)):
+            total += float(max(free[row], 0)) * per_unit[row]
+        return total
+
+    def log_shares(self, machine: MachineState) -> vec[float]:
+        """The logarithm of each resource's part of the machine's free space."""
+        logs, as_of = machine.log_shares, machine.log_shares_as_of
+        if as_of < machine.version or as_of < self.rescaled_at:
+            total = self.free_share(machine)
+            for row in range(len(self.per_unit)):
+                share = float(machine.free.amounts[row]) * self.per_unit[row]
+                logs[row] = math.log(share / total) if share > 0 else 0.0
+            machine.log_shares_as_of = self.version
+        return logs
+
+    def _count(self, machine: MachineState, sign: i64) -> None:
+        amounts, weight = machine.capacity.amounts, machine.gpu_weight
+        self.up_count += sign
+        for row in range(len(self.totals)):
+            self.totals[row] += sign * amounts[row]
+        gpus = self._gpus_by_weight
+        gpus[weight] = gpus.get(weight, 0) + sign * amounts[self.gpu]
+
+    def _rescale(self) -> None:
+        for row in range(len(self.totals)):
+            self.per_unit[row] = self.weighted_per_unit[row] = _reciprocal(float(self.totals[row]))
+        gpus = sum([weight * amount for weight, amount in self._gpus_by_weight.items()])
+        self.weighted_per_unit[self.gpu] = _reciprocal(gpus)
+        self.rescaled_at = self.version = self.version + 1
+
+
+def _reciprocal(total: float) -> float:
+    return 1 / total if total > 0 else 0.0
+
+
+def _checked_capacities(cluster: Cluster, resources: Resources) -> list[Amounts]:
+    gpu, totals = resources.names.index(GPU), [0] * len(resources.names)
+    capacities: list[Amounts] = []
+    for machine in cluster.machines:
+        place, units = f"Machine {machine.name!r}", resources.to_units(machine.capacity)
+        totals = [total + amount for total, amount in zip(totals, units, strict=True)]
+        if max(totals) >= MOST_UNITS:
+            raise InputError(f"{place} makes the cluster too large to count.")
+        if units[gpu] % resources.scales[gpu]:
+            raise InputError(f"{place} has part of a GPU. Give a whole number of devices.")
+        capacities.append(units)
+        limits.MACHINES.check(len(capacities), place)
+        limits.GPUS.check(totals[gpu] // resources.scales[gpu], place)
+    return capacities

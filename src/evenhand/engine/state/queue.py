@@ -1,0 +1,87 @@
+"""The waiting tasks. A cycle looks at users and at their lanes, and never at all the tasks."""
+
+from __future__ import annotations
+
+from typing import final
+
+from mypy_extensions import i64
+
+from evenhand.engine.state.lanes import Lane
+from evenhand.engine.state.quotas import Quota
+from evenhand.engine.state.task import Task
+from evenhand.engine.state.users import User
+
+
+@final
+class Queue:
+    """A lane is in line unless a quota has paused it."""
+
+    def __init__(self) -> None:
+        self.size: i64 = 0
+        # Those with a lane in line, in no order.
+        self.users: list[User] = []
+        # Lanes that have come since the last cycle, and so may fit on any machine.
+        self.untried: list[Lane] = []
+
+    def add(self, task: Task) -> None:
+        user = task.user
+        self.size += 1
+        lane = user.lanes.get(task.shape)
+        if lane is None:
+            lane = user.lanes[task.shape] = Lane(user, task.shape)
+            lane.add(task)
+            self._enter_line(lane)
+            return
+        lane.add(task)
+        if lane.turn == task.turn and lane.paused_by is None:
+            user.in_line.reorder(lane)
+
+    def remove(self, task: Task) -> None:
+        user = task.user
+        self.size -= 1
+        lane = user.lanes[task.shape]
+        lane.remove(task)
+        if lane.size():
+            if lane.paused_by is None:
+                user.in_line.reorder(lane)
+            return
+        del user.lanes[task.shape]
+        if lane.paused_by is None:
+            self._leave_line(lane)
+        else:
+            del lane.paused_by.paused[lane]
+
+    def pause(self, task: Task, quota: Quota) -> None:
+        lane = task.user.lanes[task.shape]
+        if lane.paused_by is None:
+            lane.paused_by, quota.paused[lane] = quota, None
+            self._leave_line(lane)
+
+    def resume(self, quota: Quota) -> None:
+        for lane in quota.paused:
+            lane.paused_by = None
+            self._enter_line(lane)
+        quota.paused.clear()
+
+    def _enter_line(self, lane: Lane) -> None:
+        user, shape = lane.user, lane.shape
+        if not user.in_line.size:
+            user.place_in_queue = len(self.users)
+            self.users.append(user)
+        user.in_line.add(lane)
+        shape.lanes_in_line += 1
+        if not shape.is_blocked:
+            self.untried.append(lane)
+
+    def _leave_line(self, lane: Lane) -> None:
+        user, shape = lane.user, lane.shape
+        user.in_line.remove(lane)
+        shape.lanes_in_line -= 1
+        if not shape.lanes_in_line:
+            # No cycle will keep that knowledge current.
+            shape.is_blocked = False
+        if not user.in_line.size:
+            last = self.users.pop()
+            if last is not user:
+                self.users[user.place_in_queue] = last
+                last.place_in_queue = user.place_in_queue

@@ -1,0 +1,166 @@
+"""`max_held` and `allowance`, of a user or of a team."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Final, final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from evenhand.engine.state.room import Need
+from evenhand.engine.state.task import Task
+from evenhand.model.amounts import Amounts, Resources
+from evenhand.model.config import UserConfig
+from evenhand.model.errors import InputError, UnplaceableError, located
+from evenhand.model.explanation import QuotaBlock
+from evenhand.model.heap import Heap
+from evenhand.model.units import Amount, Seconds, format_amount
+
+if TYPE_CHECKING:
+    from evenhand.engine.state.lanes import Lane
+
+_HOUR: Final = 3600.0
+
+
+@final
+class Quota:
+    """A running task is charged the rest of its time limit too, until it ends."""
+
+    def __init__(self, kind: str, name: str, settings: UserConfig, resources: Resources) -> None:
+        self.owner = f"{kind} {name}"
+        self.paused: dict[Lane, None] = {}
+        # When the allowance that paused a lane starts its next period.
+        self.renews_at = math.inf
+        self._resources = resources
+        self._period: float = settings.period
+        self._most = _limits(settings.max_held, resources, f"{kind}s.{name}.max_held", 1.0)
+        self._allowed = _limits(settings.allowance, resources, f"{kind}s.{name}.allowance", _HOUR)
+        self._has_allowance = bool(settings.allowance)
+        self.held = vec[i64]([0] * len(resources.names))
+        self.spent = vec[float]([0.0] * len(resources.names))
+        self._updated = -math.inf
+        # What running tasks have left of their limits, and how fast that falls.
+        self._committed, self._draining = self.spent[:], self.spent[:]
+        self._commitments: dict[int, Task] = {}
+        self._limits_ending = Heap()
+
+    def admit(self, need: Need) -> None:
+        """Refuse what would be blocked even with nothing held or spent."""
+        for row in range(len(self.held)):
+            block = self._block(need, row, self._most[row], self._allowed[row], None)
+            if block is not None:
+                sized = block.resource in self._resources.in_bytes
+                unit = f"{block.resource}-hours" if block.kind == "allowance" else block.resource
+                raise UnplaceableError(
+                    f"The job needs {format_amount(block.needed, sized)} {unit}, and the "
+                    f"{block.kind} of {block.owner} is {format_amount(block.limit, sized)}. "
+                    "Ask for less."
+                )
+
+    def block(self, need: Need, now: Seconds) -> QuotaBlock | None:
+        self._advance(now)
+        for row in range(len(self.held)):
+            room = self._most[row] - float(self.held[row])
+            left = self._allowed[row] - self.spent[row] - self._committed[row]
+            block = self._block(need, row, room, left, self._period_start(now) + self._period)
+            if block is not None:
+                return block
+        return None
+
+    def _block(
+        self, need: Need, row: i64, room: float, left: float, renews: Seconds | None
+    ) -> QuotaBlock | None:
+        amount = float(need.amounts[row]) * float(need.nodes)
+        cost = amount * need.time_limit if need.time_limit < math.inf else 0.0
+        allowed = self._allowed[row]
+        noise = 1e-9 * allowed
+        is_spent = allowed < math.inf and (left <= noise or cost > left + noise)
+        if not amount or not (amount > room or is_spent):
+            return None
+        name, scale = self._resources.names[row], self._resources.scales[row]
+        if amount > room:
+            most, rest = self._most[row] / scale, max(room / scale, 0.0)
+            return QuotaBlock(self.owner, "max_held", name, most, rest, amount / scale, None)
+        most, rest, needed = [each / scale / _HOUR for each in (allowed, max(left, 0.0), cost)]
+        return QuotaBlock(self.owner, "allowance", name, most, rest, needed, renews)
+
+    def book(self, task: Task, sign: i64, now: Seconds) -> None:
+        self._advance(now)
+        need = task.shape.need
+        for row in range(len(self.held)):
+            self.held[row] += sign * need.amounts[row] * need.nodes
+        if sign < 0:
+            self._end_commitment(task.id)
+        elif self._has_allowance and now < _limit_ends(task) < math.inf:
+            self._commitments[task.id] = task
+            self._limits_ending.push(_limit_ends(task), task.id)
+            self._commit(task, 1.0)
+
+    def remember(self, amounts: Amounts, start: Seconds, end: Seconds, now: Seconds) -> None:
+        self._advance(now)
+        seconds = max(end - max(start, self._period_start(now)), 0.0)
+        for row, amount in enumerate(amounts):
+            self.spent[row] += float(amount) * seconds
+
+    def spent_by(self, now: Seconds) -> list[float]:
+        """In the period that `now` is in."""
+        return [self._spent_by(row, now) for row in range(len(self.held))]
+
+    def set_spent(self, spent: list[float], now: Seconds) -> None:
+        self._advance(now)
+        self.spent = vec[float](spent)
+
+    def _spent_by(self, row: i64, now: Seconds) -> float:
+        began = self._period_start(now)
+        before = self.spent[row] if self._updated >= began else 0.0
+        return before + float(self.held[row]) * (now - max(self._updated, began))
+
+    def _period_start(self, now: Seconds) -> Seconds:
+        return now // self._period * self._period
+
+    def _advance(self, now: Seconds) -> None:
+        if not self._has_allowance:
+            return
+        for row in range(len(self.held)):
+            self.spent[row] = self._spent_by(row, now)
+            if self._commitments:
+                self._committed[row] -= self._draining[row] * (now - self._updated)
+        self._updated = now
+        while self._limits_ending.least_key() <= now:
+            id = int(self._limits_ending.pop())
+            if id in self._commitments and _limit_ends(self._commitments[id]) <= now:
+                self._end_commitment(id)
+        # Tasks that end early leave their entries behind, for as long as their limits are.
+        if self._limits_ending.size() > 2 * len(self._commitments) + 16:
+            self._limits_ending = Heap()
+            for task in self._commitments.values():
+                self._limits_ending.push(_limit_ends(task), task.id)
+
+    def _end_commitment(self, id: int) -> None:
+        if id in self._commitments:
+            self._commit(self._commitments.pop(id), -1.0)
+
+    def _commit(self, task: Task, sign: float) -> None:
+        need = task.shape.need
+        for row in range(len(self.held)):
+            amount = sign * float(need.amounts[row] * need.nodes)
+            self._committed[row] += amount * (_limit_ends(task) - self._updated)
+            self._draining[row] += amount
+
+
+def _limit_ends(task: Task) -> Seconds:
+    """Unlike its deadline, this stays as it is when the task is evicted."""
+    return task.started + task.shape.need.time_limit
+
+
+def _limits(amounts: dict[str, Amount], resources: Resources, key: str, times: float) -> vec[float]:
+    with located(key):
+        units = resources.to_units({name: amount.value for name, amount in amounts.items()})
+        for name, amount in amounts.items():
+            if amount.value and amount.in_bytes != (name in resources.in_bytes):
+                fix = "Leave the unit out." if amount.in_bytes else 'Write it like "64G".'
+                raise InputError(f"{name} is not in the machines' unit. {fix}")
+    pairs = zip(resources.names, units, strict=True)
+    limits = [float(unit) * times if name in amounts else math.inf for name, unit in pairs]
+    return vec[float](limits)

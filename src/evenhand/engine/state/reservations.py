@@ -1,0 +1,129 @@
+"""Machines kept for a task that does not fit yet, and what may be backfilled there."""
+
+from __future__ import annotations
+
+import math
+from typing import final
+
+from mypy_extensions import i64
+
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.pool import Pool
+from evenhand.engine.state.task import Task
+from evenhand.model.units import Seconds
+
+
+@final
+class Reservation:
+    def __init__(self, task: Task, machines: list[MachineState], made: Seconds) -> None:
+        self.task = task
+        self.machines = machines
+        self.made = made
+        # When the running tasks' time limits leave room. Infinite if they do not tell.
+        self.start = math.inf
+        # Otherwise it lasts for one cycle, and the next is free to choose another task.
+        self.is_firm = False
+        # Reclaim may not take its machines.
+        self.is_protected = False
+        self.is_reclaimed = False
+        self.is_handed_on = False
+        # It is new, or its machines have changed, since the last cycle ended.
+        self.has_changed = True
+        # The room that has stood idle for the task, as seconds of all that it needs.
+        self.idle = 0.0
+        self.idle_rate = 0.0
+        self.idle_counted_at = 0.0
+
+    def backfill_deadline(self) -> Seconds:
+        """If the start is unknown it could be at any moment, so no task ends in time."""
+        return self.start if self.start < math.inf else -math.inf
+
+    def count_idle(self, now: Seconds) -> None:
+        self.idle += self.idle_rate * (now - self.idle_counted_at)
+        self.idle_counted_at = now
+
+    def idle_fraction(self) -> float:
+        """How much of what the task needs is standing idle for it, by the scarcest resource."""
+        asked, total = self.task.shape.need.amounts, 0.0
+        for machine in self.machines:
+            least = 1.0
+            for row in range(len(asked)):
+                if asked[row]:
+                    least = min(least, float(machine.free.amounts[row]) / float(asked[row]))
+            total += max(least, 0.0)
+        return total / len(self.machines)
+
+    def plan(self, now: Seconds) -> None:
+        """Work out when the task can start, and what it will leave free on each machine."""
+        need, start = self.task.shape.need, now
+        for machine in self.machines:
+            time, machine.leftover = machine.forecast(need, now)
+            start = max(start, time)
+        for machine in self.machines:
+            if start == math.inf:
+                machine.leftover = machine.free.copy()
+            elif len(self.machines) > 1:
+                machine.leftover = machine.forecast(need, start)[1]
+            machine.leftover.set_aside(need)
+        self.start, self.has_changed = start, True
+
+
+@final
+class Reservations:
+    """A machine has at most one. Others may start there if they end in time or fit beside it."""
+
+    def __init__(self, pool: Pool) -> None:
+        # Oldest first.
+        self.all: list[Reservation] = []
+        self.machine_count: i64 = 0
+        self._pool = pool
+
+    def of(self, task: Task) -> Reservation | None:
+        for reservation in self.all:
+            if reservation.task is task:
+                return reservation
+        return None
+
+    def add(self, task: Task, machines: list[MachineState], now: Seconds) -> Reservation:
+        reservation = Reservation(task, machines, now)
+        self.all.append(reservation)
+        self.machine_count += len(machines)
+        for machine in machines:
+            machine.reservation = reservation
+            self._pool.changed(machine)
+        reservation.plan(now)
+        return reservation
+
+    def drop(self, reservation: Reservation) -> None:
+        self.all = [each for each in self.all if each is not reservation]
+        self.machine_count -= len(reservation.machines)
+        for machine in reservation.machines:
+            machine.reservation = None
+            self._pool.changed(machine)
+            self._pool.openings.gained_room(machine)
+
+    def drop_for(self, task: Task) -> None:
+        reservation = self.of(task)
+        if reservation is not None:
+            self.drop(reservation)
+
+    def replan(self, now: Seconds) -> None:
+        """Plan again where tasks have ended, and give up where machines have gone."""
+        for reservation in self.all:
+            need = reservation.task.shape.need
+            if not any(machine.is_opening for machine in reservation.machines):
+                continue
+            if all(machine.could_hold(need) for machine in reservation.machines):
+                reservation.plan(now)
+                for each in reservation.machines:
+                    self._pool.openings.gained_room(each)
+            else:
+                self.drop(reservation)
+
+    def backfilled(self, task: Task, machine: MachineState) -> None:
+        """The task has started on the machine."""
+        reservation = machine.reservation
+        if reservation is not None:
+            reservation.has_changed = True
+            if task.deadline > reservation.backfill_deadline():
+                machine.leftover.add(task.shape.need, task.devices_on(machine), -1)

@@ -1,0 +1,129 @@
+"""The distinct demands of the tasks that wait or run, and whether a new one could ever start."""
+
+from __future__ import annotations
+
+import math
+from typing import final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.pool import Pool
+from evenhand.engine.state.room import ANY_CLASS, Need
+from evenhand.engine.tasks import Demand
+from evenhand.model.amounts import Amounts
+from evenhand.model.errors import InputError, UnplaceableError, suggest
+
+
+@final
+class Shape:
+    """What tasks with equal demands share."""
+
+    def __init__(self, demand: Demand, need: Need) -> None:
+        self.demand = demand
+        self.need = need
+        # All that a machine's score depends on.
+        self.size: tuple[object, ...] = (demand.amounts, need.classes)
+        self.tasks: i64 = 0
+        self.lanes_in_line: i64 = 0
+        # Known to fit on no machine that is not among the openings.
+        self.is_blocked = False
+        self.is_admitted = False
+
+
+@final
+class Shapes:
+    """A shape is kept only while a task has it."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.in_use: dict[Demand, Shape] = {}
+        self._pool = pool
+
+    def of(self, demand: Demand) -> Shape:
+        shape = self.in_use.get(demand)
+        return Shape(demand, self.need_of(demand)) if shape is None else shape
+
+    def admit(self, demand: Demand) -> Shape:
+        """The shape of a demand that the machines could hold, whether or not they are up."""
+        shape = self.of(demand)
+        if not shape.is_admitted:
+            if not any(demand.amounts):
+                raise InputError("The job asks for nothing. Ask for at least one resource.")
+            capable = self._count_capable(shape.need)
+            if capable < demand.nodes:
+                raise UnplaceableError(self._refusal(shape, capable))
+            shape.is_admitted = True
+        return shape
+
+    def hold(self, shape: Shape) -> None:
+        if not shape.tasks:
+            self.in_use[shape.demand] = shape
+        shape.tasks += 1
+
+    def release(self, shape: Shape) -> None:
+        shape.tasks -= 1
+        if not shape.tasks:
+            del self.in_use[shape.demand]
+
+    def need_of(self, demand: Demand) -> Need:
+        pool, amounts = self._pool, demand.amounts
+        gpu, unit = amounts[pool.gpu], int(pool.whole_device)
+        if gpu > unit and gpu % unit:
+            raise UnplaceableError(
+                f"{gpu / unit:g} GPUs is neither whole devices nor a share of "
+                f"one. Ask for {gpu // unit} or {gpu // unit + 1}."
+            )
+        need = Need(vec[i64]([*amounts, pool.slots.taken_by(amounts)] if pool.slots else amounts))
+        need.whole, need.per_device = gpu // unit, min(gpu, unit)
+        need.time_limit, need.nodes = demand.time_limit or math.inf, demand.nodes
+        if gpu and demand.gpu_models:
+            need.classes = sum([pool.class_bits.get(model, 0) for model in set(demand.gpu_models)])
+        else:
+            need.classes = ANY_CLASS
+        return need
+
+    def _count_capable(self, need: Need) -> int:
+        """It stops at enough."""
+        capable = 0
+        for machines in self._pool.alike.values():
+            if machines[0].is_capable(need):
+                capable += len(machines)
+                if capable >= need.nodes:
+                    break
+        return capable
+
+    def _refusal(self, shape: Shape, capable: int) -> str:
+        pool, demand = self._pool, shape.demand
+        asked = pool.resources.describe(demand.amounts)
+        if capable:
+            return (
+                f"Only {capable} of the machines can hold {asked}, and the job "
+                f"needs {demand.nodes}. Ask for fewer nodes, or for less on each."
+            )
+        kinds = [machines[0] for machines in pool.alike.values()]
+        allowed = [machine for machine in kinds if machine.class_bit & shape.need.classes]
+        if not allowed and not demand.gpu_models:
+            return "There are no machines."
+        if not allowed:
+            known = [model for model in pool.class_bits if model]
+            fix = suggest(demand.gpu_models[0], known) if known else "The machines name no models."
+            return f"No machine has the GPU model {'|'.join(demand.gpu_models)!r}. {fix}"
+        nearest = max(allowed, key=lambda machine: _part_granted(machine, demand.amounts))
+        granted = _granted(nearest, demand.amounts)
+        if granted == demand.amounts:
+            fix = "Ask for less, or raise slots_per_machine."
+            return f"No machine can hold {asked} in whole slots. {fix}"
+        return (
+            f"No machine can hold {asked}. The largest that would fit is "
+            f"{pool.resources.describe(granted)}, on {nearest.name}."
+        )
+
+
+def _granted(machine: MachineState, amounts: Amounts) -> Amounts:
+    return tuple([min(n, int(machine.capacity.amounts[row])) for row, n in enumerate(amounts)])
+
+
+def _part_granted(machine: MachineState, amounts: Amounts) -> float:
+    pairs = zip(_granted(machine, amounts), amounts, strict=True)
+    return sum([granted / asked for granted, asked in pairs if asked])

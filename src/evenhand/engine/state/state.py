@@ -1,0 +1,239 @@
+"""Everything that the engine knows, and the few changes that keep its parts in step."""
+
+from __future__ import annotations
+
+import math
+from typing import Final, final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from evenhand.engine.policy import Policy
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.moves import Moves
+from evenhand.engine.state.pool import Pool
+from evenhand.engine.state.popularity import Popularity, Size
+from evenhand.engine.state.queue import Queue
+from evenhand.engine.state.quotas import Quota
+from evenhand.engine.state.reservations import Reservations
+from evenhand.engine.state.shapes import Shape, Shapes
+from evenhand.engine.state.task import Spot, Task
+from evenhand.engine.state.users import User, Users
+from evenhand.engine.tasks import Demand
+from evenhand.model.amounts import Amounts
+from evenhand.model.config import Config
+from evenhand.model.explanation import QuotaBlock
+from evenhand.model.machines import GPU, Cluster
+from evenhand.model.units import Seconds
+
+# How long a task stays on a drained machine after a move that failed.
+_MOVE_RETRY_SECONDS: Final = 60.0
+_PLACEMENTS_THAT_MIND_GPUS: Final = ("fragmentation", "entropy_fragmentation")
+
+
+@final
+class State:
+    """Parts that a policy does not use are not kept up, so that it does not pay for them."""
+
+    def __init__(self, cluster: Cluster, policy: Policy, config: Config) -> None:
+        self.cluster = cluster
+        self.policy = policy
+        self.config = config
+        self.keeps_history: bool = policy.keeps_history
+        self.promises: bool = policy.when_blocked == "promise"
+        slots = config.slots_per_machine if policy.order == "slots" else None
+        self.pool = pool = Pool(cluster, config.gpu_weights, slots)
+        self.shapes = Shapes(pool)
+        self.users = Users(config, pool, self.keeps_history)
+        self.queue = Queue()
+        self.reservations = Reservations(pool)
+        self.moves = Moves()
+        minds_gpus = pool.has_gpus and policy.placement in _PLACEMENTS_THAT_MIND_GPUS
+        self.popularity = Popularity(_whole_machines(pool)) if minds_gpus else None
+        # In order of submission.
+        self.tasks: dict[int, Task] = {}
+        self.held = vec[i64]([0] * pool.rows)
+        self.running_with_limits: i64 = 0
+        # How often each task has been evicted, and which are on their way out.
+        self.evictions: dict[int, int] = {}
+        self.evicting: dict[int, Task] = {}
+        # When a user for whom nothing could be evicted is tried again.
+        self.reclaim_retries: dict[User, Seconds] = {}
+        # Each user's overdue task that last went out of turn, and when.
+        self.jumps: dict[User, tuple[int, Seconds]] = {}
+        # When the next cycle is due.
+        self.cycle_at = math.inf
+        self.patience: Seconds = config.patience
+        self._slot: Seconds = config.slot
+        self._turns: i64 = 0
+
+    def admit(self, user: str, demand: Demand, team: str | None) -> tuple[User, Shape]:
+        """Raises `InputError` if such a task could never start."""
+        shape, owner = self.shapes.admit(demand), self.users.get(user, team)
+        for quota in owner.quotas:
+            quota.admit(shape.need)
+        return owner, shape
+
+    def add(self, id: int, user: User, team: str | None, shape: Shape, now: Seconds) -> Task:
+        assert id not in self.tasks, f"task {id} was reported twice"
+        self._turns += 1
+        task = self.tasks[id] = Task(id, user, team, shape, self._turns, now)
+        self.shapes.hold(shape)
+        return task
+
+    def remove(self, task: Task, now: Seconds) -> None:
+        if task.spot is None:
+            self.dequeue(task)
+        else:
+            self.vacate(task, now)
+        del self.tasks[task.id]
+        self.shapes.release(task.shape)
+        if self.evictions:
+            self.evictions.pop(task.id, None)
+        if self.moves.last_moved:
+            self.moves.last_moved.pop(task.id, None)
+
+    def dequeue(self, task: Task) -> None:
+        self.queue.remove(task)
+        self.reservations.drop_for(task)
+
+    def occupy(self, task: Task, spot: Spot, started: Seconds, now: Seconds) -> None:
+        task.spot, task.started = spot, started
+        task.deadline = started + task.shape.need.time_limit
+        for machine in spot.machines:
+            machine.add_running(task)
+            self.reservations.backfilled(task, machine)
+        task.user.running[task.id] = task
+        self._book(task, spot, 1, now)
+
+    def vacate(self, task: Task, now: Seconds) -> None:
+        spot = task.spot
+        assert spot is not None, f"task {task.id} is not running"
+        for machine in spot.machines:
+            machine.remove_running(task)
+        del task.user.running[task.id]
+        self._book(task, spot, -1, now)
+        if self.evicting:
+            self.evicting.pop(task.id, None)
+        task.spot = None
+        for quota in task.user.quotas:
+            self.resume(quota)
+
+    def begin_eviction(self, task: Task, by: Seconds) -> None:
+        self.evicting[task.id] = task
+        for machine in task.machines():
+            machine.remove_running(task)
+        self.running_with_limits += task.deadline == math.inf
+        task.deadline = min(task.deadline, by)
+        for machine in task.machines():
+            machine.add_running(task)
+
+    def begin_move(self, task: Task, target: MachineState) -> None:
+        """The room on the target costs the task's user nothing."""
+        self.moves.targets[task.id] = target
+        self.pool.book(target, task.shape.need, (), 1)
+
+    def end_move(self, task: Task, arrived: bool, now: Seconds) -> None:
+        target = self.moves.targets.pop(task.id)
+        self.pool.book(target, task.shape.need, (), -1)
+        self.moves.last_moved[task.id] = now
+        if arrived:
+            self.vacate(task, now)
+            self.occupy(task, target.alone(), task.started, now)
+        else:
+            self.moves.retries[task.id] = now + _MOVE_RETRY_SECONDS
+
+    def remember(
+        self, user: User, amounts: Amounts, model: str, start: Seconds, end: Seconds, now: Seconds
+    ) -> None:
+        """Count a run that the state did not see."""
+        weighted = [float(amount) for amount in amounts]
+        weighted[self.pool.gpu] *= self.pool.gpu_weights.get(model, 1.0)
+        user.usage.remember(weighted, start, end, now)
+        for quota in user.quotas:
+            quota.remember(amounts, start, end, now)
+
+    def remember_so_far(self, task: Task, now: Seconds) -> None:
+        for machine in task.machines():
+            amounts = task.shape.demand.amounts
+            self.remember(task.user, amounts, machine.model, task.started, now, now)
+
+    def _book(self, task: Task, spot: Spot, sign: i64, now: Seconds) -> None:
+        user, need, pool = task.user, task.shape.need, self.pool
+        asked, held, total = need.amounts, user.held, self.held
+        for machine in spot.machines:
+            pool.book(machine, need, spot.devices_on(machine), sign)
+            for row in range(len(asked)):
+                held[row] += sign * asked[row]
+                total[row] += sign * asked[row]
+            if self.keeps_history:
+                user.usage.book(need, pool.gpu, machine.gpu_weight, sign, now)
+        if task.deadline < math.inf:
+            self.running_with_limits += sign
+        if self.promises:
+            amounts = task.shape.demand.amounts
+            count = user.running_sizes[amounts] = user.running_sizes.get(amounts, 0) + int(sign)
+            if not count:
+                del user.running_sizes[amounts]
+        for quota in user.quotas:
+            quota.book(task, sign, now)
+
+    def catch_up(self, now: Seconds) -> None:
+        """Apply what time and the latest events have changed."""
+        if self.users.next_boost_end <= now:
+            self.users.set_boosts(self.users.boosts, now)
+        if self.users.quotas:
+            for quota in self.users.quotas.values():
+                if quota.renews_at <= now:
+                    self.resume(quota)
+        self.reservations.replan(now)
+
+    def request_cycle(self, time: Seconds) -> None:
+        """With a `slot`, cycles are only at its multiples."""
+        if not self.queue.size:
+            self.cycle_at = math.inf
+        elif time < self.cycle_at:
+            slot = self._slot
+            self.cycle_at = max(math.ceil(round(time / slot, 9)) * slot, time) if slot else time
+
+    def close_cycle(self) -> None:
+        """Every lane in line has now been tried on every machine."""
+        self.pool.openings.clear()
+        self.queue.untried.clear()
+        self.cycle_at = math.inf
+
+    def next_timer(self) -> Seconds:
+        """When a boost next ends, or an allowance that holds a task back is renewed."""
+        time = self.users.next_boost_end
+        if self.users.quotas:
+            for quota in self.users.quotas.values():
+                time = min(time, quota.renews_at)
+        return time
+
+    def quota_block(self, task: Task, now: Seconds) -> QuotaBlock | None:
+        for quota in task.user.quotas:
+            block = quota.block(task.shape.need, now)
+            if block is not None:
+                return block
+        return None
+
+    def pause_if_over_quota(self, task: Task, now: Seconds) -> bool:
+        """Take the task's lane out of line until the quota that blocks it might let it start."""
+        block = self.quota_block(task, now)
+        if block is None:
+            return False
+        quota = self.users.quotas[block.owner]
+        self.queue.pause(task, quota)
+        if block.renews is not None:
+            quota.renews_at = block.renews
+        self.reservations.drop_for(task)
+        return True
+
+    def resume(self, quota: Quota) -> None:
+        quota.renews_at = math.inf
+        self.queue.resume(quota)
+
+
+def _whole_machines(pool: Pool) -> list[Size]:
+    counts = sorted({len(machines[0].capacity.devices) for machines in pool.alike.values()})
+    return [(pool.resources.to_units({GPU: float(count)}), ()) for count in counts if count]

@@ -1,0 +1,56 @@
+"""The engine's record of a task."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Final, final
+
+from mypy_extensions import i64
+
+from evenhand.engine.tasks import Devices
+from evenhand.model.units import Seconds
+
+if TYPE_CHECKING:
+    from evenhand.engine.state.machines import MachineState
+    from evenhand.engine.state.shapes import Shape
+    from evenhand.engine.state.users import User
+
+NO_DEVICES: Final[Devices] = ()
+
+
+@final
+class Spot:
+    """Where a task runs: its machines, and its GPUs on each if it has any."""
+
+    def __init__(self, machines: list[MachineState], devices: tuple[Devices, ...] = ()) -> None:
+        self.machines = machines
+        self.devices = devices
+        self.names = tuple([machine.name for machine in machines])
+
+    def devices_on(self, machine: MachineState) -> Devices:
+        return self.devices[self.machines.index(machine)] if len(self.devices) else NO_DEVICES
+
+
+@final
+class Task:
+    """`team` is the one that it named, and `turn` its place in the order of submission."""
+
+    def __init__(
+        self, id: int, user: User, team: str | None, shape: Shape, turn: i64, submitted: Seconds
+    ) -> None:
+        self.id = id
+        self.user = user
+        self.team = team
+        self.shape = shape
+        self.turn = turn
+        self.submitted = submitted
+        self.spot: Spot | None = None
+        self.started = 0.0
+        # When its time limit ends. The engine never knows when it really will.
+        self.deadline = math.inf
+
+    def machines(self) -> list[MachineState]:
+        return [] if self.spot is None else self.spot.machines
+
+    def devices_on(self, machine: MachineState) -> Devices:
+        return NO_DEVICES if self.spot is None else self.spot.devices_on(machine)

@@ -1,0 +1,199 @@
+"""Who shares the cluster: the tree of teams and users, their weights and what they hold."""
+
+from __future__ import annotations
+
+import math
+from typing import final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from evenhand.engine.state.lanes import Lane, LaneTree
+from evenhand.engine.state.pool import Pool
+from evenhand.engine.state.quotas import Quota
+from evenhand.engine.state.shapes import Shape
+from evenhand.engine.state.task import Task
+from evenhand.engine.state.usage import Usage
+from evenhand.engine.tasks import Boost
+from evenhand.model import limits
+from evenhand.model.amounts import Amounts
+from evenhand.model.config import Config, MarketConfig
+from evenhand.model.errors import InputError
+from evenhand.model.units import Seconds
+
+
+class Shareholder:
+    """A team or a user. `index` counts both kinds together, and a parent's is the lower."""
+
+    def __init__(self, index: i64, parent: Team | None, weight: float) -> None:
+        self.index = index
+        self.parent = parent
+        self.weight = weight
+
+
+@final
+class Team(Shareholder):
+    """The root has no name. Users with no team are its children."""
+
+    def __init__(self, index: i64, name: str | None, parent: Team | None, weight: float) -> None:
+        super().__init__(index, parent, weight)
+        self.name = name
+        self.children: list[Shareholder] = []
+
+
+@final
+class User(Shareholder):
+    """Someone who works for several teams is a user in each, like an association in Slurm."""
+
+    def __init__(self, index: i64, name: str, team: Team, rows: i64, usage: Usage) -> None:
+        super().__init__(index, team, 1.0)
+        self.name = name
+        self.team = team
+        # The team that its first task named, by which it can be found again.
+        self.named_team: str | None = None
+        self.quotas: list[Quota] = []
+        self.usage = usage
+        self.held = vec[i64]([0] * rows)
+        # In order of starting.
+        self.running: dict[int, Task] = {}
+        # How many of those have each size. Kept only for overdue tasks.
+        self.running_sizes: dict[Amounts, int] = {}
+        self.lanes: dict[Shape, Lane] = {}
+        self.in_line = LaneTree(rows)
+        self.place_in_queue: i64 = 0
+
+    def key(self) -> tuple[str, str | None]:
+        return self.name, self.named_team
+
+    def oldest(self) -> Task | None:
+        """Its oldest waiting task, unless a quota has paused that."""
+        first = self.in_line.first
+        if first is None:
+            return None
+        if len(self.lanes) > self.in_line.size:
+            for lane in self.lanes.values():
+                if lane.turn < first.turn:
+                    return None
+        return first.first()
+
+
+@final
+class Users:
+    def __init__(self, config: Config, pool: Pool, shares_by_team: bool) -> None:
+        self.root = Team(0, None, None, 1.0)
+        self.shareholders: list[Shareholder] = [self.root]
+        self.all: list[User] = []
+        self.teams: dict[str, Team] = {}
+        self.quotas = _quotas(config, pool)
+        # Those that a driver has set, in place of the configuration's.
+        self.weights: dict[str, float] = {}
+        self.boosts: list[Boost] = []
+        self.boost_factors: dict[str, float] = {}
+        self.next_boost_end = math.inf
+        self._config = config
+        self._pool = pool
+        self._shares_by_team = shares_by_team
+        self._home_team = config.home_teams()
+        self._by_name: dict[str, dict[str | None, User]] = {}
+
+    def get(self, name: str, team: str | None) -> User:
+        """The user who pays for a task that names this team, or none."""
+        by_team = self._by_name.get(name)
+        if by_team is None:
+            limits.USERS.check(len(self._by_name) + 1, f"User {name!r}")
+            by_team = self._by_name[name] = {}
+        user = by_team.get(team)
+        if user is None:
+            paying = self._paying_team(team or self._home_team.get(name))
+            known = [each for each in by_team.values() if each.team is paying]
+            user = by_team[team] = known[0] if known else self._add(name, paying)
+            if not known:
+                user.named_team = team
+        return user
+
+    def has_teams(self) -> bool:
+        return len(self.teams) > 0
+
+    def set_weight(self, name: str, weight: float) -> None:
+        if not limits.LEAST_WEIGHT <= weight <= limits.MOST_WEIGHT:
+            raise InputError(
+                f"A weight of {weight:g} is out of range. "
+                f"Use {limits.LEAST_WEIGHT} to {limits.MOST_WEIGHT:,}."
+            )
+        self.weights[name] = weight
+        self._apply_weight(name)
+
+    def set_boosts(self, boosts: list[Boost], now: Seconds) -> None:
+        """A fixed amount of weight is shared in proportion to the bids that have not ended."""
+        self.boosts = [boost for boost in boosts if boost.until > now]
+        self.next_boost_end = min([math.inf] + [boost.until for boost in self.boosts])
+        before, self.boost_factors = self.boost_factors, self.factors_at(now)
+        for name in {*before, *self.boost_factors}:
+            self._apply_weight(name)
+
+    def restore_boosts(self, boosts: list[Boost]) -> None:
+        """Those that have ended are left for the next cycle to find."""
+        self.set_boosts(boosts, -math.inf)
+
+    def factors_at(self, now: Seconds) -> dict[str, float]:
+        """The house bids too, so that a lone bidder gets more for paying more."""
+        market = self._config.market or MarketConfig()
+        boosts = [boost for boost in self.boosts if boost.until > now]
+        total = market.boost_price + sum([boost.per_hour for boost in boosts])
+        factors: dict[str, float] = {}
+        for boost in boosts:
+            gain = (market.max_boost - 1) * boost.per_hour / total
+            factors[boost.user] = factors.get(boost.user, 1.0) + gain
+        return factors
+
+    def unboosted_weight(self, name: str) -> float:
+        configured = self._config.users.get(name)
+        return self.weights.get(name, configured.weight if configured else 1.0)
+
+    def _weight(self, name: str) -> float:
+        return self.unboosted_weight(name) * self.boost_factors.get(name, 1.0)
+
+    def _apply_weight(self, name: str) -> None:
+        for user in self._by_name.get(name, {}).values():
+            user.weight = self._weight(name)
+
+    def _paying_team(self, name: str | None) -> Team:
+        # Under a policy with no tree, a team would only split its user's share in two.
+        has_quota = any(f"team {each}" in self.quotas for each in self._config.lineage(name))
+        return self._team(name if self._shares_by_team or has_quota else None)
+
+    def _team(self, name: str | None) -> Team:
+        if name is None:
+            return self.root
+        if name not in self.teams:
+            settings = self._config.teams.get(name)
+            parent = self._team(settings.parent if settings else None)
+            weight = settings.weight if settings else 1.0
+            team = self.teams[name] = Team(len(self.shareholders), name, parent, weight)
+            self.shareholders.append(team)
+            parent.children.append(team)
+        return self.teams[name]
+
+    def _add(self, name: str, team: Team) -> User:
+        usage = Usage(len(self._pool.per_unit), self._config.half_life)
+        user = User(len(self.shareholders), name, team, self._pool.rows, usage)
+        user.weight = self._weight(name)
+        owners = [f"user {name}"] + [f"team {each}" for each in self._config.lineage(team.name)]
+        user.quotas = [self.quotas[owner] for owner in owners if owner in self.quotas]
+        self.shareholders.append(user)
+        self.all.append(user)
+        team.children.append(user)
+        return user
+
+
+def _quotas(config: Config, pool: Pool) -> dict[str, Quota]:
+    quotas = [
+        Quota("user", name, user, pool.resources)
+        for name, user in config.users.items()
+        if user.max_held or user.allowance
+    ] + [
+        Quota("team", name, team, pool.resources)
+        for name, team in config.teams.items()
+        if team.max_held or team.allowance
+    ]
+    return {quota.owner: quota for quota in quotas}

@@ -1,0 +1,141 @@
+"""Checks of every index against what it is derived from. Tests run them after each event."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from evenhand.engine.state.lanes import Lane, LaneTree
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.room import Need
+from evenhand.engine.state.state import State
+from evenhand.engine.state.task import Task
+from evenhand.engine.state.users import User
+from evenhand.model.units import Seconds
+
+
+def check(state: State, now: Seconds) -> None:
+    tasks = list(state.tasks.values())
+    running = [task for task in tasks if task.spot is not None]
+    waiting = [task for task in tasks if task.spot is None]
+    for machine in state.pool.machines:
+        _check_machine(state, machine, [task for task in running if machine in task.machines()])
+    for user in state.users.all:
+        _check_holding(state, user, [task for task in running if task.user is user])
+        _check_lanes(user, [task for task in waiting if task.user is user])
+    _check_totals(state, running)
+    _check_queue(state, waiting)
+    _check_shapes(state, tasks, now)
+    _check_reservations(state)
+    concerned = [*state.evictions, *state.evicting, *state.moves.targets, *state.moves.last_moved]
+    assert all(id in state.tasks for id in concerned), "a record outlives its task"
+
+
+def _sum(tasks: list[Task], rows: int) -> list[int]:
+    needs = [task.shape.need for task in tasks]
+    return [sum([int(need.amounts[row] * need.nodes) for need in needs]) for row in range(rows)]
+
+
+def _check_machine(state: State, machine: MachineState, tasks: list[Task]) -> None:
+    by_deadline = sorted(tasks, key=lambda task: (task.deadline, task.turn))
+    assert machine.running == by_deadline, f"the tasks on {machine.name}"
+    arriving = [state.tasks[id] for id, to in state.moves.targets.items() if to is machine]
+    empty, usable = machine.free_without(tasks + arriving), machine.usable
+    assert list(empty.amounts) == list(usable.amounts), f"the free amounts of {machine.name}"
+    assert list(empty.devices) == list(usable.devices), f"the free GPUs of {machine.name}"
+    free, counted = machine.free, machine.free.copy()
+    assert (free.whole, free.largest) == (counted.whole, counted.largest), "the count of GPUs"
+    assert machine.is_opening == (machine in state.pool.openings.machines), "the openings"
+    block = machine.block
+    while block is not None:
+        assert block.version >= machine.version, "a block is older than its machine"
+        block = block.parent
+
+
+def _check_holding(state: State, user: User, tasks: list[Task]) -> None:
+    assert set(user.running.values()) == set(tasks), f"the running tasks of {user.name}"
+    assert list(user.held) == _sum(tasks, state.pool.rows), f"what {user.name} holds"
+    if state.promises:
+        sizes = Counter([task.shape.demand.amounts for task in tasks])
+        assert user.running_sizes == sizes, f"the sizes that {user.name} runs"
+    if not tasks:
+        assert not any(user.usage.holding), f"the weighted holding of {user.name}"
+
+
+def _check_totals(state: State, running: list[Task]) -> None:
+    pool, resources = state.pool, len(state.pool.totals)
+    up = [machine for machine in pool.machines if machine.up]
+    totals = [sum([int(each.capacity.amounts[row]) for each in up]) for row in range(resources)]
+    assert (pool.up_count, list(pool.totals)) == (len(up), totals), "the cluster's totals"
+    assert list(state.held) == _sum(running, pool.rows), "what all hold"
+    limited = [task for task in running if task.deadline < math.inf]
+    assert state.running_with_limits == len(limited), "the count of tasks with limits"
+    for quota in state.users.quotas.values():
+        held = _sum([task for task in running if quota in task.user.quotas], resources)
+        assert list(quota.held) == held, f"what {quota.owner} holds"
+
+
+def _check_lanes(user: User, tasks: list[Task]) -> None:
+    assert set(user.lanes) == {task.shape for task in tasks}, f"the lanes of {user.name}"
+    for shape, lane in user.lanes.items():
+        own = [task for task in tasks if task.shape is shape]
+        assert lane.tasks(lane.size()) == own, "a lane's order"
+        assert lane.turn == own[0].turn, "a lane's turn"
+        assert lane.paused_by is None or lane in lane.paused_by.paused, "a paused lane"
+    in_line = {lane for lane in user.lanes.values() if lane.paused_by is None}
+    assert set(_checked_tree(user.in_line)) == in_line, f"the lanes that {user.name} has in line"
+
+
+def _checked_tree(tree: LaneTree) -> list[Lane]:
+    lanes = tree.lanes
+    if tree.low is not None and tree.high is not None:
+        lanes = _checked_tree(tree.low) + _checked_tree(tree.high)
+    assert tree.size == len(lanes), "the size of a tree of lanes"
+    assert tree.first is (min(lanes, key=lambda lane: lane.turn) if lanes else None), "first lane"
+    assert all(_is_no_more(tree.floor, lane.need) for lane in lanes), "the floor of some lanes"
+    return lanes
+
+
+def _is_no_more(floor: Need, need: Need) -> bool:
+    ours = [*floor.amounts, floor.whole, floor.per_device, floor.nodes]
+    theirs = [*need.amounts, need.whole, need.per_device, need.nodes]
+    is_lower = all(ours[n] <= theirs[n] for n in range(len(ours)))
+    is_lower = is_lower and floor.time_limit <= need.time_limit
+    return is_lower and floor.classes | need.classes == floor.classes
+
+
+def _check_queue(state: State, waiting: list[Task]) -> None:
+    queue = state.queue
+    assert queue.size == len(waiting), "the size of the queue"
+    in_line = [user for user in state.users.all if user.in_line.size]
+    assert len(queue.users) == len(in_line), "the users in line"
+    assert all(queue.users[user.place_in_queue] is user for user in in_line), "a user's place"
+    for quota in state.users.quotas.values():
+        assert all(lane.size() and lane.paused_by is quota for lane in quota.paused), "a pause"
+
+
+def _check_shapes(state: State, tasks: list[Task], now: Seconds) -> None:
+    counts = Counter([task.shape for task in tasks])
+    assert set(state.shapes.in_use.values()) == set(counts), "a shape outlives its last task"
+    lanes = [lane for user in state.users.all for lane in user.in_line.all_lanes()]
+    for shape, count in counts.items():
+        own = [lane for lane in lanes if lane.shape is shape]
+        assert (shape.tasks, shape.lanes_in_line) == (count, len(own)), "a shape's counts"
+        if shape.is_blocked:
+            closed = [machine for machine in state.pool.machines if not machine.is_opening]
+            takers = [machine for machine in closed if machine.takes(shape.need, now)]
+            assert len(takers) < shape.need.nodes, "a blocked shape fits"
+        elif state.policy.when_blocked != "wait":
+            assert all(lane in state.queue.untried for lane in own), "a lane would not be tried"
+
+
+def _check_reservations(state: State) -> None:
+    reservations = state.reservations.all
+    held = {machine: each for each in reservations for machine in each.machines}
+    count = sum([len(each.machines) for each in reservations])
+    assert state.reservations.machine_count == len(held) == count, "the reserved machines"
+    assert all(each.reservation is held.get(each) for each in state.pool.machines), "a reservation"
+    for reservation in reservations:
+        task = reservation.task
+        assert state.tasks.get(task.id) is task, "a reservation outlives its task"
+        assert task.spot is None, "a running task has a reservation"

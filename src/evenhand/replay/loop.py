@@ -1,0 +1,186 @@
+"""Feeds tasks to the engine on a virtual clock."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from evenhand.engine.core import Engine
+from evenhand.engine.tasks import Demand, Evict, Migrate, Start, bought_boost
+from evenhand.model.errors import UnplaceableError
+from evenhand.model.events import Event, down_at_first
+from evenhand.model.heap import Heap
+from evenhand.model.units import Seconds
+
+
+class Move(NamedTuple):
+    """It has not `arrived` if the task ended first, or the target went down."""
+
+    run: int
+    target: str
+    start: Seconds
+    end: Seconds
+    arrived: bool = False
+
+
+@final
+class Arrivals:
+    """The rows of a workload, in order of submission."""
+
+    def __init__(
+        self,
+        users: list[str],
+        teams: list[str],
+        demands: list[Demand],
+        submits: Iterable[float],
+        durations: Iterable[float],
+    ) -> None:
+        self.users = users
+        self.teams = teams
+        self.demands = demands
+        self.submits = append(vec[float](submits), math.inf)
+        self.durations = vec[float](durations)
+
+
+@final
+class Loop:
+    """The engine is told of a task's end when it comes, and never learns its duration.
+
+    To the engine, a gang is one task: the row of its first member.
+    """
+
+    def __init__(self, engine: Engine, tasks: Arrivals, events: tuple[Event, ...]) -> None:
+        self.now = -math.inf
+        self.arrived: i64 = 0
+        # One entry for each run on each machine, in order of starting.
+        self.rows = vec[i64]()
+        self.starts = vec[float]()
+        self.machines: list[str] = []
+        self.cut_short: dict[int, tuple[Seconds, str]] = {}
+        self.dropped: list[tuple[int, Seconds, str]] = []
+        self.first_refusal: tuple[int, str] | None = None
+        self.moves: list[Move] = []
+        self._engine = engine
+        self._tasks = tasks
+        self._events = list(reversed(events))
+        self._ends = Heap()
+        self._latest_run = vec[i64]([-1] * len(tasks.users))
+        self._evicted: set[int] = set()
+        self._move_time: Seconds = engine.config.consolidation.move_time
+        self._under_way: list[Move] = []
+        self._down = set(down_at_first(events))
+        for machine in sorted(self._down):
+            engine.set_machine_up(machine, False, tasks.submits[0])
+
+    def run(self, until_row: i64, until_runs: i64) -> bool:
+        """Until that row has arrived or there are that many runs. False once nothing is left."""
+        while (now := self._next_instant()) < math.inf:
+            self._step(now)
+            if self.arrived > until_row or len(self.rows) >= until_runs:
+                return True
+        for task in self._engine.tasks_of(None):
+            self._drop(task, math.inf, "stranded")
+        return False
+
+    def _step(self, now: Seconds) -> None:
+        self.now = now
+        while self._ends.least_key() <= now:
+            self._end(self._ends.pop(), now)
+        while len(self._under_way) and self._under_way[0].end <= now:
+            self._end_move(self._under_way.pop(0))
+        while len(self._events) and self._events[-1].time <= now:
+            self._apply(self._events.pop(), now)
+        while self._tasks.submits[self.arrived] <= now:
+            self._arrive(self.arrived, now)
+        for decision in self._engine.decide(now):
+            if isinstance(decision, Start):
+                self._start(decision, now)
+            elif isinstance(decision, Migrate):
+                run = self._latest_run[decision.task]
+                self._under_way.append(Move(run, decision.target, now, now + self._move_time))
+            else:
+                self._evict(decision)
+
+    def _next_instant(self) -> Seconds:
+        instant = min(self._tasks.submits[self.arrived], self._ends.least_key())
+        if len(self._events):
+            instant = min(instant, self._events[-1].time)
+        if len(self._under_way):
+            instant = min(instant, self._under_way[0].end)
+        return min(instant, self._engine.wakeup_time())
+
+    def _arrive(self, row: i64, now: Seconds) -> None:
+        tasks = self._tasks
+        demand = tasks.demands[row]
+        self.arrived += demand.nodes
+        try:
+            self._engine.submit(row, tasks.users[row], demand, now, tasks.teams[row])
+        except UnplaceableError as error:
+            self._drop(row, now, "unplaceable")
+            if self.first_refusal is None:
+                self.first_refusal = int(row), str(error)
+
+    def _start(self, start: Start, now: Seconds) -> None:
+        row: i64 = start.task
+        run = self._latest_run[row] = len(self.rows)
+        self._ends.push(now + self._tasks.durations[row], run)
+        for machine in start.machines:
+            self.rows = append(self.rows, row)
+            self.starts = append(self.starts, now)
+            self.machines.append(machine)
+            row += 1
+
+    def _evict(self, eviction: Evict) -> None:
+        run = self._latest_run[eviction.task]
+        if eviction.by < self.starts[run] + self._tasks.durations[eviction.task]:
+            self._evicted.add(run)
+            self._ends.push(eviction.by, run)
+
+    def _end(self, run: i64, now: Seconds) -> None:
+        if len(self.cut_short) and run in self.cut_short:
+            return
+        row = self.rows[run]
+        if len(self._evicted) and run in self._evicted:
+            self._cut(row, now, "evicted")
+            self._engine.requeue(row, now)
+        else:
+            self._engine.finish(row, now)
+
+    def _end_move(self, move: Move) -> None:
+        row = self.rows[move.run]
+        if self._engine.is_moving(row) and self._latest_run[row] == move.run:
+            move = move._replace(arrived=move.target not in self._down)
+            self._engine.end_move(row, move.arrived, move.end)
+        self.moves.append(move)
+
+    def _cut(self, row: int, now: Seconds, outcome: str) -> None:
+        for member in range(self._tasks.demands[row].nodes):
+            self.cut_short[self._latest_run[row] + member] = (now, outcome)
+
+    def _drop(self, row: int, now: Seconds, outcome: str) -> None:
+        self.dropped += [(row + n, now, outcome) for n in range(self._tasks.demands[row].nodes)]
+
+    def _apply(self, event: Event, now: Seconds) -> None:
+        engine = self._engine
+        match event.kind:
+            case "weight":
+                engine.set_weight(event.target, event.weight, now)
+            case "boost":
+                engine.boost(bought_boost(event.target, event.credits, event.duration, now), now)
+            case "up":
+                self._down.discard(event.target)
+                engine.set_machine_up(event.target, True, now)
+            case "down":
+                self._down.add(event.target)
+                engine.set_machine_up(event.target, False, now)
+                for row in engine.tasks_on(event.target):
+                    self._cut(row, now, "lost")
+                    engine.requeue(row, now)
+            case "withdraw":
+                for row in engine.tasks_of(event.target):
+                    (self._drop if engine.is_waiting(row) else self._cut)(row, now, "withdrawn")
+                    engine.finish(row, now)

@@ -18,8 +18,8 @@ _MYPY_OPTIONS = [
     "--follow-imports=silent",
 ]
 # A fused multiply-add rounds differently, so schedules would depend on the CPU. And mypyc's
-# -Werror would let a new compiler's new warning stop an install.
-_C_FLAGS = ["-ffp-contract=off", "-Wno-error"]
+# -Werror would let a new compiler's new warning stop an install. The last lets GCC inline calls.
+_C_FLAGS = ["-ffp-contract=off", "-Wno-error", "-fno-semantic-interposition"]
 _PROBE = "#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n"
 
 

@@ -21,7 +21,8 @@ class Lab:
         )
         policy = Policy.named(policy) if isinstance(policy, str) else policy
         self.engine = Engine(Cluster(machines), policy, Config.parse(config, "test"))
-        self.now = 0.0
+        self.machines = dict(zip((each.name for each in machines), capacities, strict=True))
+        self.now, self.log = 0.0, []
         self.owners, self.demands, self.durations = {}, {}, {}
         self.running, self.started, self.ends = {}, {}, {}
         self.evicted, self.leaving = [], set()
@@ -44,6 +45,7 @@ class Lab:
         started = {}
         for decision in self.engine.decide(self.now):
             task = decision.task
+            self.log.append((self.now, decision))
             if isinstance(decision, Start):
                 started[task] = decision.machines[0]
                 self.running[task], self.started[task] = decision, self.now
@@ -63,6 +65,17 @@ class Lab:
             self.engine.requeue(task, self.now)
         else:
             self.engine.finish(task, self.now)
+
+    def cancel(self, task):
+        self.leaving.discard(task)
+        self.finish(task)
+
+    def set_up(self, machine, up):
+        """The tasks on a machine that goes down are lost, and wait again."""
+        self.engine.set_machine_up(machine, up, self.now)
+        for task in () if up else self.engine.tasks_on(machine):
+            self.leaving.add(task)
+            self.finish(task)
 
     def run_until(self, time, after_each_pass=lambda: None):
         while True:

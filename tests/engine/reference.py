@@ -1,4 +1,4 @@
-"""The policies written straight from their definitions, with no caches and no kernels."""
+"""The policies written straight from their definitions, with no index."""
 
 import math
 from dataclasses import dataclass

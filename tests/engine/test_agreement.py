@@ -76,10 +76,12 @@ class Pair:
 @pytest.mark.parametrize("policy", ["mdrf", "drfh", "drf", "slots", "fifo"])
 @given(
     machines=st.lists(capacities, min_size=1, max_size=5),
+    idle_ones=st.sampled_from([0, 0, 70]),
     instants=st.lists(st.lists(busy_events, min_size=1, max_size=4), min_size=8, max_size=25),
 )
-def test_the_engine_decides_as_the_reference_does(policy, machines, instants):
-    pair = Pair(policy, machines)
+def test_the_engine_decides_as_the_reference_does(policy, machines, idle_ones, instants):
+    # Machines that hardly anything fits push the others past the first blocks of the index.
+    pair = Pair(policy, [{"cpu": 0.3, "memory": 1, "disk": 0}] * idle_ones + machines)
     for instant in instants:
         for kind, *arguments in instant:
             getattr(pair, kind)(*arguments)

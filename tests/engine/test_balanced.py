@@ -172,3 +172,29 @@ def test_why_counts_a_long_queue_that_it_does_not_copy():
     lab.decide()
     assert lab.why(last).own_ahead == 998
     assert len(within_one_cycle(lab.engine.state, lab.engine.state.tasks[last])) == 4
+
+
+def test_of_two_tasks_that_could_fill_the_gap_before_a_reservation_the_shorter_goes_first():
+    lab = Lab("balanced", {"cpu": 4})
+    lab.submit("ana", cpu=3, limit=10 * HOUR)
+    lab.decide()
+    lab.submit("ben", cpu=4)
+    lab.submit("cy", cpu=1, limit=5 * HOUR)
+    assert [lab.submit("dee", cpu=1, limit=HOUR)] == list(lab.decide())
+
+
+def test_where_no_gpu_is_at_stake_a_task_goes_to_the_machine_of_its_own_proportions():
+    machines = {"cpu": 16, "memory": 4}, {"cpu": 4, "memory": 16}, {"gpu": 1}
+    lab = Lab("balanced", *machines)
+    lab.submit("ana", cpu=1, memory=4)
+    lab.submit("ana", cpu=4, memory=1)
+    assert list(lab.decide().values()) == ["m2", "m1"]
+
+
+@pytest.mark.parametrize(("usual", "machine"), [(2, "m1"), (3, "m2")])
+def test_a_small_task_leaves_gpus_in_the_size_that_has_been_usual(usual, machine):
+    lab = Lab("balanced", {"gpu": 3}, {"gpu": 4})
+    lab.submit("ana", 100, gpu=usual, lasts=1)
+    lab.run_until(1000)
+    lab.submit("ana", gpu=1)
+    assert list(lab.decide().values()) == [machine]

@@ -101,6 +101,9 @@ def test_backfill_never_delays_a_reserved_task(policy, machines, jobs, patience)
 @given(machines, arrivals([None]))
 def test_an_eviction_is_never_in_vain(machines, jobs):
     lab = Lab("balanced", *machines, reclaim=True, grace=20)
+    lab.submit("hog", sum(machine["cpu"] for machine in machines), cpu=1, lasts=600)
+    lab.run_until(1)
+    lab.submit("w", cpu=1, lasts=100)
     due = {}
 
     def note_claims():
@@ -114,7 +117,8 @@ def test_an_eviction_is_never_in_vain(machines, jobs):
         )
 
     play(lab, jobs, note_claims)
-    assert bool(due) >= bool(lab.evicted)
+    assert due
+    assert lab.evicted
 
 
 @pytest.mark.parametrize("policy", ["balanced", "easy", "fairshare", "mdrf", "fifo"])

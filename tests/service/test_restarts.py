@@ -152,3 +152,37 @@ def test_a_server_that_commands_would_not_find_is_refused(tmp_path, monkeypatch)
     monkeypatch.setattr("evenhand.model.home.SHARED_SOCKET", tmp_path)
     with pytest.raises(InputError, match="has a shared server"):
         serve(Options(cluster=tmp_path / "absent.csv"), background=False)
+
+
+@pytest.mark.parametrize("change", ["reload", "restart", "new machine"])
+def test_a_reservation_holds_through(site, change):
+    machines = "machine,cpu,memory\nbox,4,4G\n"
+    client = site.serve(machines).client
+    first = client.submit(noted("first"), user="ana", cpu=2, time_limit="1h", folder=site.folder)
+    large = client.submit(["true"], user="ana", cpu=4, time_limit="1h")
+    client.submit(["true"], user="ana", cpu=2, time_limit="10h")
+    behind = client.submit(["true"], user="ben", cpu=2, time_limit="10h")
+    if change == "reload":
+        client.reload()
+    else:
+        site.kill_server()
+        site.serve(machines + "small,1,1G\n" * (change == "new machine"))
+    # A job that fits in the gap shows that a cycle has run since.
+    assert site.finish(["true"], user="cy", time_limit="1m")[0].state == "done"
+    assert client.job(behind).state == "waiting"
+    assert client.why(large).why.expected_start == client.job(first).started + 3600
+
+
+def test_a_job_is_evicted_only_twice_however_often_the_server_restarts(site):
+    config = "reclaim = true\n"
+    client = site.serve(config=config).client
+    victim = client.submit(noted("victim"), user="ana", cpu=2, folder=site.folder)
+    for attempt in (1, 2, 3):
+        pids_in(site.folder / "victim", attempt)
+        site.kill_server()
+        site.serve(config=config)
+        claim = client.submit(["true"], user=f"user{attempt}")
+        if attempt < 3:
+            client.wait(claim, timeout=PATIENCE)
+    job = client.job(victim)
+    assert (job.state, job.reason, client.job(claim).state) == ("running", None, "waiting")

@@ -127,7 +127,7 @@ class Engine:
 
     def _stopped(self, task: int, now: Seconds) -> Task:
         record = self.state.tasks[task]
-        if self.is_moving(task):
+        if self.state.moves.targets and self.is_moving(task):
             self.state.end_move(record, False, now)
         return record
 
@@ -247,8 +247,7 @@ class Engine:
         return task in self.state.tasks and self.state.tasks[task].spot is None
 
     def is_moving(self, task: int) -> bool:
-        targets = self.state.moves.targets
-        return len(targets) > 0 and task in targets
+        return task in self.state.moves.targets
 
     def tasks_on(self, machine: str) -> list[int]:
         return sorted([task.id for task in self.state.pool.named(machine).running])

@@ -71,7 +71,7 @@ class Cycle:
     def _start_or_reserve_in_order(self, now: Seconds) -> None:
         """A reservation is made only when something could pass. Until then it changes nothing."""
         backfill = self.backfill
-        if not backfill.most_reservations or not self._fitting.exist(now):
+        if not (backfill.most_reservations and self._fitting.exist(now)):
             return
         passed = backfill.holders()
         while len(passed) < backfill.most_reservations and backfill.has_unreserved_machines():

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from evenhand.engine.core import Engine
-from evenhand.engine.policies.levels import largest
+from evenhand.engine.state.numbers import largest
 from evenhand.engine.state.state import State
 from evenhand.engine.state.users import User
 from evenhand.model.units import Seconds
@@ -47,7 +47,7 @@ def _standing(state: State, user: User, boost: float, now: Seconds) -> Standing:
         user.name,
         user.team.name,
         state.users.unboosted_weight(user.name) * boost,
-        len(user.running),
+        user.running,
         sum(lane.size() for lane in user.lanes.values()),
         resources.from_units(held),
         resources.from_units(counted),

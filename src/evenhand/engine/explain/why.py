@@ -65,9 +65,8 @@ def within_one_cycle(state: State, kept: Task) -> list[Task]:
     """The tasks that a single cycle could reach, and `kept`. A long lane adds nothing."""
     machines, rows = state.pool.machines, range(state.pool.rows)
     free = [sum(max(machine.free.amounts[row], 0) for machine in machines) for row in rows]
-    tasks = {kept, *(reservation.task for reservation in state.reservations.all)}
+    tasks = {kept, *state.running(), *(reservation.task for reservation in state.reservations.all)}
     for user in state.users.all:
-        tasks.update(user.running.values())
         for lane in user.lanes.values():
             asked = lane.need.amounts
             # As many as could start, one that is then blocked, and one in case `kept` is taken out.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import final
 
+from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
 from evenhand.engine.state.lanes import Lane
@@ -14,7 +15,7 @@ from evenhand.model.units import Seconds
 
 
 class Candidates:
-    def users(self) -> list[User]:
+    def users(self) -> vec[User]:
         """In no order. Some may turn out to have no lane."""
         raise NotImplementedError
 
@@ -34,7 +35,7 @@ class Waiting(Candidates):
         self._queue = state.queue
         self._passed = passed
 
-    def users(self) -> list[User]:
+    def users(self) -> vec[User]:
         return self._queue.users
 
     def lane_of(self, user: User) -> Lane | None:
@@ -51,7 +52,7 @@ class Fitting(Candidates):
         self._now = 0.0
         self._longest = math.inf
         # Until the openings change, only these users need be looked at again.
-        self._users: list[User] = []
+        self._users = vec[User]()
         self._round: i64 = -1
         self._opening_count: i64 = 0
 
@@ -62,13 +63,14 @@ class Fitting(Candidates):
         openings = self._openings
         if self._round != openings.round or self._opening_count != len(openings.machines):
             self._round, self._opening_count = openings.round, len(openings.machines)
-            self._users.clear()
+            while len(self._users):
+                self._users, _ = pop(self._users)
             if self._opening_count:
                 for user in self._queue.users:
                     if openings.take(user.in_line.floor, now):
-                        self._users.append(user)
+                        self._users = append(self._users, user)
         while len(self._users) and self.lane_of(self._users[-1]) is None:
-            self._users.pop()
+            self._users, _ = pop(self._users)
         return len(self._users) > 0
 
     def keep_shortest(self) -> None:
@@ -76,21 +78,21 @@ class Fitting(Candidates):
         for user in self._users:
             self._longest = user.in_line.shortest(self._openings, self._now, self._longest)
 
-    def users(self) -> list[User]:
+    def users(self) -> vec[User]:
         return self._users
 
     def lane_of(self, user: User) -> Lane | None:
         return user.in_line.earliest(self._openings, self._now, self._longest, None)
 
     def _try_new_lanes(self) -> None:
-        untried = self._queue.untried
+        queue = self._queue
         index: i64 = 0
-        while index < len(untried):
-            lane = untried[index]
+        while index < len(queue.untried):
+            lane = queue.untried[index]
             if lane.is_in_line() and not lane.shape.is_blocked:
                 if self._openings.find_for(lane.need, self._now):
                     index += 1
                     continue
                 lane.shape.is_blocked = True
-            untried[index] = untried[-1]
-            untried.pop()
+            queue.untried[index] = queue.untried[-1]
+            queue.untried, _ = pop(queue.untried)

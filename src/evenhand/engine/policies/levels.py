@@ -2,28 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Final, final
+from typing import final
 
 from librt.vecs import vec
 
+from evenhand.engine.state.numbers import largest, rounded
 from evenhand.engine.state.state import State
 from evenhand.engine.state.users import User
 from evenhand.model.units import Seconds
-
-# A sum this large has no room for a fraction, so adding it rounds, with no call.
-_ROUNDING: Final = 1.5 * 2.0**52
-
-
-def rounded(score: float) -> float:
-    """In whole billionths, so that scores which differ only by floating-point noise tie."""
-    return score * 1e9 + _ROUNDING - _ROUNDING
-
-
-def largest(shares: vec[float]) -> float:
-    most = 0.0
-    for share in shares:
-        most = max(most, share)
-    return most
 
 
 @final

@@ -32,7 +32,7 @@ class Migration:
         moves = self._moves
         moves.retries = {task: time for task, time in moves.retries.items() if time > now}
         moves.evacuate_at = min([math.inf, *moves.retries.values()])
-        if not any(machine.running for machine in moves.evacuating):
+        if not any(len(machine.running) for machine in moves.evacuating):
             return []
         self._state.catch_up(now)
         plan = Plan(self._state, math.inf, now)

@@ -7,9 +7,10 @@ from typing import final
 
 from evenhand.engine.policies import ageing
 from evenhand.engine.policies.candidates import Candidates, Waiting
-from evenhand.engine.policies.levels import Levels, rounded
+from evenhand.engine.policies.levels import Levels
 from evenhand.engine.policies.teams import TeamOrder
 from evenhand.engine.state.lanes import Lane
+from evenhand.engine.state.numbers import rounded
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
 from evenhand.engine.state.users import User

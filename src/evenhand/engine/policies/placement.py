@@ -8,10 +8,10 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from evenhand.engine.policies.fragmentation import Fragmentation
-from evenhand.engine.policies.levels import rounded
 from evenhand.engine.policies.ranking import Contest, Ranking
 from evenhand.engine.policies.scores import Scorer
 from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.numbers import rounded
 from evenhand.engine.state.reservations import Reservation
 from evenhand.engine.state.room import Need
 from evenhand.engine.state.shapes import Shape
@@ -22,7 +22,7 @@ from evenhand.model.units import Seconds
 
 # Up to this many machines are quicker to score than a ranking is to update.
 _FEW_MACHINES: Final = 24
-_MOST_REMEMBERED_BLOCKS: Final = 1_000_000
+_MOST_REMEMBERED_BLOCKS: Final = 1_500_000
 
 
 @final
@@ -37,7 +37,6 @@ class Placement:
         self._fragmentation = Fragmentation(state) if state.popularity is not None else None
         self._rankings: dict[tuple[object, ...], Ranking] = {}
         self._rankings_as_of: i64 = -1
-        self._blank = vec[float]([0.0] * (state.pool.root.index + 1))
 
     def choose(self, task: Task, now: Seconds) -> Spot | None:
         """The best machines and devices for a waiting task, if it fits."""
@@ -65,7 +64,7 @@ class Placement:
         return self._spot([machine], need, own, now) if need.per_device else machine.alone()
 
     def _best_among(
-        self, machines: list[MachineState], need: Need, own: Reservation | None, now: Seconds
+        self, machines: vec[MachineState], need: Need, own: Reservation | None, now: Seconds
     ) -> MachineState | None:
         first: MachineState | None = None
         contest: Contest | None = None
@@ -98,10 +97,10 @@ class Placement:
             rankings.clear()
         ranking = rankings.get(shape.size)
         if ranking is None:
-            if len(rankings) * (len(self._blank) + 100) > _MOST_REMEMBERED_BLOCKS:
+            if len(rankings) * (len(self._pool.blocks) + 100) > _MOST_REMEMBERED_BLOCKS:
                 self._forget_older_rankings()
             scorer = self._scorer(shape.need)
-            ranking = rankings[shape.size] = Ranking(scorer, self._packs, self._pool, self._blank)
+            ranking = rankings[shape.size] = Ranking(scorer, self._packs, self._pool)
         return ranking
 
     def _forget_older_rankings(self) -> None:
@@ -126,7 +125,9 @@ class Placement:
             costs = [-rounded(score) for score in score_machines(rule, need, machines, self._pool)]
         else:
             costs = [scorer.cost(machine) for machine in machines]
-        ranks = [(costs[n], scorer.spare(each), each.index) for n, each in enumerate(machines)]
+        ranks = [
+            (costs[n], scorer.spare(each.index), each.index) for n, each in enumerate(machines)
+        ]
         return [self._pool.machines[index] for _, _, index in sorted(ranks)[: need.nodes]]
 
     def _scorer(self, need: Need) -> Scorer:
@@ -157,7 +158,7 @@ def _takes(machine: MachineState, need: Need, own: Reservation | None, now: Seco
 
 
 def _first_taker(
-    machines: list[MachineState], need: Need, own: Reservation | None, now: Seconds
+    machines: vec[MachineState], need: Need, own: Reservation | None, now: Seconds
 ) -> MachineState | None:
     for machine in machines:
         if _takes(machine, need, own, now):
@@ -166,6 +167,6 @@ def _first_taker(
 
 
 def _takers(
-    machines: list[MachineState], need: Need, own: Reservation | None, now: Seconds
+    machines: vec[MachineState], need: Need, own: Reservation | None, now: Seconds
 ) -> list[MachineState]:
     return [machine for machine in machines if _takes(machine, need, own, now)]

@@ -9,10 +9,10 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from evenhand.engine.policies.scores import Scorer
+from evenhand.engine.state.free_table import NO_MACHINE
 from evenhand.engine.state.machines import Block, MachineState
 from evenhand.engine.state.pool import Pool
 
-_NONE: Final = -1
 # More than any cost, and small enough that the sum is exact.
 _COST_OF_EMPTY: Final = 2.0**50
 
@@ -22,21 +22,21 @@ class Contest:
     """Keeps the best of the machines that are entered. With `packs`, an empty one comes last."""
 
     def __init__(self, scorer: Scorer, packs: bool) -> None:
-        self.winner: i64 = _NONE
+        self.winner: i64 = NO_MACHINE
         self.cost = math.inf
         self.spare = math.inf
         self._scorer = scorer
         self._packs = packs
 
     def clear(self) -> None:
-        self.winner, self.cost, self.spare = _NONE, math.inf, math.inf
+        self.winner, self.cost, self.spare = NO_MACHINE, math.inf, math.inf
 
     def enter(self, machine: MachineState) -> None:
         cost = self._scorer.cost(machine)
         if self._packs and machine.is_empty():
             cost += _COST_OF_EMPTY
         if cost <= self.cost:
-            self.enter_scored(machine.index, cost, self._scorer.spare(machine))
+            self.enter_scored(machine.index, cost, self._scorer.spare(machine.index))
 
     def enter_scored(self, index: i64, cost: float, spare: float) -> None:
         if cost < self.cost or (
@@ -53,47 +53,62 @@ class Ranking:
     Reserved machines are left out, since whether they take a task depends on the time.
     """
 
-    def __init__(self, scorer: Scorer, packs: bool, pool: Pool, blank: vec[float]) -> None:
-        """`blank` has a zero for each block."""
-        self.as_of: i64 = -1
-        self._need = scorer.need
+    def __init__(self, scorer: Scorer, packs: bool, pool: Pool) -> None:
+        self.as_of: i64 = 0
+        self._scorer = scorer
+        self._is_plain = scorer.is_plain_entropy and not packs
         self._pool = pool
         self._contest = Contest(scorer, packs)
-        self._winners, self._costs, self._spares = blank[:], blank[:], blank[:]
+        self._winners = vec[i64]([NO_MACHINE] * len(pool.blocks))
+        # For each block, its winner's cost and then its spare.
+        self._scores = vec[float]([math.inf] * (2 * len(pool.blocks)))
 
     def contest(self) -> Contest:
         """One in which every unreserved machine that has room is entered."""
-        root = self._pool.root
+        root = self._pool.blocks[-1]
         if root.version > self.as_of:
             self._update(root)
             self.as_of = self._pool.version
         self._contest.clear()
-        self._enter_winner(root)
+        self._enter_winner(root.index)
         return self._contest
 
     def _update(self, block: Block) -> None:
-        contest, as_of = self._contest, self.as_of
-        for child in block.children:
-            if child.version > as_of:
-                self._update(child)
-        contest.clear()
-        for child in block.children:
-            self._enter_winner(child)
-        if len(block.machines):
-            winner = i64(self._winners[block.index])
-            if as_of >= 0 and (winner == _NONE or self._pool.machines[winner].version <= as_of):
-                self._enter_winner(block)
-            else:
-                as_of = -1
-        for machine in block.machines:
-            is_open = machine.version > as_of and machine.reservation is None
-            if is_open and machine.has_room(self._need):
-                contest.enter(machine)
-        self._winners[block.index] = float(contest.winner)
-        self._costs[block.index], self._spares[block.index] = contest.cost, contest.spare
+        contest, blocks = self._contest, self._pool.blocks
+        if block.is_leaf:
+            self._enter_machines(block)
+        else:
+            for child in range(block.first, block.last):
+                if blocks[child].version > self.as_of:
+                    self._update(blocks[child])
+            contest.clear()
+            for child in range(block.first, block.last):
+                self._enter_winner(child)
+        self._winners[block.index] = contest.winner
+        self._scores[2 * block.index] = contest.cost
+        self._scores[2 * block.index + 1] = contest.spare
 
-    def _enter_winner(self, block: Block) -> None:
-        index = block.index
-        if self._costs[index] <= self._contest.cost:
-            winner = i64(self._winners[index])
-            self._contest.enter_scored(winner, self._costs[index], self._spares[index])
+    def _enter_machines(self, block: Block) -> None:
+        """If its last winner has not changed, only those that have can beat it."""
+        contest, scorer, free = self._contest, self._scorer, self._pool.free_table
+        winner, since = self._winners[block.index], self.as_of
+        contest.clear()
+        if winner != NO_MACHINE and free.versions[winner] > since:
+            since = 0
+        else:
+            self._enter_winner(block.index)
+        if self._is_plain:
+            best = scorer.best_in(block, since)
+            if best != NO_MACHINE:
+                contest.enter_scored(best, scorer.entropy_cost(best), scorer.spare(best))
+            return
+        for index in range(block.first, block.last):
+            if free.versions[index] > since:
+                machine = self._pool.machines[index]
+                if machine.reservation is None and machine.has_room(scorer.need):
+                    contest.enter(machine)
+
+    def _enter_winner(self, block: i64) -> None:
+        cost = self._scores[2 * block]
+        if cost <= self._contest.cost:
+            self._contest.enter_scored(self._winners[block], cost, self._scores[2 * block + 1])

@@ -124,9 +124,14 @@ class _Search:
     def _machines_to_try(self) -> list[MachineState]:
         """Those with the newest tasks of the users above their due come first."""
         usable = {each: None for each in self._state.pool.machines if self._is_usable(each)}
-        above = [user for user in self._state.users.all if self._shares.is_above(user)]
+        above = {
+            user: list[Task]() for user in self._state.users.all if self._shares.is_above(user)
+        }
+        for each in reversed(self._state.running()):
+            if each.user in above:
+                above[each.user].append(each)
         newest: dict[MachineState, None] = {}
-        for tasks in zip_longest(*[reversed(user.running.values()) for user in above]):
+        for tasks in zip_longest(*above.values()):
             for task in tasks:
                 if task is not None:
                     newest.update({each: None for each in task.machines() if each in usable})

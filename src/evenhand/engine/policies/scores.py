@@ -8,8 +8,8 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from evenhand.engine.policies.fragmentation import Fragmentation
-from evenhand.engine.policies.levels import rounded
-from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.machines import Block, MachineState
+from evenhand.engine.state.numbers import rounded
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.room import Need
 from evenhand.model.machines import CPU
@@ -27,8 +27,11 @@ class Scorer:
     ) -> None:
         self.need = need
         self._pool = pool
+        self._free = pool.free_table
         self._fragmentation = fragmentation
         self._by_entropy: bool = rule in ("entropy", "entropy_fragmentation")
+        # The amounts alone decide the fit, and the entropy alone the cost.
+        self.is_plain_entropy = self._by_entropy and fragmentation is None and not need.per_device
         self._by_distance: bool = rule == "best_fit"
         self._takes_first: bool = rule == "first_fit"
         self._pivot = _pivot(need, pool) if self._by_distance else 0
@@ -46,23 +49,25 @@ class Scorer:
         """The task must fit there."""
         score = 0.0
         if self._by_entropy:
-            score = self._log_entropy(machine)
+            score = self._log_entropy(machine.index)
         elif self._by_distance:
             score = -self._distance(machine)
         if self._fragmentation is not None:
             score = _ENTROPY_WEIGHT * score - self._fragmentation.growth(self.need, machine)
         return -rounded(score)
 
-    def spare(self, machine: MachineState) -> float:
-        return 0.0 if self._takes_first else rounded(self._pool.free_share(machine))
+    def best_in(self, block: Block, since: i64) -> i64:
+        """Only if it `is_plain_entropy`."""
+        return self._free.best_by_entropy(self.need.amounts, self._parts, self._logs, block, since)
 
-    def _log_entropy(self, machine: MachineState) -> float:
-        """MDRF's ln DRE: minus the divergence of the free space's proportions from the task's."""
-        free, parts, logs = self._pool.log_shares(machine), self._parts, self._logs
-        score = 0.0
-        for row in range(len(parts)):
-            score += parts[row] * (free[row] - logs[row])
-        return score
+    def entropy_cost(self, index: i64) -> float:
+        return -rounded(self._log_entropy(index))
+
+    def spare(self, index: i64) -> float:
+        return 0.0 if self._takes_first else rounded(self._free.free_share(index))
+
+    def _log_entropy(self, index: i64) -> float:
+        return self._free.log_entropy(index, self._parts, self._logs)
 
     def _distance(self, machine: MachineState) -> float:
         """DRFH's distance between the task's proportions and those of the free space."""

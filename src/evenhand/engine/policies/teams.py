@@ -6,8 +6,9 @@ from typing import final
 
 from librt.vecs import vec
 
-from evenhand.engine.policies.levels import Levels, largest, rounded
+from evenhand.engine.policies.levels import Levels
 from evenhand.engine.state.lanes import Lane
+from evenhand.engine.state.numbers import largest, rounded
 from evenhand.engine.state.state import State
 from evenhand.engine.state.users import Shareholder, Team, User
 from evenhand.model.units import Seconds

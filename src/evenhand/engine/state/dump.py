@@ -53,7 +53,7 @@ def everything(state: State, now: Seconds, tasks: list[Task] | None = None) -> T
         "quotas": [(quota.owner, quota.spent_by(now)) for quota in quotas],
         "shapes": [tuple(shape.demand) for shape in shapes],
         "tasks": [(t.id, t.user.name, t.team, shapes[t.shape], t.submitted) for t in tasks],
-        "running": [_run(task) for user in users.all for task in user.running.values()],
+        "running": [_run(task) for task in state.running()],
         "moves": [(task, machine.name) for task, machine in moves.targets.items()],
         "last_moved": list(moves.last_moved.items()),
         "evacuating": [(machine.name,) for machine in moves.evacuating],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final, final
 
-from librt.vecs import vec
+from librt.vecs import append, extend, pop, vec
 from mypy_extensions import i64
 
 from evenhand.engine.state.openings import Openings
@@ -30,7 +30,7 @@ class Lane:
         self.need = shape.need
         self.turn: i64 = 0
         self.paused_by: Quota | None = None
-        self._tasks: list[Task] = []
+        self._tasks = vec[Task]()
         # Those before it have left. They are dropped in batches.
         self._head: i64 = 0
 
@@ -44,27 +44,36 @@ class Lane:
         return self._tasks[self._head]
 
     def tasks(self, most: int) -> list[Task]:
-        return self._tasks[self._head : self._head + most]
+        return list(self._tasks[self._head : self._head + most])
 
     def add(self, task: Task) -> None:
         if not self.size() or self._tasks[-1].turn < task.turn:
-            self._tasks.append(task)
+            self._tasks = append(self._tasks, task)
         else:
-            self._tasks.insert(self._head + self.count_before(task.turn), task)
+            self._insert(task)
         self.turn = self.first().turn
 
     def remove(self, task: Task) -> None:
         if self.first() is task:
             self._head += 1
         else:
-            self._tasks.pop(self._head + self.count_before(task.turn))
+            self._tasks, _ = pop(self._tasks, self._head + self.count_before(task.turn))
         if not self.size():
-            self._tasks.clear()
-            self._head = 0
             return
         if self._head > self.size() + _LEAF_SIZE:
             self._tasks, self._head = self._tasks[self._head :], 0
         self.turn = self.first().turn
+
+    def _insert(self, task: Task) -> None:
+        """A task that runs again belongs near the front, so those before it are the ones moved."""
+        before = self.count_before(task.turn)
+        if not self._head:
+            self._head = 1 + self.size() // 2
+            self._tasks = extend(vec[Task]([task] * self._head), self._tasks)
+        self._head -= 1
+        for place in range(self._head, self._head + before):
+            self._tasks[place] = self._tasks[place + 1]
+        self._tasks[self._head + before] = task
 
     def count_before(self, turn: i64) -> i64:
         low = self._head
@@ -90,7 +99,7 @@ class LaneTree:
         self.floor = Need(vec[i64]([0] * rows))
         self.first: Lane | None = None
         self.size: i64 = 0
-        self.lanes: list[Lane] = []
+        self.lanes = vec[Lane]()
         self.low: LaneTree | None = None
         self.high: LaneTree | None = None
         self._axis: i64 = -1
@@ -100,7 +109,7 @@ class LaneTree:
     def add(self, lane: Lane) -> None:
         child = self._child_for(lane)
         if child is None:
-            self.lanes.append(lane)
+            self.lanes = append(self.lanes, lane)
         else:
             child.add(lane)
         if self.first is None:
@@ -162,7 +171,7 @@ class LaneTree:
 
     def all_lanes(self) -> list[Lane]:
         if self.low is None or self.high is None:
-            return self.lanes
+            return list(self.lanes)
         return self.low.all_lanes() + self.high.all_lanes()
 
     def _child_for(self, lane: Lane) -> LaneTree | None:
@@ -171,12 +180,10 @@ class LaneTree:
         return self.low if _coordinate(lane.need, self._axis) <= self._cut else self.high
 
     def _drop(self, lane: Lane) -> None:
-        lanes = self.lanes
         index: i64 = 0
-        while lanes[index] is not lane:
+        while self.lanes[index] is not lane:
             index += 1
-        lanes[index] = lanes[-1]
-        lanes.pop()
+        self.lanes, _ = pop(self.lanes, index)
 
     def _find_first(self) -> None:
         first: Lane | None = None
@@ -209,11 +216,11 @@ class LaneTree:
             self._build(self.all_lanes(), self._axis)
 
     def _build(self, lanes: list[Lane], last_axis: i64) -> None:
-        self.lanes, self.low, self.high = lanes, None, None
+        self.lanes, self.low, self.high = vec[Lane](lanes), None, None
         self.size, self._changes = len(lanes), 0
         if len(lanes) > _LEAF_SIZE and self._choose_cut(lanes, last_axis):
             rows, axis, cut = len(self.floor.amounts), self._axis, self._cut
-            self.lanes, self.low, self.high = [], LaneTree(rows), LaneTree(rows)
+            self.lanes, self.low, self.high = vec[Lane](), LaneTree(rows), LaneTree(rows)
             self.low._build([each for each in lanes if _coordinate(each.need, axis) <= cut], axis)
             self.high._build([each for each in lanes if _coordinate(each.need, axis) > cut], axis)
         self._find_floor()

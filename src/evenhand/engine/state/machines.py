@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Final, final
 
-from librt.vecs import vec
+from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
 from evenhand.engine.state.room import Need, Room
@@ -17,34 +17,42 @@ from evenhand.model.units import Seconds
 if TYPE_CHECKING:
     from evenhand.engine.state.reservations import Reservation
 
-_BLOCK_SIZE: Final = 8
+_MACHINES_PER_BLOCK: Final = 32
+_CHILDREN_PER_BLOCK: Final = 8
 
 
 @final
 class Block:
-    """A node of a tree over the machines. Its `version` tells a search what it may skip."""
+    """A node of a tree over the machines. Its `version` tells a search what it may skip.
 
-    def __init__(self, index: i64, machines: list[MachineState], children: list[Block]) -> None:
+    Its members, from `first` up to `last`, are machines if it is a leaf and blocks otherwise.
+    """
+
+    def __init__(self, index: i64, first: i64, last: i64, is_leaf: bool) -> None:
         self.index = index
-        self.machines = machines
-        self.children = children
+        self.first = first
+        self.last = last
+        self.is_leaf = is_leaf
         self.parent: Block | None = None
         self.version: i64 = 0
-        for machine in machines:
-            machine.block = self
+
+
+def block_tree(machines: list[MachineState]) -> list[Block]:
+    """By index. The last is the root."""
+    blocks: list[Block] = []
+    for first in range(0, max(len(machines), 1), _MACHINES_PER_BLOCK):
+        members = machines[first : first + _MACHINES_PER_BLOCK]
+        blocks.append(Block(len(blocks), first, first + len(members), True))
+        for machine in members:
+            machine.block = blocks[-1]
+    first = 0
+    while first < len(blocks) - 1:
+        children = blocks[first : first + _CHILDREN_PER_BLOCK]
+        blocks.append(Block(len(blocks), first, first + len(children), False))
         for child in children:
-            child.parent = self
-
-
-def block_tree(machines: list[MachineState]) -> Block:
-    """The root, which has the highest index."""
-    firsts = range(0, max(len(machines), 1), _BLOCK_SIZE)
-    level = [Block(n, machines[at : at + _BLOCK_SIZE], []) for n, at in enumerate(firsts)]
-    while len(level) > 1:
-        below, base = level, level[-1].index + 1
-        firsts = range(0, len(below), _BLOCK_SIZE)
-        level = [Block(base + n, [], below[at : at + _BLOCK_SIZE]) for n, at in enumerate(firsts)]
-    return level[0]
+            child.parent = blocks[-1]
+        first += len(children)
+    return blocks
 
 
 @final
@@ -62,16 +70,14 @@ class MachineState:
         # The capacity, less what is taken by work that is not the engine's.
         self.usable = capacity
         self.free = capacity.copy()
-        # Those whose time limits end soonest come first.
-        self.running: list[Task] = []
+        self.running = vec[Task]()
+        # Those that have a time limit, with the one that ends soonest first.
+        self.by_deadline: list[Task] = []
         self.reservation: Reservation | None = None
         # While it is reserved, what the reserved task will leave free.
         self.leftover = capacity
         self.is_opening = False
         self.block: Block | None = None
-        self.version: i64 = 0
-        self.log_shares = vec[float]([0.0] * len(capacity.amounts))
-        self.log_shares_as_of: i64 = -1
         # One object serves every task that has this machine alone and no GPU.
         self.spot: Spot | None = None
 
@@ -126,21 +132,27 @@ class MachineState:
         return self.spot
 
     def add_running(self, task: Task) -> None:
-        running = self.running
-        if len(running) == 0 or _ends_before(running[-1], task):
-            running.append(task)
-        else:
-            running.insert(self._place_of(task), task)
+        task.place = len(self.running)
+        self.running = append(self.running, task)
+        if task.deadline < math.inf:
+            self.by_deadline.insert(self._place_by_deadline(task), task)
 
     def remove_running(self, task: Task) -> None:
-        self.running.pop(self._place_of(task))
+        place = task.place if task.shape.need.nodes == 1 else 0
+        while self.running[place] is not task:
+            place += 1
+        self.running, last = pop(self.running)
+        if last is not task:
+            self.running[place], last.place = last, place
+        if task.deadline < math.inf:
+            self.by_deadline.pop(self._place_by_deadline(task))
 
-    def _place_of(self, task: Task) -> i64:
+    def _place_by_deadline(self, task: Task) -> i64:
         low: i64 = 0
-        high: i64 = len(self.running)
+        high: i64 = len(self.by_deadline)
         while low < high:
             middle = (low + high) >> 1
-            if _ends_before(self.running[middle], task):
+            if _ends_before(self.by_deadline[middle], task):
                 low = middle + 1
             else:
                 high = middle
@@ -149,9 +161,9 @@ class MachineState:
     def forecast(self, need: Need, earliest: Seconds) -> tuple[Seconds, Room]:
         """The first time from `earliest` on when time limits leave room, and the room then."""
         room, time = self.free.copy(), earliest
-        for task in self.running:
+        for task in self.by_deadline:
             if task.deadline > time:
-                if task.deadline == math.inf or room.fits(need):
+                if room.fits(need):
                     break
                 time = task.deadline
             room.add(task.shape.need, task.devices_on(self), 1)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import final
 
+from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
+from evenhand.engine.state.free_table import FreeTable
 from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.room import Need
 from evenhand.model.units import Seconds
@@ -19,10 +21,11 @@ class Openings:
     fill up, so a need is tried on each of them once.
     """
 
-    def __init__(self, everywhere: list[MachineState]) -> None:
-        self.machines: list[MachineState] = []
+    def __init__(self, everywhere: vec[MachineState], free: FreeTable) -> None:
+        self.machines = vec[MachineState]()
         self.round: i64 = 0
         self._everywhere = everywhere
+        self._free = free
         self._last_found: i64 = 0
 
     def gained_room(self, machine: MachineState) -> None:
@@ -31,9 +34,9 @@ class Openings:
 
     def clear(self) -> None:
         self.round += 1
-        for machine in self.machines:
+        while len(self.machines):
+            self.machines, machine = pop(self.machines)
             machine.is_opening = False
-        self.machines.clear()
 
     def take(self, need: Need, now: Seconds) -> bool:
         """Whether the need can start now, with at least one of its machines among these."""
@@ -57,17 +60,19 @@ class Openings:
 
     def _find(self, need: Need, now: Seconds) -> MachineState | None:
         """One of enough machines that take it. The last one found is likely to have more room."""
-        machines, index, missing = self._everywhere, self._last_found, need.nodes
-        for _ in range(len(machines)):
-            if machines[index].takes(need, now):
-                missing -= 1
-                if not missing:
-                    self._last_found = index
-                    return machines[index]
-            index = index + 1 if index + 1 < len(machines) else 0
+        missing, count = need.nodes, len(self._everywhere)
+        for first, last in ((self._last_found, count), (i64(0), self._last_found)):
+            index = self._free.next_with(need.amounts, first, last)
+            while index < last:
+                if self._everywhere[index].takes(need, now):
+                    missing -= 1
+                    if not missing:
+                        self._last_found = index
+                        return self._everywhere[index]
+                index = self._free.next_with(need.amounts, index + 1, last)
         return None
 
     def _add(self, machine: MachineState) -> None:
         if not machine.is_opening:
             machine.is_opening = True
-            self.machines.append(machine)
+            self.machines = append(self.machines, machine)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import final
 
-from librt.vecs import vec
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from evenhand.engine.state.machines import MachineState, block_tree
+from evenhand.engine.state.free_table import FreeTable
+from evenhand.engine.state.machines import Block, MachineState, block_tree
 from evenhand.engine.state.openings import Openings
 from evenhand.engine.state.room import Need, Room
 from evenhand.engine.state.slots import Slots
@@ -38,14 +38,13 @@ class Pool:
         self.slots = Slots(capacities, slots_per_machine) if slots_per_machine else None
         # The resources, and then slots if they are counted.
         self.rows: i64 = len(resources.names) + (self.slots is not None)
-        self.machines: list[MachineState] = []
+        self.machines = vec[MachineState]()
         # Machines of one size and class, so that admission need look at only one of them.
         self.alike: dict[tuple[Amounts, str], list[MachineState]] = {}
         self._named: dict[str, MachineState] = {}
         for machine, capacity in zip(cluster.machines, capacities, strict=True):
             self._add(machine.name, (machine.gpu_model or "").lower(), capacity)
-        self.root = block_tree(self.machines)
-        self.openings = Openings(self.machines)
+        self.blocks = vec[Block](block_tree(list(self.machines)))
         self.version: i64 = 0
         # Of the machines that are up.
         self.up_count: i64 = 0
@@ -56,7 +55,10 @@ class Pool:
         self.per_unit = vec[float]([0.0] * len(resources.names))
         self.weighted_per_unit = self.per_unit[:]
         self.rescaled_at: i64 = 0
+        self.free_table = FreeTable(len(self.machines), self.rows, self.per_unit)
+        self.openings = Openings(self.machines, self.free_table)
         for each in self.machines:
+            self.changed(each)
             self._count(each, 1)
             self.openings.gained_room(each)
         self._rescale()
@@ -76,7 +78,7 @@ class Pool:
             room = Room(vec[i64](amounts), vec[i64](devices), self.whole_device)
         machine = self._named[name] = MachineState(len(self.machines), name, model, bit, room)
         machine.gpu_weight = self.gpu_weights.get(model, 1.0)
-        self.machines.append(machine)
+        self.machines = append(self.machines, machine)
         alike.append(machine)
 
     def has(self, name: str) -> bool:
@@ -106,6 +108,7 @@ class Pool:
     def set_up(self, machine: MachineState, up: bool) -> None:
         if up != machine.up:
             machine.up = up
+            self.changed(machine)
             self._count(machine, 1 if up else -1)
             self._rescale()
             self.openings.gained_room(machine)
@@ -116,7 +119,9 @@ class Pool:
         self.openings.gained_room(machine)
 
     def changed(self, machine: MachineState) -> None:
-        version = machine.version = self.version = self.version + 1
+        version = self.version = self.version + 1
+        is_open = machine.up and machine.reservation is None
+        self.free_table.record(machine.index, machine.free.amounts, is_open, version)
         block = machine.block
         while block is not None:
             block.version = version
@@ -127,23 +132,6 @@ class Pool:
         for row in range(len(per_unit)):
             largest = max(largest, float(amounts[row]) * per_unit[row])
         return largest
-
-    def free_share(self, machine: MachineState) -> float:
-        total, free, per_unit = 0.0, machine.free.amounts, self.per_unit
-        for row in range(len(per_unit)):
-            total += float(max(free[row], 0)) * per_unit[row]
-        return total
-
-    def log_shares(self, machine: MachineState) -> vec[float]:
-        """The logarithm of each resource's part of the machine's free space."""
-        logs, as_of = machine.log_shares, machine.log_shares_as_of
-        if as_of < machine.version or as_of < self.rescaled_at:
-            total = self.free_share(machine)
-            for row in range(len(self.per_unit)):
-                share = float(machine.free.amounts[row]) * self.per_unit[row]
-                logs[row] = math.log(share / total) if share > 0 else 0.0
-            machine.log_shares_as_of = self.version
-        return logs
 
     def _count(self, machine: MachineState, sign: i64) -> None:
         amounts, weight = machine.capacity.amounts, machine.gpu_weight
@@ -158,6 +146,7 @@ class Pool:
             self.per_unit[row] = self.weighted_per_unit[row] = _reciprocal(float(self.totals[row]))
         gpus = sum([weight * amount for weight, amount in self._gpus_by_weight.items()])
         self.weighted_per_unit[self.gpu] = _reciprocal(gpus)
+        self.free_table.rescale()
         self.rescaled_at = self.version = self.version + 1
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import final
 
+from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
 from evenhand.engine.state.lanes import Lane
@@ -19,9 +20,9 @@ class Queue:
     def __init__(self) -> None:
         self.size: i64 = 0
         # Those with a lane in line, in no order.
-        self.users: list[User] = []
+        self.users = vec[User]()
         # Lanes that have come since the last cycle, and so may fit on any machine.
-        self.untried: list[Lane] = []
+        self.untried = vec[Lane]()
 
     def add(self, task: Task) -> None:
         user = task.user
@@ -63,15 +64,19 @@ class Queue:
             self._enter_line(lane)
         quota.paused.clear()
 
+    def mark_all_tried(self) -> None:
+        while len(self.untried):
+            self.untried, _ = pop(self.untried)
+
     def _enter_line(self, lane: Lane) -> None:
         user, shape = lane.user, lane.shape
         if not user.in_line.size:
             user.place_in_queue = len(self.users)
-            self.users.append(user)
+            self.users = append(self.users, user)
         user.in_line.add(lane)
         shape.lanes_in_line += 1
         if not shape.is_blocked:
-            self.untried.append(lane)
+            self.untried = append(self.untried, lane)
 
     def _leave_line(self, lane: Lane) -> None:
         user, shape = lane.user, lane.shape
@@ -81,7 +86,7 @@ class Queue:
             # No cycle will keep that knowledge current.
             shape.is_blocked = False
         if not user.in_line.size:
-            last = self.users.pop()
+            self.users, last = pop(self.users)
             if last is not user:
                 self.users[user.place_in_queue] = last
                 last.place_in_queue = user.place_in_queue

@@ -93,17 +93,23 @@ class State:
         if self.moves.last_moved:
             self.moves.last_moved.pop(task.id, None)
 
+    def running(self) -> list[Task]:
+        """In order of starting."""
+        by_turn = {task.start_turn: task for each in self.pool.machines for task in each.running}
+        return [by_turn[turn] for turn in sorted(by_turn)]
+
     def dequeue(self, task: Task) -> None:
         self.queue.remove(task)
         self.reservations.drop_for(task)
 
     def occupy(self, task: Task, spot: Spot, started: Seconds, now: Seconds) -> None:
-        task.spot, task.started = spot, started
+        self._turns += 1
+        task.spot, task.started, task.start_turn = spot, started, self._turns
         task.deadline = started + task.shape.need.time_limit
         for machine in spot.machines:
             machine.add_running(task)
             self.reservations.backfilled(task, machine)
-        task.user.running[task.id] = task
+        task.user.running += 1
         self._book(task, spot, 1, now)
 
     def vacate(self, task: Task, now: Seconds) -> None:
@@ -111,7 +117,7 @@ class State:
         assert spot is not None, f"task {task.id} is not running"
         for machine in spot.machines:
             machine.remove_running(task)
-        del task.user.running[task.id]
+        task.user.running -= 1
         self._book(task, spot, -1, now)
         if self.evicting:
             self.evicting.pop(task.id, None)
@@ -199,7 +205,7 @@ class State:
     def close_cycle(self) -> None:
         """Every lane in line has now been tried on every machine."""
         self.pool.openings.clear()
-        self.queue.untried.clear()
+        self.queue.mark_all_tried()
         self.cycle_at = math.inf
 
     def next_timer(self) -> Seconds:

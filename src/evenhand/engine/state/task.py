@@ -45,7 +45,10 @@ class Task:
         self.turn = turn
         self.submitted = submitted
         self.spot: Spot | None = None
+        # Among the tasks of its machine, if it has only one.
+        self.place: i64 = 0
         self.started = 0.0
+        self.start_turn: i64 = 0
         # When its time limit ends. The engine never knows when it really will.
         self.deadline = math.inf
 

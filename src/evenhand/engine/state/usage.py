@@ -54,4 +54,4 @@ class Usage:
         self.updated = now
 
     def _faded(self, now: Seconds) -> float:
-        return -math.expm1(-self._rate * (now - self.updated)) if now > self.updated else 0.0
+        return 1 - math.exp(self._rate * (self.updated - now)) if now > self.updated else 0.0

@@ -54,9 +54,8 @@ class User(Shareholder):
         self.quotas: list[Quota] = []
         self.usage = usage
         self.held = vec[i64]([0] * rows)
-        # In order of starting.
-        self.running: dict[int, Task] = {}
-        # How many of those have each size. Kept only for overdue tasks.
+        self.running: i64 = 0
+        # How many of its running tasks have each size. Kept only for overdue tasks.
         self.running_sizes: dict[Amounts, int] = {}
         self.lanes: dict[Shape, Lane] = {}
         self.in_line = LaneTree(rows)

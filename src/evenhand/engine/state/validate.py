@@ -37,8 +37,12 @@ def _sum(tasks: list[Task], rows: int) -> list[int]:
 
 
 def _check_machine(state: State, machine: MachineState, tasks: list[Task]) -> None:
-    by_deadline = sorted(tasks, key=lambda task: (task.deadline, task.turn))
-    assert machine.running == by_deadline, f"the tasks on {machine.name}"
+    assert Counter(list(machine.running)) == Counter(tasks), f"the tasks on {machine.name}"
+    alone = [task for task in tasks if task.shape.need.nodes == 1]
+    assert all(machine.running[task.place] is task for task in alone), "a task's place"
+    limited = [task for task in tasks if task.deadline < math.inf]
+    limited.sort(key=lambda task: (task.deadline, task.turn))
+    assert machine.by_deadline == limited, f"the deadlines on {machine.name}"
     arriving = [state.tasks[id] for id, to in state.moves.targets.items() if to is machine]
     empty, usable = machine.free_without(tasks + arriving), machine.usable
     assert list(empty.amounts) == list(usable.amounts), f"the free amounts of {machine.name}"
@@ -46,14 +50,20 @@ def _check_machine(state: State, machine: MachineState, tasks: list[Task]) -> No
     free, counted = machine.free, machine.free.copy()
     assert (free.whole, free.largest) == (counted.whole, counted.largest), "the count of GPUs"
     assert machine.is_opening == (machine in state.pool.openings.machines), "the openings"
-    block = machine.block
+    at = machine.index
+    table, block, more = state.pool.free_table, machine.block, free.amounts[:]
+    assert table.next_with(more, at, at + 1) == at, "the table of free space has too little"
+    for row in range(len(more)):
+        more[row] += 1
+        assert table.next_with(more, at, at + 1) > at, "the table of free space has too much"
+        more[row] -= 1
     while block is not None:
-        assert block.version >= machine.version, "a block is older than its machine"
+        assert block.version >= table.versions[machine.index], "a block is older than its machine"
         block = block.parent
 
 
 def _check_holding(state: State, user: User, tasks: list[Task]) -> None:
-    assert set(user.running.values()) == set(tasks), f"the running tasks of {user.name}"
+    assert user.running == len(tasks), f"the running tasks of {user.name}"
     assert list(user.held) == _sum(tasks, state.pool.rows), f"what {user.name} holds"
     if state.promises:
         sizes = Counter([task.shape.demand.amounts for task in tasks])
@@ -87,7 +97,7 @@ def _check_lanes(user: User, tasks: list[Task]) -> None:
 
 
 def _checked_tree(tree: LaneTree) -> list[Lane]:
-    lanes = tree.lanes
+    lanes = list(tree.lanes)
     if tree.low is not None and tree.high is not None:
         lanes = _checked_tree(tree.low) + _checked_tree(tree.high)
     assert tree.size == len(lanes), "the size of a tree of lanes"

@@ -42,6 +42,7 @@ class Cycle:
         self.state.close_cycle()
         self.backfill.review(now)
         self._evict_for_fair_shares(now)
+        self.state.request_cycle(self.state.next_timer())
         return self._decisions
 
     def _start_reserved(self, now: Seconds) -> None:
@@ -105,7 +106,6 @@ class Cycle:
         if self._reclaim is not None:
             self._decisions += self._reclaim.evictions(now)
             self.state.request_cycle(self._reclaim.wakeup)
-        self.state.request_cycle(self.state.next_timer())
 
     def _next_that_fits(self, now: Seconds) -> tuple[Task, Spot]:
         task = self.order.choose(self._fitting, now)

@@ -18,6 +18,7 @@ from experiments.inputs import google_cluster, google_workload
 
 POLICIES = "mdrf", "balanced"
 TASKS, USERS, WAITING, FINISHES = 30_000, 100, 100_000, 5000
+SHAPES = 10_000
 MACHINES = pl.DataFrame({"machine": ["a", "b"], "count": 50, "cpu": [32, 16], "memory": [64, 128]})
 
 
@@ -47,6 +48,31 @@ def growth(policy):
         pair = times[name], times["small"]
         work = f"Ten times the {name}, `{policy}`"
         yield Figure(work, ratios(*pair), "× the time", most, beside=seconds(*pair))
+
+
+def draw_shapes(tasks):
+    """A shape for each task, at twice the CPUs that there are, so the backlog only grows."""
+    rng = np.random.default_rng(1)
+    cpu, duration = rng.uniform(0.5, 8, tasks).round(4), rng.exponential(600, tasks) + 1
+    columns = {
+        "user": rng.integers(20, size=tasks).astype(str),
+        "submit": np.sort(rng.random(tasks)) * (cpu * duration).sum() / (2 * 2400),
+        "duration": duration,
+        "time_limit": duration * rng.uniform(1, 4, tasks),
+        "cpu": cpu,
+        "memory": (cpu * rng.uniform(1, 4, tasks)).round(4),
+    }
+    return read_workload(pl.DataFrame(columns), ("cpu", "memory"))
+
+
+def growth_in_shapes(policy):
+    cluster = read_cluster(MACHINES)
+    times = interleaved(
+        many=replay_timer(draw_shapes(10 * SHAPES), cluster, policy),
+        few=replay_timer(draw_shapes(SHAPES), cluster, policy),
+    )
+    work, pair = f"Ten times the tasks, each of its own shape, `{policy}`", times.values()
+    return Figure(work, ratios(*pair), "× the time", 15, beside=seconds(*pair))
 
 
 def decisions(policy):
@@ -80,4 +106,5 @@ def decisions(policy):
 def figures():
     for policy in POLICIES:
         yield from growth(policy)
+        yield growth_in_shapes(policy)
     yield from map(decisions, POLICIES)

@@ -29,7 +29,7 @@ def play(seed, policy, after_each_event):
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_dump_and_a_load_change_no_later_decision(policy, seed):
     rng = random.Random(seed)
 

@@ -69,7 +69,7 @@ class Fitting(Candidates):
                 for user in self._queue.users:
                     if openings.take(user.in_line.floor, now):
                         self._users = append(self._users, user)
-        while len(self._users) and self.lane_of(self._users[-1]) is None:
+        while len(self._users) and not self._users[-1].in_line.any_fits(openings, now):
             self._users, _ = pop(self._users)
         return len(self._users) > 0
 

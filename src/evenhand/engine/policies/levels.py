@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import final
 
 from librt.vecs import vec
+from mypy_extensions import i64
 
 from evenhand.engine.state.numbers import largest, rounded
 from evenhand.engine.state.state import State
@@ -24,6 +25,16 @@ class Levels:
         self._counts_slots: bool = rule == "slots"
         self._present = 1.0 if rule == "share_history" else 0.0
         self._use = state.pool.per_unit[:]
+
+    def measure_all(self, users: vec[User], now: Seconds) -> i64:
+        """Set the `level` of each, and return the place of the lowest."""
+        lowest: i64 = 0
+        for place in range(len(users)):
+            user = users[place]
+            user.level = self.of(user, now)
+            if user.level < users[lowest].level:
+                lowest = place
+        return lowest
 
     def of(self, user: User, now: Seconds) -> float:
         if self._keeps_history:

@@ -64,10 +64,16 @@ class Order:
 
     def _least_served(self, candidates: Candidates, now: Seconds) -> Lane | None:
         """The lowest level; then, under MDRF, the largest weighted demand; then the earliest."""
+        users = candidates.users()
+        if not len(users):
+            return None
+        lowest = self._levels.measure_all(users, now)
         best: Lane | None = None
         best_level, best_demand = math.inf, 0.0
-        for user in candidates.users():
-            level = self._levels.of(user, now)
+        # The lowest is asked first, which spares most of the others a search of their lanes.
+        for step in range(len(users)):
+            user = users[lowest if step == 0 else 0 if step == lowest else step]
+            level = user.level
             lane = None if level > best_level else candidates.lane_of(user)
             if lane is None:
                 continue

@@ -155,6 +155,13 @@ class LaneTree:
                 best = lane
         return best
 
+    def any_fits(self, openings: Openings, now: Seconds) -> bool:
+        if not self.size or not openings.take(self.floor, now):
+            return False
+        if self.low is not None and self.high is not None:
+            return self.low.any_fits(openings, now) or self.high.any_fits(openings, now)
+        return any(openings.take(lane.need, now) for lane in self.lanes)
+
     def shortest(self, openings: Openings, now: Seconds, best: Seconds) -> Seconds:
         """The least time limit of a lane that fits, if it is below `best`."""
         low, high = self.low, self.high
@@ -227,10 +234,13 @@ class LaneTree:
         self._find_first()
 
     def _choose_cut(self, lanes: list[Lane], last_axis: i64) -> bool:
-        """Near the median, on the next axis along which the lanes differ."""
-        axes = len(self.floor.amounts) + 3
-        for step in range(1, axes + 1):
-            axis = (last_axis + step) % axes
+        """Near the median, on the next axis along which the lanes differ.
+
+        The time limit is the last resort, since it matters only on reserved machines.
+        """
+        axes = len(self.floor.amounts) + 2
+        for step in range(1, axes + 2):
+            axis = (last_axis + step) % axes if step <= axes else axes
             values = sorted([_coordinate(lane.need, axis) for lane in lanes])
             if values[0] < values[-1]:
                 middle = (len(values) - 1) // 2
@@ -246,8 +256,8 @@ def _coordinate(need: Need, axis: i64) -> float:
     if axis < rows:
         return float(need.amounts[axis])
     if axis == rows:
-        return need.time_limit
-    return float(need.nodes) if axis == rows + 1 else float(need.classes)
+        return float(need.nodes)
+    return float(need.classes) if axis == rows + 1 else need.time_limit
 
 
 def _earlier(one: Lane | None, other: Lane | None) -> Lane | None:

@@ -60,6 +60,8 @@ class User(Shareholder):
         self.lanes: dict[Shape, Lane] = {}
         self.in_line = LaneTree(rows)
         self.place_in_queue: i64 = 0
+        # As the order last measured it.
+        self.level = 0.0
 
     def key(self) -> tuple[str, str | None]:
         return self.name, self.named_team

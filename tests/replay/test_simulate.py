@@ -109,3 +109,10 @@ def test_balanced_keeps_the_google_trace_within_a_point_of_mdrf(traces):
     assert mdrf.jobs.finished == balanced.jobs.finished == 695_149
     assert mdrf.utilization["cpu"] == pytest.approx(0.876, abs=0.02)
     assert balanced.utilization["cpu"] == pytest.approx(mdrf.utilization["cpu"], abs=0.01)
+
+
+def test_a_gang_counts_once_in_the_figures_for_waits(replay):
+    jobs = "job,user,submit,duration,gpu,nodes\nblock,ola,0,1000,8,1\nwide,pia,1,10,8,4\n"
+    summary = replay(jobs, "machine,count,gpu\nm,4,8\n", policy="easy").summary
+    assert (summary.wait.mean, summary.jobs.finished) == (499.5, 5)
+    assert summary.bounded_slowdown.mean == pytest.approx((1 + 1009 / 10) / 2)

@@ -50,6 +50,15 @@ class Workload:
     def resources(self) -> list[str]:
         return [name for name in self.tasks.columns if name not in TASK_COLUMNS]
 
+    def leads_gang(self) -> pl.Series:
+        """For each row, whether it is the first of its gang, or in none."""
+        nodes = pl.col("nodes").fill_null(1)
+        if self.tasks.select((nodes == 1).all()).item():
+            return pl.repeat(True, self.tasks.height, eager=True)
+        return self.tasks.select(
+            pl.int_range(pl.len()).over(nodes.rle_id()) % nodes == 0
+        ).to_series()
+
     def keep(self, wanted: pl.Series, otherwise: str) -> Self:
         """The wanted tasks, with the rest counted as skipped for the reason `otherwise`."""
         if wanted.all():

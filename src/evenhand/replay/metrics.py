@@ -17,6 +17,8 @@ from evenhand.replay.timeline import capacity_levels, fraction
 # Keeps a short wait for a very short task from dominating the mean slowdown.
 _SHORTEST_RUN = 10.0
 
+_FINISHED = pl.col("members").sum()
+
 _PerUser = dict[str, dict[str, float]]
 
 
@@ -127,12 +129,14 @@ def summarize(setup: Setup, replayed: Replayed) -> Summary:
 
 
 def task_times(workload: Workload, replayed: Replayed) -> pl.DataFrame:
-    """The `row`, `user`, `wait` and `slowdown` of each task that finished."""
+    """The `row`, `user`, `members`, `wait` and `slowdown` of each finished task or whole gang."""
     finished = replayed.runs.filter(pl.col("outcome") == "finished")
-    tasks = workload.tasks.select("user", "submit", "duration")[finished["row"]]
+    finished = finished.filter(workload.leads_gang()[finished["row"]])
+    tasks = workload.tasks.select("user", "submit", "duration", "nodes")[finished["row"]]
     wait, duration = finished["start"] - tasks["submit"], tasks["duration"]
     return tasks.select(
         "user",
+        members=pl.col("nodes").fill_null(1),
         row=finished["row"],
         wait=wait,
         slowdown=((wait + duration) / duration.clip(_SHORTEST_RUN)).clip(1),
@@ -148,7 +152,7 @@ def window_of(workload: Workload) -> Window:
 def _users(
     workload: Workload, times: pl.DataFrame, used: _PerUser, held: _PerUser
 ) -> list[UserSummary]:
-    spreads = times.group_by("user").agg(pl.len(), _spread("wait"), _spread("slowdown"))
+    spreads = times.group_by("user").agg(_FINISHED, _spread("wait"), _spread("slowdown"))
     by_user = {user: rest for user, *rest in spreads.iter_rows()}
     users = []
     for user, count in sorted(workload.tasks["user"].value_counts().iter_rows()):
@@ -171,7 +175,7 @@ def _users(
 
 
 def _teams(times: pl.DataFrame) -> list[TeamSummary]:
-    spreads = times.drop_nulls("team").group_by("team").agg(pl.len(), _spread("wait")).sort("team")
+    spreads = times.drop_nulls("team").group_by("team").agg(_FINISHED, _spread("wait")).sort("team")
     return [TeamSummary(team, count, _filled(wait, 0.0)) for team, count, wait in spreads.rows()]
 
 

@@ -13,6 +13,8 @@ NAMES = (
     "market_paper",
     "gpu_fill",
     "policy_traces",
+    "any_lab",
+    "forecasts",
     "consolidation",
     "market_live",
 )

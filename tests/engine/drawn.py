@@ -46,8 +46,8 @@ def draw_lab(seed, policy):
     return Lab(policy, *draw_machines(rng), **draw_rules(rng))
 
 
-def draw_events(seed, lab, count=150):
-    """Each is a function to call. Only some of them let time pass, and so run a cycle."""
+def draw_events(seed, lab, count=150, calm=False):
+    """Each is a function to call. If it is `calm`, tasks only come, and time passes."""
     rng = random.Random(seed)
     pick, names = rng.choice, list(lab.machines)
     has_gpus = any(machine.get("gpu") for machine in lab.machines.values())
@@ -75,7 +75,7 @@ def draw_events(seed, lab, count=150):
         lambda: lab.engine.boost(bought_boost(pick(USERS), 50, 1800, lab.now), lab.now),
         partial(_intrude, lab, rng),
     ]
-    return (pick([submit] * 5 + [wait] * 4 + [pick(rare)]) for _ in range(count))
+    return (pick([submit] * 5 + [wait] * 4 + [pick(rare)] * (not calm)) for _ in range(count))
 
 
 def _intrude(lab, rng):

@@ -90,6 +90,14 @@ class Lab:
                 return
             self.now = upcoming
 
+    def stream(self, user, until, every, **asked):
+        """One task at each multiple of `every`, from now on."""
+        while (time := math.ceil(self.now / every) * every) < until:
+            self.run_until(time)
+            self.submit(user, **asked)
+            self.run_until(min(time + every, until))
+        self.run_until(until)
+
     def counts(self):
         self.decide()
         return Counter(self.owners[task] for task in self.running)

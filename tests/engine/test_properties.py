@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenhand.engine.policies.reclaim import MOST_EVICTIONS
+from evenhand.engine.policies.victims import MOST_EVICTIONS
 from evenhand.engine.policy import POLICIES
 from evenhand.model.errors import UnplaceableError
 from tests.engine.lab import Lab

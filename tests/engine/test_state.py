@@ -101,4 +101,4 @@ def test_the_state_does_not_grow_with_finished_tasks(gpus):
         if number % 2500 == 0:
             sizes.append(sum(map(len, lab.engine.dump(lab.now).values())))
     assert (len(lab.started), lab.engine.state.shapes.in_use) == (10_000, {})
-    assert max(sizes) <= (2700 if gpus else 30)
+    assert max(sizes) <= (2700 if gpus else 50)

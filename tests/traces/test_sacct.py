@@ -96,7 +96,7 @@ def test_an_export_replays_on_the_machines_that_it_names(write):
     rows = [row("1"), row("2"), row("3", hosts="n[1-2]", tres="cpu=4,node=2", start="01:10")]
     result = compare(write("sacct.txt", "\n".join([HEADER, *rows])), policies="fifo")
     assert [run.label for run in result.runs] == ["fifo", "recorded"]
-    assert [run.summary.wait.mean for run in result.runs] == [1800, 2400]
+    assert [run.summary.wait.mean for run in result.runs] == [1200, 1800]
     assert result.fidelity.distances[0].task_gap == 600
     assert "outages" in result.fidelity.not_modelled
 

@@ -68,7 +68,9 @@ def queue(
         most = LONGEST_PAGE if is_brief else limit or None
         jobs = client.queue(**wanted, limit=most and most + 1)
         jobs, more = jobs[:most], most is not None and len(jobs) > most
-    print_json({"jobs": list(map(vars, jobs)), "more": more}) if json else print_jobs(jobs, alike)
+    print_json({"jobs": list(map(_as_json, jobs)), "more": more}) if json else print_jobs(
+        jobs, alike
+    )
     if more:
         notice("There are more. Use a filter, or --limit 0 for all of them.")
 
@@ -167,6 +169,11 @@ def release(ids: Ids, user: Whose = None, json: Json = False) -> None:
     client = evenhand.Client()
     changed = client.release_all(user=user) if _means_all(ids, user) else client.release(*ids)
     _report(changed, "is not held", json)
+
+
+def _as_json(job: "Job") -> dict[str, Any]:
+    """As `asdict` gives it, but fast enough for a million."""
+    return vars(job) | {"forecast": job.forecast and vars(job.forecast)}
 
 
 def _report(changed: "Changed", why_not: str, json: bool) -> None:

@@ -113,6 +113,12 @@ class Engine:
         """Count a run from before this engine towards history and allowances."""
         self.state.remember(self.state.users.get(user, team), amounts, gpu_model, start, end, now)
 
+    def remember_run_time(
+        self, user: str, demand: Demand, seconds: Seconds, team: str | None = None
+    ) -> None:
+        """Learn from a task that ran before this engine. Report the oldest first."""
+        self.state.users.get(user, team).run_times.learn((demand.amounts, demand.nodes), seconds)
+
     def finish(self, task: int, now: Seconds) -> None:
         """The task is gone: it ended, failed to start, or was withdrawn while it waited."""
         self.state.remove(self._stopped(task, now), now)
@@ -120,9 +126,7 @@ class Engine:
 
     def requeue(self, task: int, now: Seconds) -> None:
         """A running task was lost or evicted, and waits again in its old place."""
-        record = self._stopped(task, now)
-        self.state.vacate(record, now)
-        self.state.queue.add(record)
+        self.state.requeue(self._stopped(task, now), now)
         self.state.request_cycle(now)
 
     def _stopped(self, task: int, now: Seconds) -> Task:
@@ -153,6 +157,10 @@ class Engine:
         users.get(boost.user, None)
         users.set_boosts([*users.boosts, boost], now)
         self.state.request_cycle(now)
+
+    def expect_no_forecasts(self) -> None:
+        """Before any task is reported. Spares a policy that has no use for run times their cost."""
+        self.state.learns = self.state.promises
 
     def expect_shapes(self, counts: Mapping[Demand, int]) -> None:
         """Give placement the common shapes in advance, in place of those that it would learn."""

@@ -8,8 +8,12 @@ from mypy_extensions import i64
 
 from evenhand.engine.policies.backfill import Backfill
 from evenhand.engine.policies.candidates import Fitting, Waiting
-from evenhand.engine.policies.order import Order
+from evenhand.engine.policies.caps import Caps
+from evenhand.engine.policies.claims import Claims
+from evenhand.engine.policies.drains import Drains
+from evenhand.engine.policies.order import Order, Turn
 from evenhand.engine.policies.placement import Placement
+from evenhand.engine.policies.promises import Promises
 from evenhand.engine.policies.reclaim import Reclaim
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Spot, Task
@@ -24,97 +28,137 @@ class Cycle:
         self.order = Order(state)
         self.placement = Placement(state)
         self.backfill = Backfill(state)
+        self._caps = Caps(state, self.order)
+        self._claims = Claims(state, self.order, self.backfill, self._caps)
+        self._promises = Promises(state, self.backfill, self._claims, self._caps)
+        self._drains = Drains(state)
         self._fitting = Fitting(state)
         self._is_strict: bool = state.policy.when_blocked == "wait"
+        self._reserves_for_first: bool = state.policy.when_blocked == "reserve"
         reclaims = state.config.reclaim and state.policy.order != "submission"
         self._reclaim = Reclaim(state, self.order) if reclaims else None
         self._decisions: list[Decision] = []
 
     def run(self, now: Seconds) -> list[Decision]:
-        self._decisions = []
-        self.state.catch_up(now)
-        self._start_reserved(now)
-        if self._is_strict:
-            self._start_until_blocked(now)
-        else:
-            self._start_or_reserve_in_order(now)
-            self._backfill(now)
-        self.state.close_cycle()
-        self.backfill.review(now)
+        self.start_and_reserve(now)
+        self._close(now)
         self._evict_for_fair_shares(now)
         self.state.request_cycle(self.state.next_timer())
         return self._decisions
+
+    def start_and_reserve(self, now: Seconds) -> None:
+        """Called alone on a copy, it shows the reservations that last for only a cycle."""
+        self._catch_up(now)
+        self._start_reserved(now)
+        self._reconsider_reservations(now)
+        self._start_in_order(now)
+        self._start_what_fits(now)
+        self._backfill_by_estimates(now)
+
+    def _catch_up(self, now: Seconds) -> None:
+        self._decisions = []
+        self.state.catch_up(now)
+        self._claims.begin_cycle()
 
     def _start_reserved(self, now: Seconds) -> None:
         """Oldest first. A reserved task starts wherever it fits first."""
         reservations = self.state.reservations
         index: i64 = 0
         while index < len(reservations.all):
-            reservation = reservations.all[index]
-            if not self.state.pause_if_over_quota(reservation.task, now):
-                spot = self.placement.choose(reservation.task, now)
-                if spot is None:
-                    index += 1
-                    continue
-                self._start(reservation.task, spot, now)
-                self.backfill.hand_on(reservation, now)
-            # The machines that it held may suit one that was tried before.
-            index = 0
-
-    def _start_until_blocked(self, now: Seconds) -> None:
-        while (task := self.order.choose(Waiting(self.state, set()), now)) is not None:
-            spot = self.placement.choose(task, now)
+            task = reservations.all[index].task
             if not self.state.pause_if_over_quota(task, now):
-                if spot is None:
-                    return
-                self._start(task, spot, now)
+                spot = self.placement.choose(task, now)
+                if spot is not None:
+                    self._start(task, spot, now)
+            # The machines that it held may suit one that was tried before.
+            index = 0 if reservations.of(task) is None else index + 1
 
-    def _start_or_reserve_in_order(self, now: Seconds) -> None:
-        """A reservation is made only when something could pass. Until then it changes nothing."""
-        backfill = self.backfill
-        if not (backfill.most_reservations and self._fitting.exist(now)):
+    def _reconsider_reservations(self, now: Seconds) -> None:
+        if not (self.state.promises and self.state.reservations.all):
             return
-        passed = backfill.holders()
-        while len(passed) < backfill.most_reservations and backfill.has_unreserved_machines():
-            first = self.order.call_first(passed, now) if self._fitting.exist(now) else None
-            if first is None:
-                return
-            if self.state.pause_if_over_quota(first.task, now):
-                continue
-            spot = self.placement.choose(first.task, now)
-            if spot is not None:
-                self._start(first.task, spot, now)
-                continue
-            passed.add(first.task.user)
-            reservation = backfill.reserve(first.task, first.is_overdue, now)
-            if reservation is None and first.is_overdue and self.state.reservations.all:
-                # It needs machines that are reserved. New reservations would keep it from them.
-                return
+        self._promises.reconsider(now)
+        self._start_reserved(now)
+        while self._promises.yield_to_starving(now):
+            self._start_reserved(now)
 
-    def _backfill(self, now: Seconds) -> None:
-        """Start what fits around the reservations, least-served user first, until nothing does."""
-        while self._fitting.exist(now):
-            task, spot = self._next_that_fits(now)
-            if self.state.promises and spot.machines[0].reservation is not None:
+    def _start_in_order(self, now: Seconds) -> None:
+        """Until the first in line does not fit. It reserves room only if something could pass."""
+        state = self.state
+        while self._is_strict or (
+            self._reserves_for_first and not state.reservations.all and self._fitting.exist(now)
+        ):
+            task = self.order.choose(Waiting(state), now)
+            if task is None:
+                return
+            spot = self.placement.choose(task, now)
+            if state.pause_if_over_quota(task, now):
+                continue
+            if spot is None:
+                if self._reserves_for_first:
+                    self.backfill.reserve_for_first(task, now)
+                return
+            self._start(task, spot, now)
+
+    def _start_what_fits(self, now: Seconds) -> None:
+        """Least-served user first, around the reservations, unless another may claim the room."""
+        promises = self.state.promises
+        while not self._is_strict and self._fitting.exist(now):
+            turn, spot = self._next_that_fits(now)
+            if promises and spot.machines[0].reservation is not None and not turn.overtakes:
                 # The gap before a reservation is short, so the shortest tasks make most of it.
                 self._fitting.keep_shortest()
-                task, spot = self._next_that_fits(now)
-            if not self.state.pause_if_over_quota(task, now):
+                turn, spot = self._next_that_fits(now)
+            if self._caps.holds_back(turn.task, now):
+                continue
+            if promises and self._claims.contest(turn, spot.machines, now):
+                self._start_reserved(now)
+                continue
+            self.order.record(turn, now)
+            if turn.overtakes is not None and self._reclaim is not None:
+                self._reclaim.exempt(turn.task)
+            self._start(turn.task, spot, now)
+
+    def _backfill_by_estimates(self, now: Seconds) -> None:
+        """Start what is expected to end before a drain does, shortest first."""
+        state, drains = self.state, self._drains
+        if not (state.promises and state.reservations.all):
+            return
+        for lane in drains.candidates(now):
+            while lane.is_in_line() and state.reservations.of(lane.first()) is None:
+                task = lane.first()
+                spot = self.placement.choose_among(drains.machines_for(task, now), lane.need)
+                if spot is None or self._caps.holds_back(task, now):
+                    break
                 self._start(task, spot, now)
+                drains.passed(task, now)
+
+    def _close(self, now: Seconds) -> None:
+        if self.state.promises:
+            self._promises.review(now)
+        self.state.close_cycle()
+        self._caps.close_cycle()
 
     def _evict_for_fair_shares(self, now: Seconds) -> None:
         if self._reclaim is not None:
-            self._decisions += self._reclaim.evictions(now)
+            self._decisions = self._reclaim.amend(self._decisions, now)
             self.state.request_cycle(self._reclaim.wakeup)
 
-    def _next_that_fits(self, now: Seconds) -> tuple[Task, Spot]:
-        task = self.order.choose(self._fitting, now)
-        assert task is not None
-        spot = self.placement.choose(task, now)
+    def _next_that_fits(self, now: Seconds) -> tuple[Turn, Spot]:
+        turn = self.order.next(self._fitting, now)
+        assert turn is not None
+        spot = self.placement.choose(turn.task, now)
         assert spot is not None
-        return task, spot
+        return turn, spot
 
     def _start(self, task: Task, spot: Spot, now: Seconds) -> None:
-        self.state.dequeue(task)
-        self.state.occupy(task, spot, now, now)
+        state = self.state
+        reservation = state.reservations.of(task)
+        state.dequeue(task)
+        state.occupy(task, spot, now, now)
         self._decisions.append(Start(task.id, spot.names, spot.devices))
+        if state.promises:
+            self._caps.started(task, now)
+            if reservation is not None:
+                self._promises.served(reservation, now)
+                if reservation.is_for_age() and self._reclaim is not None:
+                    self._reclaim.exempt(task)

@@ -1,9 +1,30 @@
 """Why a task waits, as data. Amounts are in the user's units, and times on the driver's clock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Cause = Literal["reserved", "busy", "fits", "down", "too_small", "other_model"]
+Basis = Literal["promise", "estimates", "no_history", "no_machine", "too_far"]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """When a waiting task should start. The times are None where nothing can be said."""
+
+    basis: Basis
+    """Under a `promise`, `latest` is a guarantee. The last three say why there are no times."""
+    place: int | None = None
+    """In the order in which the waiting tasks are expected to start."""
+    earliest: float | None = None
+    likely: float | None = None
+    latest: float | None = None
+
+
+@dataclass(frozen=True)
+class Level:
+    name: str
+    kind: Literal["team", "user"]
+    level: float
 
 
 @dataclass(frozen=True)
@@ -51,7 +72,7 @@ class Explanation:
     time: float
     waited: float
     place: int
-    """Counts the first task of each user who is ahead, and the user's own earlier tasks."""
+    """In the order in which the waiting tasks are expected to start."""
     users_ahead: list[str]
     own_ahead: int
     quota: QuotaBlock | None
@@ -59,7 +80,13 @@ class Explanation:
     """The machines that come nearest."""
     other_machines: dict[Cause, int]
     expected_start: float | None
+    """When time limits leave room, if the task holds a reservation or is next to make one."""
     change: Change | None
     """The smallest change found that starts the task now, tried on a copy of the engine."""
     boosts: dict[str, float]
     """The factor on the weight of the user, and of each who is ahead, that has bought one."""
+    forecast: Forecast | None = None
+    levels: list[Level] = field(default_factory=list)
+    """Where teams put another user first: the level of that side of the tree, and of this one."""
+    kept_by: str | None = None
+    """The user or team whose quota has room for the task, but keeps it for one that goes first."""

@@ -6,7 +6,7 @@ Times are seconds since 1970, and memory is in bytes.
 from dataclasses import dataclass, field
 from typing import Literal
 
-from evenhand.model.explanation import Explanation
+from evenhand.model.explanation import Explanation, Forecast
 from evenhand.model.guests import Guest, GuestAccess
 from evenhand.model.outsiders import Outsider
 
@@ -95,6 +95,8 @@ class Job:
     detail: str | None
     cpu_seconds: float | None
     peak_memory: float | None
+    forecast: Forecast | None = field(default=None, compare=False)
+    """Only while it waits in line."""
 
 
 @dataclass(frozen=True)

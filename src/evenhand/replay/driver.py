@@ -45,6 +45,8 @@ def replay(setup: Setup, progress: Progress | None = None) -> Replayed:
 def begin(setup: Setup) -> tuple[Engine, Loop]:
     """For a caller that steps through the replay, and looks at the engine on the way."""
     engine, tasks = Engine(setup.cluster, setup.policy, setup.config), setup.workload.tasks
+    if not setup.why:
+        engine.expect_no_forecasts()
     arrivals = Arrivals(
         _shared_strings(tasks["user"]),
         _shared_strings(tasks["team"].fill_null("")),

@@ -1,20 +1,25 @@
 """The live queue, machines, shares and usage as tables."""
 
+import math
 import shlex
 import time
 from collections.abc import Callable, Iterable, Mapping
 
 from evenhand.model.amounts import describe_amounts
+from evenhand.model.explanation import Forecast
 from evenhand.model.machines import MEMORY
 from evenhand.model.units import exact_amount, format_amount, format_duration
 from evenhand.protocol.messages import Job, MachineStatus, Shares, Size, Token, Usage, WhyReply
 from evenhand.report.terminal import Table, percent, print_table, say, shorten
 from evenhand.report.why import Why
 
+_UNITS = (86400, "d"), (3600, "h"), (60, "m")
+
 
 def job_table(jobs: Iterable[Job], alike: Mapping[str, int]) -> Table:
     now = time.time()
-    return ("id", "user", "name", "state", "asks for", ">waited", ">ran", "machine", "command"), [
+    times = ">waited", ">ran", "starts"
+    return ("id", "user", "name", "state", "asks for", *times, "machine", "command"), [
         (
             job.id + (f" and {alike[job.id] - 1:,} more" if job.id in alike else ""),
             job.user,
@@ -23,11 +28,25 @@ def job_table(jobs: Iterable[Job], alike: Mapping[str, int]) -> Table:
             f"{job.nodes} x " * (job.nodes > 1) + amounts(job.resources),
             format_duration((job.started or job.ended or now) - job.submitted),
             format_duration((job.ended or now) - job.started) if job.started else "",
+            _starts(job.forecast, now) if job.forecast else "",
             ",".join(job.machines),
             shorten(shlex.join(job.command), 48),
         )
         for job in jobs
     ]
+
+
+def _starts(forecast: Forecast, now: float) -> str:
+    if forecast.earliest is None or forecast.latest is None:
+        return "unknown"
+    earliest, latest = (_roughly(each - now) for each in (forecast.earliest, forecast.latest))
+    return f"within {latest}" if forecast.basis == "promise" else f"in {earliest} to {latest}"
+
+
+def _roughly(seconds: float) -> str:
+    """Rounded up, in one unit."""
+    unit, name = next(each for each in _UNITS if seconds >= 2 * each[0] or each is _UNITS[-1])
+    return f"{math.ceil(max(seconds, 0) / unit)}{name}"
 
 
 def print_jobs(jobs: Iterable[Job], alike: Mapping[str, int]) -> None:

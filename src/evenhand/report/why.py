@@ -3,7 +3,15 @@
 from collections.abc import Callable, Collection, Iterator
 
 from evenhand.model.amounts import describe_amounts
-from evenhand.model.explanation import Blocker, Cause, Explanation, QuotaBlock, Request
+from evenhand.model.explanation import (
+    Basis,
+    Blocker,
+    Cause,
+    Explanation,
+    Forecast,
+    QuotaBlock,
+    Request,
+)
 from evenhand.model.machines import CPU, GPU, MEMORY
 from evenhand.model.units import Seconds, format_amount, format_duration
 from evenhand.report.terminal import counted
@@ -15,6 +23,11 @@ _OTHERS: dict[Cause, str] = {
     "down": "down or drained",
     "too_small": "too small",
     "other_model": "of another GPU model",
+}
+_UNFORESEEN: dict[Basis, str] = {
+    "no_history": "jobs in its way have no time limit, and their users have finished none yet",
+    "no_machine": "the machines that could hold it are down, drained or used outside the queue",
+    "too_far": "it is too far down the queue",
 }
 _FLAGS = {CPU: "-c", MEMORY: "--mem", GPU: "--gpus"}
 _NAMED_USERS = 3
@@ -37,15 +50,33 @@ class Why:
         yield f"Job {why.job} ({why.user}: {self._request(why.request)}) {waited}{standing}"
         for user, factor in why.boosts.items():
             yield f"A boost multiplies the weight of {user} by {factor:.3g}."
-        if not why.quota:
+        if why.levels:
+            theirs, ours = (f"{each.kind} {each.name} {each.level:.3g}" for each in why.levels)
+            yield f"The lower level goes first: {theirs}, {ours}."
+        if why.kept_by:
+            yield f"The quota of {why.kept_by} keeps its room for a job that goes first."
+        elif not why.quota:
             yield from self._machines()
-        if why.expected_start is not None and not why.quota:
-            yield f"It is expected to start by {self._clock(why.expected_start)}."
+        if why.forecast:
+            yield self._forecast(why.forecast)
         if why.change:
             flags = " ".join(self._flags(why.request, why.change.request))
             yield f"With {flags} it would start now on {', '.join(why.change.machines)}."
         else:
             yield "No smaller or shorter request was found that would start now."
+
+    def _forecast(self, forecast: Forecast) -> str:
+        if forecast.earliest is None or forecast.likely is None or forecast.latest is None:
+            return f"No start can be foreseen: {_UNFORESEEN[forecast.basis]}."
+        earliest, likely, latest = map(
+            self._clock, (forecast.earliest, forecast.likely, forecast.latest)
+        )
+        if forecast.basis == "promise":
+            sooner = f", and is likely at {likely}" * (likely != latest)
+            return f"Its start is guaranteed by {latest}{sooner}."
+        if earliest == latest:
+            return f"It should start at {likely}."
+        return f"It should start between {earliest} and {latest}, most likely at {likely}."
 
     def _request(self, request: Request) -> str:
         parts = [describe_amounts(request.resources, self._in_bytes)]

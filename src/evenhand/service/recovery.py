@@ -17,6 +17,7 @@ from evenhand.service.venues import Venues
 
 # A run this many half-lives ago counts for a thousandth of what it did.
 _HALF_LIVES = 10
+_RUN_TIMES = 10_000
 
 
 def demand_of(engine: Engine, job: Job | Submission) -> Demand:
@@ -31,6 +32,9 @@ def recover(
     engine = Engine(Venues(fleet, config).queue_cluster(), Policy.named(config.policy), config)
     fleet.tell(engine, store.machines.drained(), now)
     _remember_past_use(engine, store, config, now)
+    for user, team, resources, nodes, seconds in store.listing.run_times(_RUN_TIMES):
+        demand = Demand(_known(engine, json.loads(resources)), nodes=nodes)
+        engine.remember_run_time(user, demand, seconds, team)
     refused = _report_tasks(engine, store, fleet, now)
     for boost in store.credits.boosts(now):
         engine.boost(boost, now)

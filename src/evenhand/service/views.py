@@ -20,6 +20,7 @@ from evenhand.protocol.messages import (
     WhyReply,
 )
 from evenhand.service.controller import Controller
+from evenhand.service.forecasts import Forecasts
 from evenhand.service.identity import Caller
 from evenhand.service.store.records import JobId, Task
 from evenhand.service.venues import Venues
@@ -27,17 +28,21 @@ from evenhand.service.venues import Venues
 DISK_FULL = "The server's disk is nearly full, so it takes and starts no jobs. Free some space."
 
 
-def overview(controller: Controller, caller: Caller, wanted: JobFilter, limit: int) -> Overview:
+async def overview(
+    controller: Controller, forecasts: Forecasts, caller: Caller, wanted: JobFilter, limit: int
+) -> Overview:
     found = controller.store.listing.overview(wanted, caller.account, limit + 1)
     return Overview(
-        [caller.view(task.job) for task, _ in found[:limit]],
+        await forecasts.shown([task for task, _ in found[:limit]], caller),
         {task.job.id: count for task, count in found[:limit] if count > 1},
         len(found) > limit,
     )
 
 
-def why(controller: Controller, caller: Caller, id: str) -> WhyReply:
+async def why(controller: Controller, forecasts: Forecasts, caller: Caller, id: str) -> WhyReply:
     listing = controller.store.listing
+    # First, since the job may change while this is awaited.
+    line = await forecasts.line()
     task = listing.next_to_start(JobId.parse(id))
     job = caller.view(task.job)
     if job.state != "waiting":
@@ -45,12 +50,13 @@ def why(controller: Controller, caller: Caller, id: str) -> WhyReply:
     if obstacle := _obstacle(controller, task):
         return WhyReply(replace(job, detail=obstacle), None)
     engine, now = controller.lifecycle.engine, controller.now()
-    explanation = explain(engine, task.key, now, lambda key: listing.by_key(key).job.id)
+    explanation = explain(engine, task.key, now, lambda key: listing.by_key(key).job.id, line)
     drained, notes = controller.store.machines.drained(), [job.detail]
     for name in (each.machine for each in explanation.blockers if each.cause == "down"):
         fault = controller.fleet.report(name).fault
         notes.append(f"{name} is down. {fault}" if fault else f"{name} is drained. {drained[name]}")
-    return WhyReply(replace(job, detail=" ".join(filter(None, notes)).strip() or None), explanation)
+    detail = " ".join(filter(None, notes)).strip() or None
+    return WhyReply(replace(job, detail=detail, forecast=explanation.forecast), explanation)
 
 
 def _obstacle(controller: Controller, task: Task) -> str | None:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from librt.vecs import vec
+
 from evenhand.engine.core import Engine
 from evenhand.engine.state.numbers import largest
 from evenhand.engine.state.state import State
@@ -39,8 +41,8 @@ def _standing(state: State, user: User, boost: float, now: Seconds) -> Standing:
     per_unit, past_share = pool.per_unit, None
     if state.keeps_history:
         counted, per_unit = [int(amount) for amount in user.usage.holding], pool.weighted_per_unit
-        past = per_unit[:]
-        user.usage.measure(0.0, per_unit, now, past)
+        past = vec[float]([0.0] * len(per_unit))
+        user.usage.add_to(past, 0.0, per_unit, now)
         past_share = round(largest(past), 9)
     shares = [amount * per_unit[row] for row, amount in enumerate(counted)]
     return Standing(

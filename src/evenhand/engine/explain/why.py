@@ -7,15 +7,17 @@ from typing import get_args
 
 from evenhand.engine.core import Engine
 from evenhand.engine.explain.changes import candidate_changes
+from evenhand.engine.explain.forecast import Line
+from evenhand.engine.policies.candidates import Waiting
 from evenhand.engine.state import dump
 from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
-from evenhand.engine.state.users import User
+from evenhand.engine.state.users import Team, User
 from evenhand.engine.tasks import Demand, Start
 from evenhand.model.errors import UnplaceableError
-from evenhand.model.explanation import Blocker, Cause, Change, Explanation, Request
+from evenhand.model.explanation import Blocker, Cause, Change, Explanation, Level, Request
 from evenhand.model.units import Seconds
 
 _MOST_BLOCKERS = 6
@@ -24,17 +26,22 @@ _MOST_TRIALS = 6
 
 
 def explain(
-    engine: Engine, task_id: int, now: Seconds, name_of: Callable[[int], str]
+    engine: Engine,
+    task_id: int,
+    now: Seconds,
+    name_of: Callable[[int], str],
+    line: Line | None = None,
 ) -> Explanation:
-    """`name_of` gives the driver's name for a task."""
-    original = engine.state.tasks[task_id]
+    """`name_of` gives the driver's name for a task. `line` is a recent one, already played."""
+    original, line = engine.state.tasks[task_id], line or Line(engine, now).play()
+    place, own_ahead, ahead = _place(engine, original, line)
     tables = dump.everything(engine.state, now, within_one_cycle(engine.state, original))
     copy = engine.copy(now, tables)
     state, task = copy.state, copy.state.tasks[task_id]
     state.catch_up(now)
-    quota = state.quota_block(task, now)
-    ahead = _walk_the_line(copy, task, now)
-    own_ahead = sum(lane.count_before(original.turn) for lane in original.user.lanes.values())
+    quota, levels = state.quota_block(task, now), _levels(copy, task, now)
+    _reserve_as_a_cycle_would(copy, task, now)
+    lane = task.user.lanes.get(task.shape)
     blockers = _blockers(state.pool, task, now, name_of)
     reservation = state.reservations.of(task)
     expected = reservation.start if reservation and reservation.start < math.inf else None
@@ -42,15 +49,15 @@ def explain(
         _try(engine.copy(now, tables), task_id, changed, now)
         for changed in candidate_changes(state.pool, task, quota, now)[:_MOST_TRIALS]
     )
-    concerned = {user.name for user in (task.user, *ahead)}
+    concerned = {task.user.name, *ahead}
     return Explanation(
         name_of(task_id),
         task.user.name,
         _request(copy, task.shape.demand),
         now,
         now - task.submitted,
-        len(ahead) + own_ahead + 1,
-        [user.name for user in ahead],
+        place,
+        ahead[:_MOST_USERS_AHEAD],
         own_ahead,
         quota,
         blockers[:_MOST_BLOCKERS],
@@ -58,6 +65,9 @@ def explain(
         _start_at_next_slot(engine.copy(now, tables), task_id) if state.config.slot else expected,
         next(filter(None, trials), None),
         {name: factor for name, factor in state.users.boost_factors.items() if name in concerned},
+        line.of(task_id),
+        levels,
+        lane.paused_by.owner if lane and lane.paused_by and not quota else None,
     )
 
 
@@ -74,24 +84,50 @@ def within_one_cycle(state: State, kept: Task) -> list[Task]:
     return sorted(tasks, key=lambda task: task.turn)
 
 
-def _walk_the_line(engine: Engine, task: Task, now: Seconds) -> list[User]:
-    """The users ahead. On the way, reserve as a cycle would if anything could pass."""
-    state, order, backfill = engine.state, engine.cycle.order, engine.cycle.backfill
-    if state.reservations.of(task):
+def _place(engine: Engine, task: Task, line: Line) -> tuple[int, int, list[str]]:
+    """Its place, how many of its user's tasks are ahead, and the other users who are.
+
+    Tasks that the play did not reach come after those that it did, in order of submission.
+    """
+    tasks, place = engine.state.tasks, line.of(task.id).place
+    played = [tasks[id] for id in line.order[: place and place - 1] if engine.is_waiting(id)]
+    ahead = Counter(each.user.name for each in played)
+    if place is None:
+        ahead.subtract(each.user.name for each in played if each.turn < task.turn)
+        for user in engine.state.users.all:
+            ahead[user.name] += sum(lane.count_before(task.turn) for lane in user.lanes.values())
+    others = [name for name, count in ahead.items() if count and name != task.user.name]
+    return ahead.total() + 1, ahead[task.user.name], others
+
+
+def _levels(engine: Engine, task: Task, now: Seconds) -> list[Level]:
+    """Of the two branches at which the tree puts another user first, if either is a team."""
+    state, order = engine.state, engine.cycle.order
+    waiting = Waiting(state)
+    first = order.choose(waiting, now) if state.keeps_history else None
+    if first is None or first.user is task.user:
         return []
-    holders = [each.task.user for each in state.reservations.all]
-    ahead = [user for user in holders if user is not task.user]
-    while len(ahead) < _MOST_USERS_AHEAD and (first := order.call_first(set(ahead), now)):
-        user = first.task.user
-        if state.pause_if_over_quota(first.task, now):
-            continue
-        if len(holders) < backfill.most_reservations and user not in holders:
-            holders.append(user)
-            backfill.reserve(first.task, first.is_overdue, now)
-        if user is task.user:
-            break
-        ahead.append(user)
-    return ahead
+    branches = first.user.branches_apart_from(task.user)
+    if not any(isinstance(each, Team) for each in branches):
+        return []
+    levels = order.teams.levels(waiting.lanes(), now)
+    return [
+        Level(each.name or "", "team" if isinstance(each, Team) else "user", levels[each])
+        for each in branches
+        if isinstance(each, Team | User)
+    ]
+
+
+def _reserve_as_a_cycle_would(engine: Engine, task: Task, now: Seconds) -> None:
+    """And for the first in line too, which a cycle leaves until something could pass it."""
+    state, cycle = engine.state, engine.cycle
+    if state.policy.when_blocked not in ("reserve", "promise"):
+        return
+    if not state.config.slot:
+        cycle.start_and_reserve(now)
+    first = cycle.order.next(Waiting(state), now)
+    if first and first.task is task and not state.reservations.of(task):
+        cycle.backfill.reserve_for_first(task, now)
 
 
 def _blockers(pool: Pool, task: Task, now: Seconds, name_of: Callable[[int], str]) -> list[Blocker]:

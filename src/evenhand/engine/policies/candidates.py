@@ -28,18 +28,32 @@ class Candidates:
 
 
 @final
-class Waiting(Candidates):
-    """All that are in line, whether or not they fit, but for those of the users passed over."""
+class Listed(Candidates):
+    """These lanes, of different users."""
 
-    def __init__(self, state: State, passed: set[User]) -> None:
+    def __init__(self, lanes: list[Lane]) -> None:
+        self._lanes = {lane.user: lane for lane in lanes}
+        self._users = vec[User](list(self._lanes))
+
+    def users(self) -> vec[User]:
+        return self._users
+
+    def lane_of(self, user: User) -> Lane | None:
+        return self._lanes[user]
+
+
+@final
+class Waiting(Candidates):
+    """All that are in line, whether or not they fit."""
+
+    def __init__(self, state: State) -> None:
         self._queue = state.queue
-        self._passed = passed
 
     def users(self) -> vec[User]:
         return self._queue.users
 
     def lane_of(self, user: User) -> Lane | None:
-        return None if user in self._passed else user.in_line.first
+        return user.in_line.first
 
 
 @final

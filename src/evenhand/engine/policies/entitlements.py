@@ -2,99 +2,174 @@
 
 from __future__ import annotations
 
+import math
 from typing import Final, final
 
 from librt.vecs import vec
-from mypy_extensions import i64
 
-from evenhand.engine.state.numbers import largest
+from evenhand.engine.policies.levels import Levels
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.numbers import largest, rounded
+from evenhand.engine.state.room import ANY_CLASS, Need
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
-from evenhand.engine.state.users import Shareholder, User
+from evenhand.engine.state.users import Shareholder, Team, User
+from evenhand.model.units import Seconds
 
 _NOISE: Final = 1e-9
+# A user with more distinct demands than this is taken to want everything.
+_MOST_LANES: Final = 64
 
 
 @final
 class Entitlements:
-    """Each level divides its due by weight among the children that hold or want anything.
+    """Of the machines of some classes, in the order's own measure.
 
-    Work that is being evicted counts as gone.
+    Each level of the tree divides its due of each resource by weight, and divides again what a
+    child does not want. Work that is being evicted counts as gone.
     """
 
-    def __init__(self, state: State) -> None:
-        nodes, self._per_unit = state.users.shareholders, state.pool.per_unit
+    def __init__(self, state: State, levels: Levels, classes: int, now: Seconds) -> None:
+        nodes, pool = state.users.shareholders, state.pool
+        self._state = state
+        self._classes = levels.classes = classes
+        self._present = levels.present
+        self._per_unit = (
+            pool.weighted_per_unit_on(classes) if state.keeps_history else pool.per_unit
+        )
         self._nothing = vec[float]([0.0] * len(self._per_unit))
         self._held = [self._nothing[:] for _ in nodes]
-        active: set[Shareholder] = set()
+        # What the order counts, but for what is held.
+        self._past = [self._nothing[:] for _ in nodes]
         for user in state.users.all:
-            held = self._shares(user.held, 1.0)
-            if user.in_line.size or largest(held) > 0:
-                active.update(_path(user))
-                self._add(user, held, 1.0)
-        among = [0.0] * len(nodes)
+            held, use = self._holding(user), self._nothing[:]
+            levels.measure(user, now, use)
+            for node in user.path():
+                _add(self._held[node.index], held, 1.0)
+                _add(self._past[node.index], use, 1.0)
+                _add(self._past[node.index], held, -self._present)
+        self._wanted = [self._nothing[:] for _ in nodes]
+        for node in reversed(nodes):
+            self._count_wanted(node)
+        self._due = [self._nothing[:] for _ in nodes]
+        self._due[0] = vec[float]([1.0] * len(self._per_unit))
         for node in nodes:
-            if node.parent is not None and node in active:
-                among[node.parent.index] += node.weight
-        self._due = [1.0] + [0.0] * (len(nodes) - 1)
-        for node in nodes:
-            if node.parent is not None and node in active:
-                parent = node.parent.index
-                self._due[node.index] = node.weight / among[parent] * self._due[parent]
+            if isinstance(node, Team):
+                self._divide(node)
         for task in state.evicting.values():
             self.take(task)
+        self.is_anyone_above = any(self.is_above(user) for user in state.users.all)
 
-    def dominant_share(self, task: Task) -> float:
-        return largest(self._size(task))
+    def size_on(self, need: Need, machines: list[MachineState]) -> vec[float]:
+        size = self._nothing[:]
+        for machine in machines:
+            if machine.class_bit & self._classes:
+                self._count(size, need, machine.gpu_weight, 1.0)
+        return size
+
+    def size_of(self, need: Need, gpu_weight: float) -> vec[float]:
+        size = self._nothing[:]
+        self._count(size, need, gpu_weight, float(need.nodes))
+        return size
 
     def take(self, task: Task) -> None:
-        self._add(task.user, self._size(task), -1.0)
+        self.add(task.user, self.size_on(task.shape.need, task.machines()), -1.0)
 
     def give(self, task: Task) -> None:
-        self._add(task.user, self._size(task), 1.0)
+        self.add(task.user, self.size_on(task.shape.need, task.machines()), 1.0)
+
+    def add(self, user: User, size: vec[float], sign: float) -> None:
+        for node in user.path():
+            _add(self._held[node.index], size, sign)
 
     def is_above(self, node: Shareholder) -> bool:
-        return self._would_be_above(node, self._nothing)
+        return self.would_be_above(node, self._nothing)
 
-    def is_below(self, user: User) -> bool:
-        return largest(self._held[user.index]) <= self._due[user.index] - _NOISE
+    def would_be_above(self, node: Shareholder, extra: vec[float]) -> bool:
+        held, due = self._held[node.index], self._due[node.index]
+        return any(held[row] + extra[row] > due[row] + _NOISE for row in range(len(held)))
 
-    def stays_within(self, task: Task) -> bool:
-        return not self._would_be_above(task.user, self._size(task))
+    def may_take(self, claimant: User, size: vec[float], victim: Task) -> bool:
+        """The victim's user is above its due, and so is its side where their branches part.
 
-    def may_take(self, claim: Task, victim: Task) -> bool:
-        """The victim's user is above its due, and so is its side where their branches part."""
-        if claim.user is victim.user or not self.is_above(victim.user):
+        And the order serves the claimant's side first, or it would only start the victim again.
+        """
+        if claimant is victim.user or not self.is_above(victim.user):
             return False
-        ours, theirs = _path(claim.user), _path(victim.user)
-        while ours[-1] is theirs[-1]:
-            ours.pop()
-            theirs.pop()
-        return self.is_above(theirs[-1]) and not self._would_be_above(ours[-1], self._size(claim))
+        ours, theirs = claimant.branches_apart_from(victim.user)
+        if not self.is_above(theirs) or self.would_be_above(ours, size):
+            return False
+        lost = self.size_on(victim.shape.need, victim.machines())
+        return self._level(ours, self._nothing) <= self._level(theirs, lost)
 
-    def _would_be_above(self, node: Shareholder, extra: vec[float]) -> bool:
-        held, most = self._held[node.index], self._due[node.index] + _NOISE
-        return any(held[row] + extra[row] > most for row in range(len(held)))
+    def _level(self, node: Shareholder, without: vec[float]) -> float:
+        use = self._past[node.index][:]
+        _add(use, self._held[node.index], self._present)
+        _add(use, without, -self._present)
+        return rounded(largest(use) / node.weight)
 
-    def _add(self, user: User, shares: vec[float], sign: float) -> None:
-        for node in _path(user):
-            held = self._held[node.index]
-            for row in range(len(held)):
-                held[row] += sign * shares[row]
+    def _holding(self, user: User) -> vec[float]:
+        held = self._nothing[:]
+        if not self._state.keeps_history:
+            held = vec[float]([float(user.held[row]) for row in range(len(held))])
+        elif self._classes == ANY_CLASS:
+            _add(held, user.usage.holding, 1.0)
+        else:
+            for class_bit, usage in user.usage_on.items():
+                _add(held, usage.holding, 1.0 if class_bit & self._classes else 0.0)
+        for row in range(len(held)):
+            held[row] *= self._per_unit[row]
+        return held
 
-    def _size(self, task: Task) -> vec[float]:
-        return self._shares(task.shape.need.amounts, float(task.shape.need.nodes))
+    def _count_wanted(self, node: Shareholder) -> None:
+        """Children first. What is held and what waits, as far as a cap allows."""
+        wanted, held = self._wanted[node.index], self._held[node.index]
+        if isinstance(node, User):
+            _add(wanted, held, 1.0)
+            self._count_waiting(node, wanted)
+        quota = self._state.users.quota_of(node)
+        for row in range(len(wanted)):
+            if quota is not None and quota.held[row] and held[row]:
+                # Scaled from what is held, since a cap does not weight GPUs.
+                wanted[row] = min(wanted[row], held[row] * quota.most[row] / float(quota.held[row]))
+        if node.parent is not None:
+            _add(self._wanted[node.parent.index], wanted, 1.0)
 
-    def _shares(self, amounts: vec[i64], times: float) -> vec[float]:
-        shares = self._per_unit[:]
-        for row in range(len(shares)):
-            shares[row] = float(amounts[row]) * shares[row] * times
-        return shares
+    def _count_waiting(self, user: User, wanted: vec[float]) -> None:
+        if len(user.lanes) > _MOST_LANES:
+            _add(wanted, vec[float]([1.0] * len(wanted)), 1.0)
+            return
+        pool = self._state.pool
+        for lane in user.lanes.values():
+            need = lane.need
+            competes = self._classes == ANY_CLASS or (
+                need.per_device and need.classes & self._classes
+            )
+            if competes and (lane.paused_by is None or lane.paused_by.renews_at == math.inf):
+                weight = max(pool.gpu_weights_of(need.classes & self._classes))
+                _add(wanted, self.size_of(need, weight), float(lane.size()))
+
+    def _divide(self, team: Team) -> None:
+        for row in range(len(self._per_unit)):
+            left, weights = self._due[team.index][row], 0.0
+            ranks: list[tuple[float, int]] = []
+            for place, child in enumerate(team.children):
+                if self._wanted[child.index][row] > 0:
+                    ranks.append((self._wanted[child.index][row] / child.weight, place))
+                    weights += child.weight
+            for _, place in sorted(ranks):
+                child = team.children[place]
+                part = child.weight / max(weights, child.weight)
+                due = self._due[child.index][row] = min(self._wanted[child.index][row], left * part)
+                left, weights = left - due, weights - child.weight
+
+    def _count(self, size: vec[float], need: Need, gpu_weight: float, times: float) -> None:
+        gpu = self._state.pool.gpu if self._state.keeps_history else -1
+        for row in range(len(size)):
+            weight = gpu_weight if row == gpu else 1.0
+            size[row] += float(need.amounts[row]) * weight * times * self._per_unit[row]
 
 
-def _path(user: User) -> list[Shareholder]:
-    """From the user up to the root."""
-    path: list[Shareholder] = [user]
-    while (parent := path[-1].parent) is not None:
-        path.append(parent)
-    return path
+def _add(total: vec[float], more: vec[float], times: float) -> None:
+    for row in range(len(total)):
+        total[row] += times * more[row]

@@ -7,7 +7,9 @@ from typing import final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from evenhand.engine.state.lanes import Lane
 from evenhand.engine.state.numbers import largest, rounded
+from evenhand.engine.state.room import ANY_CLASS
 from evenhand.engine.state.state import State
 from evenhand.engine.state.users import User
 from evenhand.model.units import Seconds
@@ -23,7 +25,10 @@ class Levels:
         self._keeps_history = state.keeps_history
         self._counts_nothing: bool = rule == "submission"
         self._counts_slots: bool = rule == "slots"
-        self._present = 1.0 if rule == "share_history" else 0.0
+        # How much what is held now counts, beside the past.
+        self.present = 0.0 if rule == "history" else 1.0
+        # Only use of these machines counts. A model that no rival wants is not taken from anyone.
+        self.classes: int = ANY_CLASS
         self._use = state.pool.per_unit[:]
 
     def measure_all(self, users: vec[User], now: Seconds) -> i64:
@@ -47,5 +52,23 @@ class Levels:
         return rounded(self._pool.dominant_share(user.held) / user.weight)
 
     def measure(self, user: User, now: Seconds, use: vec[float]) -> None:
-        """Fill `use` with what counts of each resource, under an order that keeps history."""
-        user.usage.measure(self._present, self._pool.weighted_per_unit, now, use)
+        """Fill `use` with what counts of each resource."""
+        pool = self._pool
+        for row in range(len(use)):
+            use[row] = 0.0 if self._keeps_history else float(user.held[row]) * pool.per_unit[row]
+        if self.classes != ANY_CLASS:
+            for class_bit, usage in user.usage_on.items():
+                if class_bit & self.classes:
+                    usage.add_to(use, self.present, pool.weighted_per_unit_on(self.classes), now)
+        elif self._keeps_history:
+            user.usage.add_to(use, self.present, pool.weighted_per_unit, now)
+
+
+def contested_classes(lanes: list[Lane]) -> int:
+    """The GPU models that two or more of them could use. If there are none, all count."""
+    once = twice = 0
+    for lane in lanes:
+        if lane.need.per_device:
+            twice |= once & lane.need.classes
+            once |= lane.need.classes
+    return twice or ANY_CLASS

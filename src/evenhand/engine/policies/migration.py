@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import final
 
+from evenhand.engine.policies.candidates import Waiting
 from evenhand.engine.policies.consolidation import Plan
 from evenhand.engine.policies.order import Order
 from evenhand.engine.state.state import State
@@ -51,7 +52,7 @@ class Migration:
         """Changes nothing. While a task waits, machines are not emptied: it needs their room."""
         state = self._state
         plan = Plan(state, now - state.config.consolidation.rest, now)
-        first = self._order.first_in_line(set(), now)
+        first = self._order.next(Waiting(state), now)
         if first is None:
             plan.empty_machines()
         elif not (self._moves.targets or state.quota_block(first.task, now)):

@@ -6,23 +6,24 @@ import math
 from typing import final
 
 from evenhand.engine.policies import ageing
-from evenhand.engine.policies.candidates import Candidates, Waiting
-from evenhand.engine.policies.levels import Levels
+from evenhand.engine.policies.candidates import Candidates
+from evenhand.engine.policies.levels import Levels, contested_classes
 from evenhand.engine.policies.teams import TeamOrder
 from evenhand.engine.state.lanes import Lane
 from evenhand.engine.state.numbers import rounded
+from evenhand.engine.state.room import ANY_CLASS
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
-from evenhand.engine.state.users import User
 from evenhand.model.units import Seconds
 
 
 @final
-class FirstInLine:
-    def __init__(self, task: Task, is_overdue: bool, is_out_of_turn: bool) -> None:
+class Turn:
+    """`overtakes` is the task that shares alone would have chosen, if that is another."""
+
+    def __init__(self, task: Task, overtakes: Task | None) -> None:
         self.task = task
-        self.is_overdue = is_overdue
-        self.is_out_of_turn = is_out_of_turn
+        self.overtakes = overtakes
 
 
 @final
@@ -30,13 +31,16 @@ class Order:
     def __init__(self, state: State) -> None:
         rule = state.policy.order
         self._state = state
-        self._levels = Levels(state)
-        self._teams = TeamOrder(state, self._levels)
+        self.levels = Levels(state)
+        self.teams = TeamOrder(state, self.levels)
         self._is_custom = callable(rule)
         self._hardest_first: bool = rule == "share_drw"
 
     def choose(self, candidates: Candidates, now: Seconds) -> Task | None:
         users = candidates.users()
+        if self._state.counts_by_class:
+            is_narrow = len(users) > 1 and self._state.shapes.naming_models > 0
+            self.levels.classes = contested_classes(candidates.lanes()) if is_narrow else ANY_CLASS
         if len(users) == 1:
             lane = candidates.lane_of(users[0])
         elif self._is_custom or (self._state.keeps_history and self._state.users.has_teams()):
@@ -45,29 +49,25 @@ class Order:
             lane = self._least_served(candidates, now)
         return None if lane is None else lane.first()
 
-    def first_in_line(self, passed: set[User], now: Seconds) -> FirstInLine | None:
-        """Whether or not it fits. An overdue task may go before the one that shares choose."""
-        rival = self.choose(Waiting(self._state, passed), now)
+    def next(self, candidates: Candidates, now: Seconds) -> Turn | None:
+        """The same, but an overdue task may go before the one that shares choose."""
+        state, rival = self._state, self.choose(candidates, now)
         if rival is None:
             return None
-        overdue = ageing.overdue(self._state, rival, passed, now) if self._state.promises else None
-        if overdue is None:
-            return FirstInLine(rival, False, False)
-        return FirstInLine(overdue, True, overdue is not rival)
+        overdue = ageing.jumper(state, candidates, rival, now) if state.promises else None
+        return Turn(rival, None) if overdue is None or overdue is rival else Turn(overdue, rival)
 
-    def call_first(self, passed: set[User], now: Seconds) -> FirstInLine | None:
-        """The same, and it has now had its turn."""
-        first = self.first_in_line(passed, now)
-        if first is not None and first.is_out_of_turn:
-            ageing.record_jump(self._state, first.task, now)
-        return first
+    def record(self, turn: Turn, now: Seconds) -> None:
+        """The turn has been taken."""
+        if turn.overtakes is not None:
+            self._state.jumps[turn.task.user] = turn.overtakes.id, now
 
     def _least_served(self, candidates: Candidates, now: Seconds) -> Lane | None:
         """The lowest level; then, under MDRF, the largest weighted demand; then the earliest."""
         users = candidates.users()
         if not len(users):
             return None
-        lowest = self._levels.measure_all(users, now)
+        lowest = self.levels.measure_all(users, now)
         best: Lane | None = None
         best_level, best_demand = math.inf, 0.0
         # The lowest is asked first, which spares most of the others a search of their lanes.
@@ -94,7 +94,7 @@ class Order:
             return lanes[0] if lanes else None
         rule = self._state.policy.order
         if not callable(rule):
-            return self._teams.choose(lanes, now)
+            return self.teams.choose(lanes, now)
         # Imported here, since a server needs no NumPy.
         from evenhand.engine.policies.custom import choose_lane
 

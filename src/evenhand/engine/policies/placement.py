@@ -12,8 +12,7 @@ from evenhand.engine.policies.ranking import Contest, Ranking
 from evenhand.engine.policies.scores import Scorer
 from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.numbers import rounded
-from evenhand.engine.state.reservations import Reservation
-from evenhand.engine.state.room import Need
+from evenhand.engine.state.room import Need, Room
 from evenhand.engine.state.shapes import Shape
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Spot, Task
@@ -40,7 +39,7 @@ class Placement:
 
     def choose(self, task: Task, now: Seconds) -> Spot | None:
         """The best machines and devices for a waiting task, if it fits."""
-        shape, own = task.shape, self._state.reservations.of(task)
+        shape, own = task.shape, None if self._state.reservations.of(task) is None else task
         need, among = shape.need, self._pool.machines
         if shape.is_blocked:
             if _first_taker(self._pool.openings.machines, need, own, now) is None:
@@ -63,8 +62,14 @@ class Placement:
             return None
         return self._spot([machine], need, own, now) if need.per_device else machine.alone()
 
+    def choose_among(self, machines: list[MachineState], need: Need) -> Spot | None:
+        """On machines that have room, whether or not they are reserved."""
+        best = self._best_several(machines, need)
+        devices = [self._devices_in(each.free, each, need) for each in best if need.per_device]
+        return Spot(best, tuple(devices)) if best else None
+
     def _best_among(
-        self, machines: vec[MachineState], need: Need, own: Reservation | None, now: Seconds
+        self, machines: vec[MachineState], need: Need, own: Task | None, now: Seconds
     ) -> MachineState | None:
         first: MachineState | None = None
         contest: Contest | None = None
@@ -80,9 +85,7 @@ class Placement:
             contest.enter(machine)
         return first if contest is None else self._pool.machines[contest.winner]
 
-    def _best_anywhere(
-        self, shape: Shape, own: Reservation | None, now: Seconds
-    ) -> MachineState | None:
+    def _best_anywhere(self, shape: Shape, own: Task | None, now: Seconds) -> MachineState | None:
         contest = self._ranking(shape).contest()
         for reservation in self._state.reservations.all:
             for machine in reservation.machines:
@@ -134,17 +137,19 @@ class Placement:
         return Scorer(self._rule, need, self._pool, self._fragmentation)
 
     def _spot(
-        self, machines: list[MachineState], need: Need, own: Reservation | None, now: Seconds
+        self, machines: list[MachineState], need: Need, own: Task | None, now: Seconds
     ) -> Spot:
         if not need.per_device:
             return Spot(machines)
         return Spot(machines, tuple([self._devices(each, need, own, now) for each in machines]))
 
     def _devices(
-        self, machine: MachineState, need: Need, own: Reservation | None, now: Seconds
+        self, machine: MachineState, need: Need, own: Task | None, now: Seconds
     ) -> Devices:
-        is_own = machine.reservation is own
-        room = machine.free if is_own else machine.room_until(now + need.time_limit)
+        room = machine.free if _is_for(machine, own) else machine.room_until(now + need.time_limit)
+        return self._devices_in(room, machine, need)
+
+    def _devices_in(self, room: Room, machine: MachineState, need: Need) -> Devices:
         if self._fragmentation is not None and not need.whole:
             device = self._fragmentation.best_device(need, machine)
             if room.devices[device] >= need.per_device:
@@ -152,13 +157,17 @@ class Placement:
         return room.tightest(need)
 
 
-def _takes(machine: MachineState, need: Need, own: Reservation | None, now: Seconds) -> bool:
+def _is_for(machine: MachineState, task: Task | None) -> bool:
+    return task is not None and machine.reservation is not None and machine.reservation.task is task
+
+
+def _takes(machine: MachineState, need: Need, own: Task | None, now: Seconds) -> bool:
     """A task is not kept out by its own reservation."""
-    return machine.has_room(need) if machine.reservation is own else machine.takes(need, now)
+    return machine.has_room(need) if _is_for(machine, own) else machine.takes(need, now)
 
 
 def _first_taker(
-    machines: vec[MachineState], need: Need, own: Reservation | None, now: Seconds
+    machines: vec[MachineState], need: Need, own: Task | None, now: Seconds
 ) -> MachineState | None:
     for machine in machines:
         if _takes(machine, need, own, now):
@@ -167,6 +176,6 @@ def _first_taker(
 
 
 def _takers(
-    machines: vec[MachineState], need: Need, own: Reservation | None, now: Seconds
+    machines: vec[MachineState], need: Need, own: Task | None, now: Seconds
 ) -> list[MachineState]:
     return [machine for machine in machines if _takes(machine, need, own, now)]

@@ -46,6 +46,7 @@ class TeamOrder:
         self._rescales: bool = state.policy.order == "share_history"
         self._lanes: dict[User, Lane] = {}
         self._used_up: list[int] = []
+        self._compared: dict[Shareholder, float] | None = None
 
     def choose(self, lanes: list[Lane], now: Seconds) -> Lane | None:
         per_unit, held = self._state.pool.per_unit, self._state.held
@@ -58,6 +59,13 @@ class TeamOrder:
         self._lanes.clear()
         return lane
 
+    def levels(self, lanes: list[Lane], now: Seconds) -> dict[Shareholder, float]:
+        """Of every team and user, as they are compared in choosing among these lanes."""
+        levels = self._compared = dict[Shareholder, float]()
+        self.choose(lanes, now)
+        self._compared = None
+        return levels
+
     def _branch(self, node: Shareholder, now: Seconds) -> _Branch:
         use = self._state.pool.per_unit[:]
         if isinstance(node, User):
@@ -67,6 +75,10 @@ class TeamOrder:
             return _Branch(use, node.weight, node.in_line.size > 0, self._lanes.get(node))
         assert isinstance(node, Team)
         children = [self._branch(child, now) for child in node.children]
+        if self._compared is not None:
+            self._compared.update(
+                zip(node.children, [each.level for each in children], strict=True)
+            )
         best: _Branch | None = None
         for child in children:
             if child.precedes(best):

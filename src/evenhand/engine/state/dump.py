@@ -27,6 +27,8 @@ def memory(state: State) -> Tables:
         "reclaim_retries": [(*user.key(), time) for user, time in state.reclaim_retries.items()],
         "move_retries": list(moves.retries.items()),
         "next_round": [(moves.next_round,)],
+        "machine_rests": [(name, *rest) for name, rest in state.machine_rests.of.items()],
+        "quota_rests": [(owner, *rest) for owner, rest in state.quota_rests.of.items()],
     }
     if popularity is not None:
         tables["size_counts"] = [(*size, count) for size, count in popularity.counts.items()]
@@ -48,6 +50,17 @@ def everything(state: State, now: Seconds, tasks: list[Task] | None = None) -> T
         **memory(state),
         "machines": [(each.name, each.up, *each.outside()) for each in impaired],
         "users": [(*user.key(), list(user.usage.past), user.usage.updated) for user in users.all],
+        "usage_by_model": [
+            (*user.key(), model, list(user.usage_on[bit].past), user.usage_on[bit].updated)
+            for user in users.all
+            for model, bit in pool.class_bits.items()
+            if bit in user.usage_on
+        ],
+        "run_times": [
+            (*user.key(), *size, *times)
+            for user in users.all
+            for size, times in user.run_times.recent.items()
+        ],
         "weights": list(users.weights.items()),
         "boosts": [tuple(boost) for boost in users.boosts],
         "quotas": [(quota.owner, quota.spent_by(now)) for quota in quotas],
@@ -64,6 +77,9 @@ def everything(state: State, now: Seconds, tasks: list[Task] | None = None) -> T
             (quota.owner, quota.renews_at, [lane.first().id for lane in quota.paused])
             for quota in quotas
         ],
+        "newcomers": [
+            (task.id,) for task in state.queue.newcomers if state.tasks.get(task.id) is task
+        ],
         "openings": [(machine.name,) for machine in pool.openings.machines],
     }
 
@@ -74,7 +90,7 @@ def _is_impaired(machine: MachineState) -> bool:
 
 def _run(task: Task) -> Sequence[Any]:
     assert task.spot is not None
-    return task.id, task.spot.names, task.spot.devices, task.started
+    return task.id, task.spot.names, task.spot.devices, task.started, task.estimate
 
 
 def _reservation(reservation: Reservation) -> Sequence[Any]:
@@ -89,10 +105,18 @@ def _reservation(reservation: Reservation) -> Sequence[Any]:
         reservation.idle,
         reservation.idle_rate,
         reservation.idle_counted_at,
+        reservation.move_at,
+        reservation.stay,
     )
 
 
 def _plan(reservation: Reservation) -> Sequence[Any]:
     rooms = [machine.leftover for machine in reservation.machines]
     leftovers = [(list(room.amounts), list(room.devices)) for room in rooms]
-    return reservation.start, reservation.has_changed, leftovers
+    return (
+        reservation.start,
+        reservation.has_changed,
+        reservation.searched,
+        reservation.cheap_until,
+        leftovers,
+    )

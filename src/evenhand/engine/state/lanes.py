@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Final, final
 from librt.vecs import append, extend, pop, vec
 from mypy_extensions import i64
 
+from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.openings import Openings
 from evenhand.engine.state.room import Need
 from evenhand.engine.state.shapes import Shape
@@ -30,6 +31,8 @@ class Lane:
         self.need = shape.need
         self.turn: i64 = 0
         self.paused_by: Quota | None = None
+        # The running task that last showed the lane to be moving, and is likely to do so again.
+        self.forerunner: Task | None = None
         self._tasks = vec[Task]()
         # Those before it have left. They are dropped in batches.
         self._head: i64 = 0
@@ -85,6 +88,18 @@ class Lane:
             else:
                 high = middle
         return low - self._head
+
+
+class LaneTest:
+    """What a search of lanes looks for."""
+
+    def may_accept(self, floor: Need, first: Task) -> bool:
+        """False if no lane that needs at least `floor`, and is no earlier than `first`, will do."""
+        raise NotImplementedError
+
+    def accepts(self, lane: Lane) -> bool:
+        """Asked only once `may_accept` has passed the lane itself."""
+        raise NotImplementedError
 
 
 @final
@@ -155,12 +170,40 @@ class LaneTree:
                 best = lane
         return best
 
+    def earliest_accepted(self, test: LaneTest, best: Lane | None) -> Lane | None:
+        """The earliest lane that passes the test, if it precedes `best`."""
+        first, low, high = self.first, self.low, self.high
+        if first is None or (best is not None and best.turn <= first.turn):
+            return best
+        if not test.may_accept(self.floor, first.first()):
+            return best
+        if low is not None and high is not None:
+            if high.first is first:
+                low, high = high, low
+            return high.earliest_accepted(test, low.earliest_accepted(test, best))
+        for lane in self.lanes:
+            is_earlier = best is None or lane.turn < best.turn
+            if is_earlier and test.may_accept(lane.need, lane.first()) and test.accepts(lane):
+                best = lane
+        return best
+
     def any_fits(self, openings: Openings, now: Seconds) -> bool:
         if not self.size or not openings.take(self.floor, now):
             return False
         if self.low is not None and self.high is not None:
             return self.low.any_fits(openings, now) or self.high.any_fits(openings, now)
         return any(openings.take(lane.need, now) for lane in self.lanes)
+
+    def collect_with_room(self, machines: list[MachineState], found: list[Lane]) -> None:
+        """Add the lanes for which one of the machines has room, reserved or not."""
+        if not self.size or not any(machine.has_room(self.floor) for machine in machines):
+            return
+        if self.low is not None and self.high is not None:
+            self.low.collect_with_room(machines, found)
+            self.high.collect_with_room(machines, found)
+        for lane in self.lanes:
+            if any(machine.has_room(lane.need) for machine in machines):
+                found.append(lane)
 
     def shortest(self, openings: Openings, now: Seconds, best: Seconds) -> Seconds:
         """The least time limit of a lane that fits, if it is below `best`."""

@@ -13,6 +13,7 @@ from evenhand.engine.state.popularity import Popularity, Size
 from evenhand.engine.state.room import Room
 from evenhand.engine.state.shapes import Shape
 from evenhand.engine.state.state import State
+from evenhand.engine.state.task import Task
 from evenhand.engine.tasks import Boost, Demand
 from evenhand.model.amounts import Amounts, Resources
 from evenhand.model.errors import InputError
@@ -54,7 +55,8 @@ def exactly(state: State, tables: Tables, now: Seconds) -> None:
     _load_common(state, tables, False, False, now)
     pool = state.pool
     for reservation, plan in zip(state.reservations.all, tables["plans"], strict=True):
-        reservation.start, reservation.has_changed, leftovers = plan
+        reservation.start, reservation.has_changed, reservation.searched = plan[:3]
+        reservation.cheap_until, leftovers = plan[3:]
         for machine, (amounts, devices) in zip(reservation.machines, leftovers, strict=True):
             machine.leftover = Room(vec[i64](amounts), vec[i64](devices), pool.whole_device)
     for owner, renews_at, paused in tables["pauses"]:
@@ -62,6 +64,9 @@ def exactly(state: State, tables: Tables, now: Seconds) -> None:
         quota.renews_at = renews_at
         for task in paused:
             state.queue.pause(state.tasks[task], quota)
+    state.queue.newcomers = vec[Task](
+        [state.tasks[id] for (id,) in tables["newcomers"] if id in state.tasks]
+    )
     pool.openings.clear()
     for (name,) in tables["openings"]:
         pool.openings.gained_room(pool.named(name))
@@ -93,6 +98,11 @@ def recall(state: State, memory: Tables, now: Seconds) -> None:
         moves.retries[id] = time
     for (time,) in memory.get("next_round", []):
         moves.next_round = time
+    for name, until, submitted, id in memory.get("machine_rests", []):
+        if state.pool.has(name):
+            state.machine_rests.of[name] = until, submitted, id
+    for owner, until, submitted, id in memory.get("quota_rests", []):
+        state.quota_rests.of[owner] = until, submitted, id
     if state.popularity is not None and memory.get("learning"):
         _recall_sizes(state.popularity, memory, _Units(memory, state.pool.resources))
 
@@ -108,6 +118,9 @@ def _load_common(
             pool.set_outside(pool.named(name), units.amounts(amounts), tuple(devices))
     for name, team, _, _ in tables["users"]:
         users.get(name, team)
+    for name, team, amounts, nodes, last, before in tables["run_times"]:
+        size = (units.amounts(amounts) if nodes else ()), nodes
+        users.get(name, team).run_times.recent[size] = last, before
     for name, weight in tables["weights"]:
         users.set_weight(name, weight)
     users.restore_boosts([Boost(*row) for row in tables["boosts"]])
@@ -149,7 +162,8 @@ def _load_tasks(
         task = state.add(id, user, team, shape, submitted)
         if id not in running:
             state.queue.add(task)
-    for id, machines, devices, started in tables["running"]:
+    for id, machines, devices, started, estimate in tables["running"]:
+        state.tasks[id].estimate = estimate
         state.occupy(state.tasks[id], state.pool.spot(machines, devices), started, now)
     return refused
 
@@ -158,13 +172,17 @@ def _load_past_use(state: State, tables: Tables, units: _Units, now: Seconds) ->
     for name, team, past, updated in tables["users"]:
         usage = state.users.get(name, team).usage
         usage.past, usage.updated = vec[float](units.floats(past)), updated
+    for name, team, model, past, updated in tables["usage_by_model"]:
+        if state.counts_by_class and model in state.pool.class_bits:
+            usage = state.users.get(name, team).usage_of_class(state.pool.class_bits[model])
+            usage.past, usage.updated = vec[float](units.floats(past)), updated
     for owner, spent in tables["quotas"]:
         if owner in state.users.quotas:
             state.users.quotas[owner].set_spent(units.floats(spent), now)
 
 
 def _recall_reservation(state: State, row: Sequence[Any], now: Seconds) -> None:
-    id, names, made, is_firm, is_protected, is_reclaimed, is_handed_on, idle, rate, counted = row
+    id, names, made, is_firm, is_protected, is_reclaimed, is_handed_on = row[:7]
     task = state.tasks.get(id)
     machines = [state.pool.named(name) for name in names if state.pool.has(name)]
     reserves = state.policy.when_blocked in ("reserve", "promise")
@@ -175,7 +193,8 @@ def _recall_reservation(state: State, row: Sequence[Any], now: Seconds) -> None:
     reservation = state.reservations.add(task, machines, now)
     reservation.made, reservation.is_firm, reservation.is_protected = made, is_firm, is_protected
     reservation.is_reclaimed, reservation.is_handed_on = is_reclaimed, is_handed_on
-    reservation.idle, reservation.idle_rate, reservation.idle_counted_at = idle, rate, counted
+    reservation.idle, reservation.idle_rate, reservation.idle_counted_at = row[7:10]
+    reservation.move_at, reservation.stay = row[10:]
     # The next cycle drops it if the machines can no longer hold the task.
     state.pool.openings.gained_room(machines[0])
 

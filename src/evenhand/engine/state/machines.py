@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Final, final
 from librt.vecs import append, pop, vec
 from mypy_extensions import i64
 
+from evenhand.engine.state.outlook import Outlook
 from evenhand.engine.state.room import Need, Room
 from evenhand.engine.state.task import Spot, Task
 from evenhand.engine.tasks import Devices
@@ -73,6 +74,8 @@ class MachineState:
         self.running = vec[Task]()
         # Those that have a time limit, with the one that ends soonest first.
         self.by_deadline: list[Task] = []
+        # Kept from the first time that it is asked for, until the machine is empty.
+        self.outlook: Outlook | None = None
         self.reservation: Reservation | None = None
         # While it is reserved, what the reserved task will leave free.
         self.leftover = capacity
@@ -134,6 +137,8 @@ class MachineState:
     def add_running(self, task: Task) -> None:
         task.place = len(self.running)
         self.running = append(self.running, task)
+        if self.outlook is not None:
+            self.outlook.add(task)
         if task.deadline < math.inf:
             self.by_deadline.insert(self._place_by_deadline(task), task)
 
@@ -144,6 +149,10 @@ class MachineState:
         self.running, last = pop(self.running)
         if last is not task:
             self.running[place], last.place = last, place
+        if not len(self.running):
+            self.outlook = None
+        elif self.outlook is not None:
+            self.outlook.remove(task)
         if task.deadline < math.inf:
             self.by_deadline.pop(self._place_by_deadline(task))
 
@@ -169,6 +178,55 @@ class MachineState:
             room.add(task.shape.need, task.devices_on(self), 1)
         return (time if room.fits(need) else math.inf), room
 
+    def expect(
+        self, need: Need, earliest: Seconds, latest: Seconds, now: Seconds
+    ) -> tuple[Seconds, Room]:
+        """The same as `forecast`, but by estimates, and looking no further than `latest`."""
+        outlook = self._current_outlook(now)
+        room, time = self.free.copy(), earliest
+        for place, task in enumerate(outlook.tasks):
+            if outlook.ends[place] > time:
+                if outlook.ends[place] > latest or room.fits(need):
+                    break
+                time = outlook.ends[place]
+            room.add(task.shape.need, task.devices_on(self), 1)
+        return (time if room.fits(need) else math.inf), room
+
+    def room_by_limits(self, time: Seconds) -> Room:
+        if not self.by_deadline or self.by_deadline[0].deadline > time:
+            return self.free
+        room = self.free.copy()
+        for task in self.by_deadline:
+            if task.deadline > time:
+                break
+            room.add(task.shape.need, task.devices_on(self), 1)
+        return room
+
+    def room_by_estimates(self, time: Seconds, now: Seconds) -> Room:
+        outlook, room = self._current_outlook(now), self.free.copy()
+        for place, task in enumerate(outlook.tasks):
+            if outlook.ends[place] > time:
+                break
+            room.add(task.shape.need, task.devices_on(self), 1)
+        return room
+
+    def _current_outlook(self, now: Seconds) -> Outlook:
+        outlook = self.outlook
+        if outlook is None:
+            outlook = self.outlook = Outlook(now)
+            for task in self.running:
+                outlook.add(task)
+        outlook.catch_up(now)
+        return outlook
+
+    def is_blocked_since(self, need: Need, time: Seconds) -> bool:
+        """Whether the tasks that had started by then are alone enough to leave it no room."""
+        room = self.free.copy()
+        for task in self.running:
+            if task.started > time:
+                room.add(task.shape.need, task.devices_on(self), 1)
+        return not room.fits(need)
+
     def set_outside(self, amounts: Amounts, devices: Devices) -> None:
         """GPUs count only as devices, since an outsider may be on one that a task also has."""
         before, usable, free = self.usable, self.capacity.copy(), self.free
@@ -187,6 +245,17 @@ class MachineState:
         whole, usable = self.capacity, self.usable
         amounts = [whole.amounts[row] - usable.amounts[row] for row in range(len(whole.amounts))]
         return tuple(amounts), tuple([n for n, free in enumerate(usable.devices) if not free])
+
+
+def promised_start(machines: list[MachineState], need: Need, now: Seconds) -> Seconds:
+    return max([now] + [machine.forecast(need, now)[0] for machine in machines])
+
+
+def expected_start(
+    machines: list[MachineState], need: Need, latest: Seconds, now: Seconds
+) -> Seconds:
+    """Infinite if it is after `latest`."""
+    return max([now] + [machine.expect(need, now, latest, now)[0] for machine in machines])
 
 
 def _part(asked: i64, free: i64, usable: i64) -> float:

@@ -11,7 +11,7 @@ from mypy_extensions import i64
 from evenhand.engine.state.free_table import FreeTable
 from evenhand.engine.state.machines import Block, MachineState, block_tree
 from evenhand.engine.state.openings import Openings
-from evenhand.engine.state.room import Need, Room
+from evenhand.engine.state.room import ANY_CLASS, Need, Room
 from evenhand.engine.state.slots import Slots
 from evenhand.engine.state.task import Spot
 from evenhand.engine.tasks import Devices
@@ -44,6 +44,9 @@ class Pool:
         self._named: dict[str, MachineState] = {}
         for machine, capacity in zip(cluster.machines, capacities, strict=True):
             self._add(machine.name, (machine.gpu_model or "").lower(), capacity)
+        with_gpus = [each[0] for each in self.alike.values() if len(each[0].capacity.devices)]
+        self._class_weights = {each.class_bit: each.gpu_weight for each in with_gpus}
+        self.has_several_models = len(self._class_weights) > 1
         self.blocks = vec[Block](block_tree(list(self.machines)))
         self.version: i64 = 0
         # Of the machines that are up.
@@ -54,6 +57,7 @@ class Pool:
         # second counts each GPU as its model's weight.
         self.per_unit = vec[float]([0.0] * len(resources.names))
         self.weighted_per_unit = self.per_unit[:]
+        self._weighted_per_unit_on: dict[int, vec[float]] = {}
         self.rescaled_at: i64 = 0
         self.free_table = FreeTable(len(self.machines), self.rows, self.per_unit)
         self.openings = Openings(self.machines, self.free_table)
@@ -133,6 +137,23 @@ class Pool:
             largest = max(largest, float(amounts[row]) * per_unit[row])
         return largest
 
+    def gpu_weights_of(self, classes: int) -> list[float]:
+        """Of the models in these classes. Never empty."""
+        return [weight for bit, weight in self._class_weights.items() if bit & classes] or [1.0]
+
+    def weighted_per_unit_on(self, classes: int) -> vec[float]:
+        """As if the machines of these classes were all the cluster."""
+        if classes == ANY_CLASS:
+            return self.weighted_per_unit
+        if classes not in self._weighted_per_unit_on:
+            totals = vec[float]([0.0] * len(self.totals))
+            for machine in self.machines:
+                for row in range(len(totals) if machine.up and machine.class_bit & classes else 0):
+                    weight = machine.gpu_weight if row == self.gpu else 1.0
+                    totals[row] += weight * float(machine.capacity.amounts[row])
+            self._weighted_per_unit_on[classes] = vec[float]([_reciprocal(n) for n in totals])
+        return self._weighted_per_unit_on[classes]
+
     def _count(self, machine: MachineState, sign: i64) -> None:
         amounts, weight = machine.capacity.amounts, machine.gpu_weight
         self.up_count += sign
@@ -146,6 +167,7 @@ class Pool:
             self.per_unit[row] = self.weighted_per_unit[row] = _reciprocal(float(self.totals[row]))
         gpus = sum([weight * amount for weight, amount in self._gpus_by_weight.items()])
         self.weighted_per_unit[self.gpu] = _reciprocal(gpus)
+        self._weighted_per_unit_on.clear()
         self.free_table.rescale()
         self.rescaled_at = self.version = self.version + 1
 

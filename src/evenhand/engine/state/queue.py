@@ -23,6 +23,8 @@ class Queue:
         self.users = vec[User]()
         # Lanes that have come since the last cycle, and so may fit on any machine.
         self.untried = vec[Lane]()
+        # Tasks that have begun a lane since then.
+        self.newcomers = vec[Task]()
 
     def add(self, task: Task) -> None:
         user = task.user
@@ -32,10 +34,12 @@ class Queue:
             lane = user.lanes[task.shape] = Lane(user, task.shape)
             lane.add(task)
             self._enter_line(lane)
+            self.newcomers = append(self.newcomers, task)
             return
         lane.add(task)
         if lane.turn == task.turn and lane.paused_by is None:
             user.in_line.reorder(lane)
+            user.line_changed()
 
     def remove(self, task: Task) -> None:
         user = task.user
@@ -45,6 +49,7 @@ class Queue:
         if lane.size():
             if lane.paused_by is None:
                 user.in_line.reorder(lane)
+                user.line_changed()
             return
         del user.lanes[task.shape]
         if lane.paused_by is None:
@@ -64,9 +69,17 @@ class Queue:
             self._enter_line(lane)
         quota.paused.clear()
 
+    def resume_lane(self, lane: Lane) -> None:
+        if lane.paused_by is not None and lane.size():
+            del lane.paused_by.paused[lane]
+            lane.paused_by = None
+            self._enter_line(lane)
+
     def mark_all_tried(self) -> None:
         while len(self.untried):
             self.untried, _ = pop(self.untried)
+        while len(self.newcomers):
+            self.newcomers, _ = pop(self.newcomers)
 
     def _enter_line(self, lane: Lane) -> None:
         user, shape = lane.user, lane.shape
@@ -74,6 +87,7 @@ class Queue:
             user.place_in_queue = len(self.users)
             self.users = append(self.users, user)
         user.in_line.add(lane)
+        user.line_changed()
         shape.lanes_in_line += 1
         if not shape.is_blocked:
             self.untried = append(self.untried, lane)
@@ -81,6 +95,7 @@ class Queue:
     def _leave_line(self, lane: Lane) -> None:
         user, shape = lane.user, lane.shape
         user.in_line.remove(lane)
+        user.line_changed()
         shape.lanes_in_line -= 1
         if not shape.lanes_in_line:
             # No cycle will keep that knowledge current.

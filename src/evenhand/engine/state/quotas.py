@@ -19,6 +19,7 @@ from evenhand.model.units import Amount, Seconds, format_amount
 
 if TYPE_CHECKING:
     from evenhand.engine.state.lanes import Lane
+    from evenhand.engine.state.users import User
 
 _HOUR: Final = 3600.0
 
@@ -29,12 +30,14 @@ class Quota:
 
     def __init__(self, kind: str, name: str, settings: UserConfig, resources: Resources) -> None:
         self.owner = f"{kind} {name}"
+        self.users: list[User] = []
+        self.running: dict[Task, None] = {}
         self.paused: dict[Lane, None] = {}
         # When the allowance that paused a lane starts its next period.
         self.renews_at = math.inf
         self._resources = resources
         self._period: float = settings.period
-        self._most = _limits(settings.max_held, resources, f"{kind}s.{name}.max_held", 1.0)
+        self.most = _limits(settings.max_held, resources, f"{kind}s.{name}.max_held", 1.0)
         self._allowed = _limits(settings.allowance, resources, f"{kind}s.{name}.allowance", _HOUR)
         self._has_allowance = bool(settings.allowance)
         self.held = vec[i64]([0] * len(resources.names))
@@ -48,7 +51,7 @@ class Quota:
     def admit(self, need: Need) -> None:
         """Refuse what would be blocked even with nothing held or spent."""
         for row in range(len(self.held)):
-            block = self._block(need, row, self._most[row], self._allowed[row], None)
+            block = self._block(need, row, self.most[row], self._allowed[row], None)
             if block is not None:
                 sized = block.resource in self._resources.in_bytes
                 unit = f"{block.resource}-hours" if block.kind == "allowance" else block.resource
@@ -61,7 +64,7 @@ class Quota:
     def block(self, need: Need, now: Seconds) -> QuotaBlock | None:
         self._advance(now)
         for row in range(len(self.held)):
-            room = self._most[row] - float(self.held[row])
+            room = self.most[row] - float(self.held[row])
             left = self._allowed[row] - self.spent[row] - self._committed[row]
             block = self._block(need, row, room, left, self._period_start(now) + self._period)
             if block is not None:
@@ -71,7 +74,7 @@ class Quota:
     def _block(
         self, need: Need, row: i64, room: float, left: float, renews: Seconds | None
     ) -> QuotaBlock | None:
-        amount = float(need.amounts[row]) * float(need.nodes)
+        amount = _total(need, row)
         cost = amount * need.time_limit if need.time_limit < math.inf else 0.0
         allowed = self._allowed[row]
         noise = 1e-9 * allowed
@@ -80,10 +83,69 @@ class Quota:
             return None
         name, scale = self._resources.names[row], self._resources.scales[row]
         if amount > room:
-            most, rest = self._most[row] / scale, max(room / scale, 0.0)
+            most, rest = self.most[row] / scale, max(room / scale, 0.0)
             return QuotaBlock(self.owner, "max_held", name, most, rest, amount / scale, None)
         most, rest, needed = [each / scale / _HOUR for each in (allowed, max(left, 0.0), cost)]
         return QuotaBlock(self.owner, "allowance", name, most, rest, needed, renews)
+
+    def is_spent_for(self, need: Need, now: Seconds) -> bool:
+        return self._has_allowance and self._is_spent_after(need, None, now)
+
+    def would_spend(self, task: Task, other: Task, now: Seconds) -> bool:
+        """Whether the allowance admits `other` now, and would not after `task`."""
+        if not self._has_allowance or self._is_spent_after(other.shape.need, None, now):
+            return False
+        return self._is_spent_after(other.shape.need, task, now)
+
+    def _is_spent_after(self, need: Need, task: Task | None, now: Seconds) -> bool:
+        self._advance(now)
+        for row in range(len(self.held)):
+            left = self._allowed[row] - self.spent[row] - self._committed[row]
+            if task is not None:
+                limit = task.shape.need.time_limit
+                seconds = limit if limit < math.inf else task.run_time_estimate()
+                left -= _total(task.shape.need, row) * seconds
+            if self._block(need, row, math.inf, left, None) is not None:
+                return True
+        return False
+
+    def room(self) -> vec[float]:
+        """What `max_held` leaves of each resource."""
+        room = self.most[:]
+        for row in range(len(room)):
+            room[row] -= float(self.held[row])
+        return room
+
+    def has_room(self, need: Need) -> bool:
+        return fits(need, self.room())
+
+    def would_fill(self, task: Task, other: Task) -> bool:
+        """Whether the two compete for a resource of which `max_held` leaves too little for both."""
+        for row in range(len(self.held)):
+            one, two = _total(task.shape.need, row), _total(other.shape.need, row)
+            if one and two and float(self.held[row]) + one + two > self.most[row]:
+                return True
+        return False
+
+    def forecast(self, need: Need, by_estimates: bool, now: Seconds) -> tuple[Seconds, vec[float]]:
+        """When `max_held` will leave room, and what the need then leaves."""
+        tasks, room, time = list(self.running), self.room(), now
+        ends = [each.expected_end(now) if by_estimates else each.deadline for each in tasks]
+        for end, place in sorted([(end, place) for place, end in enumerate(ends)]):
+            if end > time and fits(need, room):
+                break
+            time = max(time, end)
+            give_back(room, tasks[place].shape.need, 1.0)
+        give_back(room, need, -1.0)
+        return time, room
+
+    def is_blocked_since(self, need: Need, time: Seconds) -> bool:
+        """Whether the tasks that had started by then are alone enough to leave it no room."""
+        room = self.room()
+        for task in self.running:
+            if task.started > time:
+                give_back(room, task.shape.need, 1.0)
+        return not fits(need, room)
 
     def book(self, task: Task, sign: i64, now: Seconds) -> None:
         self._advance(now)
@@ -91,8 +153,11 @@ class Quota:
         for row in range(len(self.held)):
             self.held[row] += sign * need.amounts[row] * need.nodes
         if sign < 0:
+            del self.running[task]
             self._end_commitment(task.id)
-        elif self._has_allowance and now < _limit_ends(task) < math.inf:
+            return
+        self.running[task] = None
+        if self._has_allowance and now < _limit_ends(task) < math.inf:
             self._commitments[task.id] = task
             self._limits_ending.push(_limit_ends(task), task.id)
             self._commit(task, 1.0)
@@ -147,6 +212,20 @@ class Quota:
             amount = sign * float(need.amounts[row] * need.nodes)
             self._committed[row] += amount * (_limit_ends(task) - self._updated)
             self._draining[row] += amount
+
+
+def fits(need: Need, room: vec[float]) -> bool:
+    """In room under a cap, where a gang counts whole."""
+    return all(_total(need, row) <= room[row] for row in range(len(room)) if need.amounts[row])
+
+
+def give_back(room: vec[float], need: Need, sign: float) -> None:
+    for row in range(len(room)):
+        room[row] += sign * _total(need, row)
+
+
+def _total(need: Need, row: i64) -> float:
+    return float(need.amounts[row]) * float(need.nodes)
 
 
 def _limit_ends(task: Task) -> Seconds:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import final
 
-from mypy_extensions import i64
-
 from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.task import Task
@@ -15,7 +13,9 @@ from evenhand.model.units import Seconds
 
 @final
 class Reservation:
-    def __init__(self, task: Task, machines: list[MachineState], made: Seconds) -> None:
+    def __init__(
+        self, task: Task, machines: list[MachineState], made: Seconds, stay: Seconds
+    ) -> None:
         self.task = task
         self.machines = machines
         self.made = made
@@ -23,16 +23,29 @@ class Reservation:
         self.start = math.inf
         # Otherwise it lasts for one cycle, and the next is free to choose another task.
         self.is_firm = False
-        # Reclaim may not take its machines.
+        # It is kept whatever it costs, and reclaim may not take its machines.
         self.is_protected = False
         self.is_reclaimed = False
         self.is_handed_on = False
+        # When other machines are next looked for, and how long it then stays if there are none.
+        self.move_at = made + stay
+        self.stay = stay
+        # When a drain is next checked, in case it has proved dear.
+        self.cheap_until = math.inf
+        # When the whole queue was last searched for tasks that might pass it by their estimates.
+        self.searched = -math.inf
         # It is new, or its machines have changed, since the last cycle ended.
         self.has_changed = True
         # The room that has stood idle for the task, as seconds of all that it needs.
         self.idle = 0.0
         self.idle_rate = 0.0
         self.idle_counted_at = 0.0
+
+    def is_drain(self) -> bool:
+        return self.start == math.inf
+
+    def is_for_age(self) -> bool:
+        return self.is_protected and not self.is_reclaimed
 
     def backfill_deadline(self) -> Seconds:
         """If the start is unknown it could be at any moment, so no task ends in time."""
@@ -72,11 +85,11 @@ class Reservation:
 class Reservations:
     """A machine has at most one. Others may start there if they end in time or fit beside it."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, first_stay: Seconds) -> None:
         # Oldest first.
         self.all: list[Reservation] = []
-        self.machine_count: i64 = 0
         self._pool = pool
+        self._first_stay = first_stay
 
     def of(self, task: Task) -> Reservation | None:
         for reservation in self.all:
@@ -84,10 +97,13 @@ class Reservations:
                 return reservation
         return None
 
+    def contending_for(self, machine: MachineState) -> list[Reservation]:
+        """Those whose tasks could use the machine."""
+        return [each for each in self.all if machine.could_hold(each.task.shape.need)]
+
     def add(self, task: Task, machines: list[MachineState], now: Seconds) -> Reservation:
-        reservation = Reservation(task, machines, now)
+        reservation = Reservation(task, machines, now, self._first_stay)
         self.all.append(reservation)
-        self.machine_count += len(machines)
         for machine in machines:
             machine.reservation = reservation
             self._pool.changed(machine)
@@ -96,16 +112,20 @@ class Reservations:
 
     def drop(self, reservation: Reservation) -> None:
         self.all = [each for each in self.all if each is not reservation]
-        self.machine_count -= len(reservation.machines)
         for machine in reservation.machines:
             machine.reservation = None
             self._pool.changed(machine)
             self._pool.openings.gained_room(machine)
 
     def drop_for(self, task: Task) -> None:
-        reservation = self.of(task)
-        if reservation is not None:
+        while (reservation := self.of(task)) is not None:
             self.drop(reservation)
+
+    def drop_all_but_firm(self) -> None:
+        for reservation in self.all:
+            reservation.has_changed = False
+            if not reservation.is_firm:
+                self.drop(reservation)
 
     def replan(self, now: Seconds) -> None:
         """Plan again where tasks have ended, and give up where machines have gone."""

@@ -11,6 +11,7 @@ from mypy_extensions import i64
 from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.room import ANY_CLASS, Need
+from evenhand.engine.state.run_times import Size
 from evenhand.engine.tasks import Demand
 from evenhand.model.amounts import Amounts
 from evenhand.model.errors import InputError, UnplaceableError, suggest
@@ -25,6 +26,7 @@ class Shape:
         self.need = need
         # All that a machine's score depends on.
         self.size: tuple[object, ...] = (demand.amounts, need.classes)
+        self.run_size: Size = (demand.amounts, demand.nodes)
         self.tasks: i64 = 0
         self.lanes_in_line: i64 = 0
         # Known to fit on no machine that is not among the openings.
@@ -38,6 +40,7 @@ class Shapes:
 
     def __init__(self, pool: Pool) -> None:
         self.in_use: dict[Demand, Shape] = {}
+        self.naming_models: i64 = 0
         self._pool = pool
 
     def of(self, demand: Demand) -> Shape:
@@ -59,12 +62,14 @@ class Shapes:
     def hold(self, shape: Shape) -> None:
         if not shape.tasks:
             self.in_use[shape.demand] = shape
+            self.naming_models += shape.need.classes != ANY_CLASS
         shape.tasks += 1
 
     def release(self, shape: Shape) -> None:
         shape.tasks -= 1
         if not shape.tasks:
             del self.in_use[shape.demand]
+            self.naming_models -= shape.need.classes != ANY_CLASS
 
     def need_of(self, demand: Demand) -> Need:
         pool, amounts = self._pool, demand.amounts

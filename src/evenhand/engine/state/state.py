@@ -16,6 +16,7 @@ from evenhand.engine.state.popularity import Popularity, Size
 from evenhand.engine.state.queue import Queue
 from evenhand.engine.state.quotas import Quota
 from evenhand.engine.state.reservations import Reservations
+from evenhand.engine.state.rests import Rests
 from evenhand.engine.state.shapes import Shape, Shapes
 from evenhand.engine.state.task import Spot, Task
 from evenhand.engine.state.users import User, Users
@@ -28,6 +29,10 @@ from evenhand.model.units import Seconds
 
 # How long a task stays on a drained machine after a move that failed.
 _MOVE_RETRY_SECONDS: Final = 60.0
+# A drain that is expected to take no longer is cheap.
+_SOON: Final = 3600.0
+# The part of `patience` after which a reservation looks for better machines.
+_FIRST_STAY: Final = 0.25
 _PLACEMENTS_THAT_MIND_GPUS: Final = ("fragmentation", "entropy_fragmentation")
 
 
@@ -43,10 +48,13 @@ class State:
         self.promises: bool = policy.when_blocked == "promise"
         slots = config.slots_per_machine if policy.order == "slots" else None
         self.pool = pool = Pool(cluster, config.gpu_weights, slots)
+        self.counts_by_class: bool = policy.order == "share_history" and pool.has_several_models
+        # Forecasts need estimates under any policy. A driver that makes none may turn this off.
+        self.learns = True
         self.shapes = Shapes(pool)
         self.users = Users(config, pool, self.keeps_history)
         self.queue = Queue()
-        self.reservations = Reservations(pool)
+        self.reservations = Reservations(pool, _FIRST_STAY * config.patience)
         self.moves = Moves()
         minds_gpus = pool.has_gpus and policy.placement in _PLACEMENTS_THAT_MIND_GPUS
         self.popularity = Popularity(_whole_machines(pool)) if minds_gpus else None
@@ -59,11 +67,16 @@ class State:
         self.evicting: dict[int, Task] = {}
         # When a user for whom nothing could be evicted is tried again.
         self.reclaim_retries: dict[User, Seconds] = {}
-        # Each user's overdue task that last went out of turn, and when.
+        # The task that each user last overtook by age, and when.
         self.jumps: dict[User, tuple[int, Seconds]] = {}
+        self.machine_rests = Rests(config.patience)
+        self.quota_rests = Rests(config.patience)
         # When the next cycle is due.
         self.cycle_at = math.inf
+        # When room that the running cycle has kept by an estimate is to be looked at again.
+        self.recheck_at = math.inf
         self.patience: Seconds = config.patience
+        self.soon = min(_SOON, self.patience)
         self._slot: Seconds = config.slot
         self._turns: i64 = 0
 
@@ -86,6 +99,8 @@ class State:
             self.dequeue(task)
         else:
             self.vacate(task, now)
+            if self.learns:
+                task.user.run_times.learn(task.shape.run_size, now - task.started)
         del self.tasks[task.id]
         self.shapes.release(task.shape)
         if self.evictions:
@@ -106,6 +121,8 @@ class State:
         self._turns += 1
         task.spot, task.started, task.start_turn = spot, started, self._turns
         task.deadline = started + task.shape.need.time_limit
+        if self.learns and not task.estimate:
+            task.estimate = task.run_time_estimate()
         for machine in spot.machines:
             machine.add_running(task)
             self.reservations.backfilled(task, machine)
@@ -124,6 +141,11 @@ class State:
         task.spot = None
         for quota in task.user.quotas:
             self.resume(quota)
+
+    def requeue(self, task: Task, now: Seconds) -> None:
+        self.vacate(task, now)
+        task.estimate = 0.0
+        self.queue.add(task)
 
     def begin_eviction(self, task: Task, by: Seconds) -> None:
         self.evicting[task.id] = task
@@ -156,6 +178,8 @@ class State:
         weighted = [float(amount) for amount in amounts]
         weighted[self.pool.gpu] *= self.pool.gpu_weights.get(model, 1.0)
         user.usage.remember(weighted, start, end, now)
+        if self.counts_by_class and model in self.pool.class_bits:
+            user.usage_of_class(self.pool.class_bits[model]).remember(weighted, start, end, now)
         for quota in user.quotas:
             quota.remember(amounts, start, end, now)
 
@@ -174,13 +198,13 @@ class State:
                 total[row] += sign * asked[row]
             if self.keeps_history:
                 user.usage.book(need, pool.gpu, machine.gpu_weight, sign, now)
+            if self.counts_by_class:
+                usage = user.usage_of_class(machine.class_bit)
+                usage.book(need, pool.gpu, machine.gpu_weight, sign, now)
         if task.deadline < math.inf:
             self.running_with_limits += sign
         if self.promises:
-            amounts = task.shape.demand.amounts
-            count = user.running_sizes[amounts] = user.running_sizes.get(amounts, 0) + int(sign)
-            if not count:
-                del user.running_sizes[amounts]
+            user.book_size(task, sign > 0)
         for quota in user.quotas:
             quota.book(task, sign, now)
 
@@ -193,6 +217,7 @@ class State:
                 if quota.renews_at <= now:
                     self.resume(quota)
         self.reservations.replan(now)
+        self.recheck_at = math.inf
 
     def request_cycle(self, time: Seconds) -> None:
         """With a `slot`, cycles are only at its multiples."""
@@ -206,15 +231,25 @@ class State:
         """Every lane in line has now been tried on every machine."""
         self.pool.openings.clear()
         self.queue.mark_all_tried()
+        self.reservations.drop_all_but_firm()
         self.cycle_at = math.inf
 
     def next_timer(self) -> Seconds:
-        """When a boost next ends, or an allowance that holds a task back is renewed."""
-        time = self.users.next_boost_end
+        """When a boost ends, an estimate is due a check, or an awaited allowance is renewed."""
+        time = min(self.users.next_boost_end, self.recheck_at)
         if self.users.quotas:
             for quota in self.users.quotas.values():
                 time = min(time, quota.renews_at)
         return time
+
+    def has_room_for(self, shape: Shape, now: Seconds) -> bool:
+        """Around the reservations, whatever the quotas say."""
+        openings = self.pool.openings
+        return (
+            openings.take(shape.need, now)
+            if shape.is_blocked
+            else openings.find_for(shape.need, now)
+        )
 
     def quota_block(self, task: Task, now: Seconds) -> QuotaBlock | None:
         for quota in task.user.quotas:
@@ -232,7 +267,10 @@ class State:
         self.queue.pause(task, quota)
         if block.renews is not None:
             quota.renews_at = block.renews
-        self.reservations.drop_for(task)
+        reservation = self.reservations.of(task)
+        # Its victims may be about to make the room.
+        if reservation is None or not (reservation.is_reclaimed and self.evicting):
+            self.reservations.drop_for(task)
         return True
 
     def resume(self, quota: Quota) -> None:

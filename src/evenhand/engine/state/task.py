@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Final, final
 
 from mypy_extensions import i64
 
+from evenhand.engine.state.run_times import outlasting
 from evenhand.engine.tasks import Devices
 from evenhand.model.units import Seconds
 
@@ -49,8 +50,17 @@ class Task:
         self.place: i64 = 0
         self.started = 0.0
         self.start_turn: i64 = 0
+        # How long it was expected to run when it started.
+        self.estimate = 0.0
         # When its time limit ends. The engine never knows when it really will.
         self.deadline = math.inf
+
+    def run_time_estimate(self) -> Seconds:
+        return min(self.user.run_times.estimate(self.shape.run_size), self.shape.need.time_limit)
+
+    def expected_end(self, now: Seconds) -> Seconds:
+        end = outlasting(self.started, self.estimate, now)
+        return self.deadline if now < self.deadline < end else end
 
     def machines(self) -> list[MachineState]:
         return [] if self.spot is None else self.spot.machines

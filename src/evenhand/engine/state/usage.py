@@ -20,7 +20,11 @@ class Usage:
         self.holding = vec[float]([0.0] * resources)
         self.past = self.holding[:]
         self.updated = 0.0
+        self._half_life = half_life
         self._rate = math.log(2) / half_life if half_life else 0.0
+
+    def blank(self) -> Usage:
+        return Usage(len(self.holding), self._half_life)
 
     def book(self, need: Need, gpu: i64, gpu_weight: float, sign: i64, now: Seconds) -> None:
         self._advance(now)
@@ -40,12 +44,12 @@ class Usage:
         for row, amount in enumerate(amounts):
             self.past[row] += amount * part
 
-    def measure(self, present: float, per_unit: vec[float], now: Seconds, use: vec[float]) -> None:
-        """Fill `use` with the past plus `present` times the holding, as parts of the cluster."""
+    def add_to(self, use: vec[float], present: float, per_unit: vec[float], now: Seconds) -> None:
+        """The past plus `present` times the holding, as parts of the cluster."""
         faded, holding, past = self._faded(now), self.holding, self.past
         for row in range(len(use)):
             mean = past[row] + (holding[row] - past[row]) * faded
-            use[row] = (present * holding[row] + mean) * per_unit[row]
+            use[row] += (present * holding[row] + mean) * per_unit[row]
 
     def _advance(self, now: Seconds) -> None:
         faded, holding, past = self._faded(now), self.holding, self.past

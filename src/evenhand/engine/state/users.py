@@ -11,12 +11,12 @@ from mypy_extensions import i64
 from evenhand.engine.state.lanes import Lane, LaneTree
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.quotas import Quota
+from evenhand.engine.state.run_times import RunTimes, Size
 from evenhand.engine.state.shapes import Shape
 from evenhand.engine.state.task import Task
 from evenhand.engine.state.usage import Usage
 from evenhand.engine.tasks import Boost
 from evenhand.model import limits
-from evenhand.model.amounts import Amounts
 from evenhand.model.config import Config, MarketConfig
 from evenhand.model.errors import InputError
 from evenhand.model.units import Seconds
@@ -29,6 +29,21 @@ class Shareholder:
         self.index = index
         self.parent = parent
         self.weight = weight
+
+    def path(self) -> list[Shareholder]:
+        """From itself up to the root."""
+        path: list[Shareholder] = [self]
+        while (parent := path[-1].parent) is not None:
+            path.append(parent)
+        return path
+
+    def branches_apart_from(self, other: Shareholder) -> tuple[Shareholder, Shareholder]:
+        """Its side and the other's, where their paths from the root part."""
+        ours, theirs = self.path(), other.path()
+        while ours[-1] is theirs[-1]:
+            ours.pop()
+            theirs.pop()
+        return ours[-1], theirs[-1]
 
 
 @final
@@ -53,12 +68,16 @@ class User(Shareholder):
         self.named_team: str | None = None
         self.quotas: list[Quota] = []
         self.usage = usage
+        # The same on each class of machine, where the GPUs are of several models.
+        self.usage_on: dict[int, Usage] = {}
+        self.run_times = RunTimes()
         self.held = vec[i64]([0] * rows)
         self.running: i64 = 0
-        # How many of its running tasks have each size. Kept only for overdue tasks.
-        self.running_sizes: dict[Amounts, int] = {}
+        self.running_by_size: dict[Size, dict[Task, None]] = {}
         self.lanes: dict[Shape, Lane] = {}
         self.in_line = LaneTree(rows)
+        # When the first task in line was submitted.
+        self.in_line_since = math.inf
         self.place_in_queue: i64 = 0
         # As the order last measured it.
         self.level = 0.0
@@ -66,16 +85,27 @@ class User(Shareholder):
     def key(self) -> tuple[str, str | None]:
         return self.name, self.named_team
 
-    def oldest(self) -> Task | None:
-        """Its oldest waiting task, unless a quota has paused that."""
+    def line_changed(self) -> None:
         first = self.in_line.first
-        if first is None:
-            return None
-        if len(self.lanes) > self.in_line.size:
-            for lane in self.lanes.values():
-                if lane.turn < first.turn:
-                    return None
-        return first.first()
+        self.in_line_since = math.inf if first is None else first.first().submitted
+
+    def book_size(self, task: Task, is_starting: bool) -> None:
+        size = task.shape.run_size
+        alike = self.running_by_size.get(size)
+        if alike is None:
+            self.running_by_size[size] = {task: None}
+        elif is_starting:
+            alike[task] = None
+        elif len(alike) > 1:
+            del alike[task]
+        else:
+            del self.running_by_size[size]
+
+    def usage_of_class(self, class_bit: int) -> Usage:
+        usage = self.usage_on.get(class_bit)
+        if usage is None:
+            usage = self.usage_on[class_bit] = self.usage.blank()
+        return usage
 
 
 @final
@@ -111,6 +141,13 @@ class Users:
             if not known:
                 user.named_team = team
         return user
+
+    def quota_of(self, node: Shareholder) -> Quota | None:
+        """Its own, and not those of the teams above it."""
+        if isinstance(node, User):
+            return self.quotas.get(f"user {node.name}")
+        assert isinstance(node, Team)
+        return None if node.name is None else self.quotas.get(f"team {node.name}")
 
     def has_teams(self) -> bool:
         return len(self.teams) > 0
@@ -181,6 +218,8 @@ class Users:
         user.weight = self._weight(name)
         owners = [f"user {name}"] + [f"team {each}" for each in self._config.lineage(team.name)]
         user.quotas = [self.quotas[owner] for owner in owners if owner in self.quotas]
+        for quota in user.quotas:
+            quota.users.append(user)
         self.shareholders.append(user)
         self.all.append(user)
         team.children.append(user)

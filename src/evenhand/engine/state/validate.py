@@ -7,7 +7,7 @@ from collections import Counter
 
 from evenhand.engine.state.lanes import Lane, LaneTree
 from evenhand.engine.state.machines import MachineState
-from evenhand.engine.state.room import Need
+from evenhand.engine.state.room import ANY_CLASS, Need
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
 from evenhand.engine.state.users import User
@@ -43,6 +43,10 @@ def _check_machine(state: State, machine: MachineState, tasks: list[Task]) -> No
     limited = [task for task in tasks if task.deadline < math.inf]
     limited.sort(key=lambda task: (task.deadline, task.turn))
     assert machine.by_deadline == limited, f"the deadlines on {machine.name}"
+    if machine.outlook is not None:
+        ends = machine.outlook.ends
+        assert Counter(machine.outlook.tasks) == Counter(tasks), f"the outlook of {machine.name}"
+        assert (ends, len(ends)) == (sorted(ends), len(tasks)), "the order of an outlook"
     arriving = [state.tasks[id] for id, to in state.moves.targets.items() if to is machine]
     empty, usable = machine.free_without(tasks + arriving), machine.usable
     assert list(empty.amounts) == list(usable.amounts), f"the free amounts of {machine.name}"
@@ -66,10 +70,14 @@ def _check_holding(state: State, user: User, tasks: list[Task]) -> None:
     assert user.running == len(tasks), f"the running tasks of {user.name}"
     assert list(user.held) == _sum(tasks, state.pool.rows), f"what {user.name} holds"
     if state.promises:
-        sizes = Counter([task.shape.demand.amounts for task in tasks])
-        assert user.running_sizes == sizes, f"the sizes that {user.name} runs"
+        sizes: dict[object, list[Task]] = {}
+        for task in sorted(tasks, key=lambda task: task.start_turn):
+            sizes.setdefault(task.shape.run_size, []).append(task)
+        kept = {size: list(alike) for size, alike in user.running_by_size.items()}
+        assert kept == sizes, f"the sizes that {user.name} runs"
     if not tasks:
-        assert not any(user.usage.holding), f"the weighted holding of {user.name}"
+        for usage in (user.usage, *user.usage_on.values()):
+            assert not any(usage.holding), f"the weighted holding of {user.name}"
 
 
 def _check_totals(state: State, running: list[Task]) -> None:
@@ -81,8 +89,9 @@ def _check_totals(state: State, running: list[Task]) -> None:
     limited = [task for task in running if task.deadline < math.inf]
     assert state.running_with_limits == len(limited), "the count of tasks with limits"
     for quota in state.users.quotas.values():
-        held = _sum([task for task in running if quota in task.user.quotas], resources)
-        assert list(quota.held) == held, f"what {quota.owner} holds"
+        under = [task for task in running if quota in task.user.quotas]
+        assert set(quota.running) == set(under), f"what {quota.owner} runs"
+        assert list(quota.held) == _sum(under, resources), f"what {quota.owner} holds"
 
 
 def _check_lanes(user: User, tasks: list[Task]) -> None:
@@ -93,6 +102,8 @@ def _check_lanes(user: User, tasks: list[Task]) -> None:
         assert lane.turn == own[0].turn, "a lane's turn"
         assert lane.paused_by is None or lane in lane.paused_by.paused, "a paused lane"
     in_line = {lane for lane in user.lanes.values() if lane.paused_by is None}
+    firsts = [(lane.turn, lane.first().submitted) for lane in in_line]
+    assert user.in_line_since == (min(firsts)[1] if firsts else math.inf), "the oldest in line"
     assert set(_checked_tree(user.in_line)) == in_line, f"the lanes that {user.name} has in line"
 
 
@@ -127,6 +138,8 @@ def _check_queue(state: State, waiting: list[Task]) -> None:
 def _check_shapes(state: State, tasks: list[Task], now: Seconds) -> None:
     counts = Counter([task.shape for task in tasks])
     assert set(state.shapes.in_use.values()) == set(counts), "a shape outlives its last task"
+    choosy = [shape for shape in counts if shape.need.classes != ANY_CLASS]
+    assert state.shapes.naming_models == len(choosy), "the count of shapes that name models"
     lanes = [lane for user in state.users.all for lane in user.in_line.all_lanes()]
     for shape, count in counts.items():
         own = [lane for lane in lanes if lane.shape is shape]
@@ -143,7 +156,7 @@ def _check_reservations(state: State) -> None:
     reservations = state.reservations.all
     held = {machine: each for each in reservations for machine in each.machines}
     count = sum([len(each.machines) for each in reservations])
-    assert state.reservations.machine_count == len(held) == count, "the reserved machines"
+    assert len(held) == count, "the reserved machines"
     assert all(each.reservation is held.get(each) for each in state.pool.machines), "a reservation"
     for reservation in reservations:
         task = reservation.task

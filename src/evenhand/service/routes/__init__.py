@@ -6,6 +6,7 @@ from fastapi import APIRouter, FastAPI
 
 from evenhand.protocol.messages import Refusal, Reloaded
 from evenhand.service.controller import Controller
+from evenhand.service.forecasts import Forecasts
 from evenhand.service.identity import identify
 from evenhand.service.refusals import add_refusals
 from evenhand.service.routes import (
@@ -41,9 +42,11 @@ def create_app(
     add_refusals(app, lambda scope: identify(scope, controller.config, controller.store.tokens))
     refused = {"model": Refusal, "description": "Not carried out."}
     v1 = APIRouter(prefix="/v1", responses={"4XX": refused, 503: refused})
-    for group in (jobs, logs, history, guests, credits, market, tokens):
+    forecasts = Forecasts(controller)
+    jobs.add_routes(v1, controller, forecasts)
+    for group in (logs, history, guests, credits, market, tokens):
         group.add_routes(v1, controller)
     admin.add_routes(v1, controller, reload, stop)
     app.include_router(v1)
-    pages.add_routes(app, controller)
+    pages.add_routes(app, controller, forecasts)
     return app

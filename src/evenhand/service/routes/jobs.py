@@ -11,6 +11,7 @@ from evenhand.service import views
 from evenhand.service.admission import admitted
 from evenhand.service.arrays import parse_array
 from evenhand.service.controller import Controller
+from evenhand.service.forecasts import Forecasts
 from evenhand.service.identity import Caller, Who
 from evenhand.service.lifecycle import Lifecycle
 from evenhand.service.recovery import demand_of
@@ -61,7 +62,7 @@ def submit_job(controller: Controller, submission: api.Submission, caller: Calle
         return controller.lifecycle.add(submission, caller.account, array, waits_for, now)
 
 
-def add_routes(router: APIRouter, controller: Controller) -> None:
+def add_routes(router: APIRouter, controller: Controller, forecasts: Forecasts) -> None:
     listing = controller.store.listing
 
     @router.post("/jobs")
@@ -76,22 +77,22 @@ def add_routes(router: APIRouter, controller: Controller) -> None:
         if wanted.id is not None:
             listing.first(JobId.parse(wanted.id))
         tasks = listing.page(wanted, caller.account, cursor, limit + 1)
-        jobs = [caller.view(task.job) for task in tasks[:limit]]
+        jobs = await forecasts.shown(tasks[:limit], caller)
         return api.Page(jobs, tasks[limit - 1].key if len(tasks) > limit else None)
 
     @router.get("/overview")
     async def overview(
         wanted: Wanted, caller: Who, limit: Limit = api.LONGEST_PAGE
     ) -> api.Overview:
-        return views.overview(controller, caller, wanted, limit)
+        return await views.overview(controller, forecasts, caller, wanted, limit)
 
     @router.get("/jobs/{id}")
     async def show_job(id: str, caller: Who) -> api.Job:
-        return caller.view(listing.one(JobId.parse(id)).job)
+        return (await forecasts.shown([listing.one(JobId.parse(id))], caller))[0]
 
     @router.get("/jobs/{id}/why")
     async def why(id: str, caller: Who) -> api.WhyReply:
-        return views.why(controller, caller, id)
+        return await views.why(controller, forecasts, caller, id)
 
     @router.post("/cancel")
     async def cancel(selection: api.Selection, caller: Who) -> api.Changed:

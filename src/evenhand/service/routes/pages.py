@@ -10,6 +10,7 @@ from evenhand.model.errors import InputError
 from evenhand.protocol.messages import JobFilter, WhyReply
 from evenhand.service import metrics, views
 from evenhand.service.controller import Controller
+from evenhand.service.forecasts import Forecasts
 from evenhand.service.identity import Who
 
 _QUEUE_ROWS = 200
@@ -21,14 +22,14 @@ _PAGE_HEADERS = {
 }
 
 
-def add_routes(app: FastAPI, controller: Controller) -> None:
+def add_routes(app: FastAPI, controller: Controller, forecasts: Forecasts) -> None:
     @app.get("/", include_in_schema=False)
     async def dashboard(caller: Who, job: str = "") -> Response:
         from evenhand.report.dashboard import render_dashboard
 
         why: WhyReply | str | None
         try:
-            why = views.why(controller, caller, job) if job else None
+            why = await views.why(controller, forecasts, caller, job) if job else None
         except InputError as error:
             why = str(error)
         now = controller.now()
@@ -37,7 +38,7 @@ def add_routes(app: FastAPI, controller: Controller) -> None:
         )
         page = render_dashboard(
             views.machines(controller),
-            views.overview(controller, caller, JobFilter(), _QUEUE_ROWS),
+            await views.overview(controller, forecasts, caller, JobFilter(), _QUEUE_ROWS),
             views.shares(controller),
             samples | {now: views.share_of_each_user(controller)},
             why,

@@ -54,6 +54,16 @@ class Listing:
             " AND stage IS NULL ORDER BY queued, key"
         )
 
+    def run_times(self, most: int) -> list[sqlite3.Row]:
+        """Of the newest tasks that have run and ended, in order of ending."""
+        return self._db.execute(
+            "SELECT user, team, resources, nodes, ended - started"
+            f" FROM tasks {_JOIN} WHERE key IN ("
+            " SELECT key FROM tasks WHERE ended >= started ORDER BY key DESC LIMIT ?"
+            ") AND stage IS NULL ORDER BY ended, key",
+            (most,),
+        ).fetchall()
+
     def unfinished(self, wanted: JobFilter, account: str) -> list[Brief]:
         index, where, values = _conditions(wanted, account)
         rows = self._db.execute(

@@ -1,0 +1,165 @@
+"""When each waiting task should start: the policy, played forward on a copy with no arrivals."""
+
+import heapq
+import math
+from collections.abc import Callable
+from functools import partial
+
+from evenhand.engine.core import Engine
+from evenhand.engine.state import dump
+from evenhand.engine.state.state import State
+from evenhand.engine.state.task import Task
+from evenhand.engine.tasks import Start
+from evenhand.model.explanation import Forecast
+from evenhand.model.units import Seconds
+
+MOST_TASKS = 5000
+_MOST_CYCLES = 50_000
+# With nothing left to end, only a timer could start a task.
+_MOST_IDLE_CYCLES = 20
+
+# Tasks end early, and others arrive and go first. These were fitted to the KTH-SP2 log.
+_EARLY, _LATE = 0.1, 2.0
+_MOST_STRETCH = 16.0
+_SLACK_SECONDS, _MOST_SLACK = 3600.0, 20.0
+
+TimeLeft = Callable[[Task, Seconds], Seconds]
+
+
+class Line:
+    """Making one takes a dump. `play` then needs no engine, so any thread may call it."""
+
+    def __init__(self, engine: Engine, now: Seconds) -> None:
+        state = engine.state
+        self.time = now
+        self.forecasts: dict[int, Forecast] = {}
+        # The tasks that the play reached, in order of starting.
+        self.order: list[int] = []
+        self._blank = partial(Engine, state.cluster, state.policy, state.config)
+        tasks, self._last_copied = _head_of_queue(state)
+        self._tables = dump.everything(state, now, tasks)
+        self._promises = _promises(state)
+
+    def play(self) -> "Line":
+        likely, is_whole = self.starts(by_estimates)
+        late, _ = self.starts(by_limits)
+        self.order = list(likely)
+        for place, task in enumerate(self.order, 1):
+            self.forecasts[task] = self._forecast(task, place, likely[task], late.get(task))
+        if is_whole:
+            waiting = {row[0] for row in self._tables["tasks"]} - likely.keys()
+            for task in waiting - {row[0] for row in self._tables["running"]}:
+                self.forecasts[task] = Forecast("no_machine")
+        return self
+
+    def of(self, task: int) -> Forecast:
+        return self.forecasts.get(task) or Forecast("too_far")
+
+    def starts(self, time_left: TimeLeft) -> tuple[dict[int, Seconds], bool]:
+        """Of the tasks that wait, and whether the play went on until nothing more could start."""
+        engine, now = self._blank(), self.time
+        engine.load(self._tables, now)
+        state = engine.state
+        waiting = {id for id in state.tasks if engine.is_waiting(id)}
+        lasts = {id: time_left(task, now) for id, task in state.tasks.items()}
+        ends = _Ends(engine, {id: now + lasts[id] for id in lasts.keys() - waiting})
+        starts: dict[int, Seconds] = {}
+        idle_cycles = 0
+        for _ in range(_MOST_CYCLES):
+            for decision in engine.cycle.run(now) if now >= state.cycle_at else ():
+                if not isinstance(decision, Start):
+                    ends.evict(decision.task)
+                    continue
+                ends.add(decision.task, now + lasts[decision.task])
+                idle_cycles = 0
+                if decision.task in waiting:
+                    starts.setdefault(decision.task, now)
+                if decision.task in self._last_copied:
+                    return starts, False
+            idle_cycles += ends.next() == math.inf
+            now = max(now, min(ends.next(), state.cycle_at))
+            if len(starts) == len(waiting) or now == math.inf or idle_cycles > _MOST_IDLE_CYCLES:
+                return starts, not self._last_copied
+            ends.report(now)
+        return starts, False
+
+    def _forecast(self, task: int, place: int, likely: Seconds, late: Seconds | None) -> Forecast:
+        now, promise = self.time, self._promises.get(task)
+        if promise is not None:
+            likely = min(likely, promise)
+            return Forecast("promise", place, now + _EARLY * (likely - now), likely, promise)
+        if late is None and not self._last_copied:
+            return Forecast("no_history", place)
+        wait = likely - now
+        long_wait = min(max(wait, math.inf if late is None else late - now), _MOST_STRETCH * wait)
+        latest = _LATE * math.sqrt(wait * long_wait) + min(_SLACK_SECONDS, _MOST_SLACK * wait)
+        return Forecast("estimates", place, now + _EARLY * wait, likely, now + latest)
+
+
+def by_estimates(task: Task, now: Seconds) -> Seconds:
+    """But by its limit, if its user has never finished a task."""
+    if not task.user.run_times.recent and _limit_left(task, now) < math.inf:
+        return _limit_left(task, now)
+    return task.run_time_estimate() if task.spot is None else task.expected_end(now) - now
+
+
+def by_limits(task: Task, now: Seconds) -> Seconds:
+    """Without a limit, by estimates, unless its user has never finished a task."""
+    left = _limit_left(task, now)
+    return by_estimates(task, now) if left == math.inf and task.user.run_times.recent else left
+
+
+def _limit_left(task: Task, now: Seconds) -> Seconds:
+    return task.shape.need.time_limit if task.spot is None else max(task.deadline - now, 0.0)
+
+
+class _Ends:
+    def __init__(self, engine: Engine, ends: dict[int, Seconds]) -> None:
+        self._engine = engine
+        self._due: dict[int, Seconds] = {}
+        self._heap: list[tuple[Seconds, int]] = []
+        for task, end in ends.items():
+            self.add(task, end)
+
+    def add(self, task: int, end: Seconds) -> None:
+        self._due[task] = end
+        heapq.heappush(self._heap, (end, task))
+
+    def evict(self, task: int) -> None:
+        self.add(task, min(self._due[task], self._engine.state.tasks[task].deadline))
+
+    def next(self) -> Seconds:
+        return self._heap[0][0] if self._heap else math.inf
+
+    def report(self, now: Seconds) -> None:
+        engine = self._engine
+        while self.next() <= now:
+            end, task = heapq.heappop(self._heap)
+            if self._due.get(task) == end:
+                del self._due[task]
+                (engine.requeue if task in engine.state.evicting else engine.finish)(task, now)
+
+
+def _head_of_queue(state: State) -> tuple[list[Task], set[int]]:
+    """The tasks to copy, with as many of each lane, and the last of each lane that is cut short."""
+    lanes = [lane for user in state.users.all for lane in user.lanes.values()]
+    lanes.sort(key=lambda lane: lane.size())
+    tasks = {*state.running(), *(each.task for each in state.reservations.all)}
+    last_copied, left = set(), MOST_TASKS
+    for count, lane in enumerate(lanes[:MOST_TASKS]):
+        copied = lane.tasks(max(left // (len(lanes) - count), 1))
+        tasks.update(copied)
+        left -= len(copied)
+        if len(copied) < lane.size() or len(lanes) > MOST_TASKS:
+            last_copied.add(copied[-1].id)
+    return sorted(tasks, key=lambda task: task.turn), last_copied
+
+
+def _promises(state: State) -> dict[int, Seconds]:
+    """Starts that only a machine's failure could delay."""
+    promises: dict[int, Seconds] = {}
+    for each in state.reservations.all:
+        is_safe = each.is_protected or not state.config.reclaim
+        if not each.is_drain() and is_safe and (state.promises or not each.task.user.quotas):
+            promises[each.task.id] = min(each.start, promises.get(each.task.id, math.inf))
+    return promises

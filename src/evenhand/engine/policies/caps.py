@@ -1,0 +1,112 @@
+"""Room under a quota, kept for a large task as room on a machine is."""
+
+from __future__ import annotations
+
+import math
+from typing import final
+
+from evenhand.engine.policies import ageing, drains
+from evenhand.engine.policies.candidates import Listed
+from evenhand.engine.policies.order import Order
+from evenhand.engine.state.lanes import Lane
+from evenhand.engine.state.quotas import Quota, fits
+from evenhand.engine.state.state import State
+from evenhand.engine.state.task import Task
+from evenhand.model.units import Seconds
+
+
+@final
+class Caps:
+    """Nothing is stored: each start under a quota is checked against the tasks that go first."""
+
+    def __init__(self, state: State, order: Order) -> None:
+        self._state = state
+        self._order = order
+        self._held_back: list[Lane] = []
+
+    def holds_back(self, task: Task, now: Seconds) -> bool:
+        """If so, its lane is out of line: until the quota has room, or for this cycle."""
+        state = self._state
+        if not task.user.quotas:
+            return False
+        if state.pause_if_over_quota(task, now):
+            return True
+        if not state.promises or state.reservations.of(task) is not None:
+            return False
+        for quota in task.user.quotas:
+            if self._is_kept(quota, task, now):
+                state.queue.pause(task, quota)
+                self._held_back.append(task.user.lanes[task.shape])
+                state.recheck_at = now + state.soon
+                return True
+        return False
+
+    def started(self, task: Task, now: Seconds) -> None:
+        if task.user.quotas and ageing.is_overdue(self._state, task, now):
+            self._state.quota_rests.begin([each.owner for each in task.user.quotas], task, now)
+
+    def close_cycle(self) -> None:
+        while self._held_back:
+            self._state.queue.resume_lane(self._held_back.pop())
+
+    def _is_kept(self, quota: Quota, task: Task, now: Seconds) -> bool:
+        for user in quota.users:
+            for lane in user.lanes.values():
+                other = lane.first()
+                is_tight = quota.would_fill(task, other) or quota.would_spend(task, other, now)
+                is_rival = is_tight and other is not task and lane not in self._held_back
+                if is_rival and self._keeps(quota, other, task, now):
+                    return True
+        return False
+
+    def _keeps(self, quota: Quota, other: Task, task: Task, now: Seconds) -> bool:
+        """Whether `other` goes first, and would be delayed."""
+        state, need = self._state, other.shape.need
+        reservation = state.reservations.of(other)
+        if reservation is not None:
+            ends_in_time = now + task.shape.need.time_limit <= reservation.backfill_deadline()
+            return not ends_in_time or quota.would_spend(task, other, now)
+        if not self._waits_for_room(other, now):
+            return False
+        may_claim = other.turn < task.turn and not state.quota_rests.bars(quota.owner, other, now)
+        if may_claim and ageing.is_starving(state, other, now):
+            return not self._passes(quota, other, task, other.submitted + state.patience, now)
+        if quota.has_room(need) or not self._is_ahead(other, task, now):
+            return False
+        is_promised = quota.forecast(need, False, now)[0] <= now + state.patience
+        is_soon = is_promised or quota.forecast(need, True, now)[0] <= now + state.soon
+        return is_soon and not self._passes(quota, other, task, now, now)
+
+    def _waits_for_room(self, task: Task, now: Seconds) -> bool:
+        """It cannot start now, and will be able to once enough others have ended."""
+        state, need = self._state, task.shape.need
+        if any(quota.is_spent_for(need, now) for quota in task.user.quotas):
+            return False
+        capable = [machine for machine in state.pool.machines if machine.could_hold(need)]
+        if len(capable) < need.nodes:
+            return False
+        if not all(quota.has_room(need) for quota in task.user.quotas):
+            return True
+        return len([machine for machine in capable if machine.takes(need, now)]) < need.nodes
+
+    def _is_ahead(self, other: Task, task: Task, now: Seconds) -> bool:
+        if task.turn < other.turn and ageing.is_starving(self._state, task, now):
+            return False
+        if other.user is task.user:
+            return other.turn < task.turn
+        lanes = [each.user.lanes[each.shape] for each in (other, task)]
+        return self._order.choose(Listed(lanes), now) is other
+
+    def _passes(self, quota: Quota, other: Task, task: Task, since: Seconds, now: Seconds) -> bool:
+        """Whether the task ends before `other` has room under the cap, or fits in what is left."""
+        state, need = self._state, other.shape.need
+        if quota.has_room(need) or quota.would_spend(task, other, now):
+            return False
+        start, left = quota.forecast(need, False, now)
+        end = now + task.shape.need.time_limit
+        if start == math.inf:
+            if not quota.is_blocked_since(need, drains.settled_by(state, since, now)):
+                return False
+            start, left = quota.forecast(need, True, now)
+            end = now + drains.passing_estimate(task) * drains.margin(state, since, now)
+        return end <= start or fits(task.shape.need, left)

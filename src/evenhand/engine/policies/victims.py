@@ -1,0 +1,182 @@
+"""The search for the least work whose eviction lets one task start."""
+
+from __future__ import annotations
+
+from itertools import zip_longest
+from typing import Final, final
+
+from librt.vecs import vec
+
+from evenhand.engine.policies.entitlements import Entitlements
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.quotas import Quota, fits, give_back
+from evenhand.engine.state.state import State
+from evenhand.engine.state.task import Task
+from evenhand.model.units import Seconds
+
+# The rule of shares should end every loop. This ends one that it does not.
+MOST_EVICTIONS: Final = 2
+_MACHINES_TO_COMPARE: Final = 64
+
+
+@final
+class Search:
+    def __init__(self, state: State, claim: Task, shares: Entitlements, now: Seconds) -> None:
+        self.machines: list[MachineState] = []
+        self.victims: list[Task] = []
+        self._state = state
+        self._claim = claim
+        self._need = need = claim.shape.need
+        self._shares = shares
+        self._now = now
+        self._gone = set(state.evicting.values())
+        self._size = shares.size_of(need, min(state.pool.gpu_weights_of(need.classes)))
+
+    def succeeds(self) -> bool:
+        """If so, its victims have been taken from the shares. If not, those are as they were."""
+        if self._shares.would_be_above(self._claim.user, self._size):
+            return False
+        if all(self._make_room_under(each) for each in self._claim.user.quotas):
+            for_caps = self.victims[:]
+            if self._make_room_on_machines():
+                self._spare_needless(for_caps)
+                return True
+        for victim in self.victims:
+            self._shares.give(victim)
+        return False
+
+    def _make_room_under(self, quota: Quota) -> bool:
+        if self._has_room_under(quota):
+            return True
+        for task in self._cheapest_first(list(quota.running)):
+            if self._helps(task, self._room_under(quota)) and self._may_evict(task, self._size):
+                self._take(task)
+                if self._has_room_under(quota):
+                    return True
+        return False
+
+    def _make_room_on_machines(self) -> bool:
+        machines = self._machines_to_try()
+        while len(self.machines) < self._need.nodes:
+            options: dict[tuple[float, float, int], list[Task]] = {}
+            for machine in machines:
+                victims = None if machine in self.machines else self._victims_on(machine)
+                if victims is not None:
+                    work, size = self._work(victims)
+                    options[work, size, machine.index] = victims
+                    if len(options) == _MACHINES_TO_COMPARE:
+                        break
+            if not options:
+                return False
+            best = min(options)
+            self.machines.append(self._state.pool.machines[best[2]])
+            for victim in options[best]:
+                self._take(victim)
+        return True
+
+    def _spare_needless(self, tasks: list[Task]) -> None:
+        for task in tasks[::-1]:
+            self._gone.remove(task)
+            is_enough = all(self._is_enough(machine, []) for machine in self.machines)
+            if is_enough and all(self._has_room_under(each) for each in self._claim.user.quotas):
+                self.victims.remove(task)
+                self._shares.give(task)
+            else:
+                self._gone.add(task)
+
+    def _take(self, victim: Task) -> None:
+        self.victims.append(victim)
+        self._gone.add(victim)
+        self._shares.take(victim)
+
+    def _machines_to_try(self) -> list[MachineState]:
+        """Those with the newest tasks of the users above their due come first."""
+        usable = {each: None for each in self._state.pool.machines if self._is_usable(each)}
+        above = {
+            user: list[Task]() for user in self._state.users.all if self._shares.is_above(user)
+        }
+        for each in reversed(self._state.running()):
+            if each.user in above:
+                above[each.user].append(each)
+        newest: dict[MachineState, None] = {}
+        for tasks in zip_longest(*above.values()):
+            for task in tasks:
+                if task is not None:
+                    newest.update({each: None for each in task.machines() if each in usable})
+            if len(newest) >= _MACHINES_TO_COMPARE:
+                break
+        return list(newest | usable)
+
+    def _is_usable(self, machine: MachineState) -> bool:
+        held = machine.reservation
+        is_protected = held is not None and held.is_protected and held.task is not self._claim
+        return machine.could_hold(self._need) and not is_protected
+
+    def _victims_on(self, machine: MachineState) -> list[Task] | None:
+        """The cheaper of the best single victim and a cheapest-first set with none to spare."""
+        size = self._shares.size_of(self._need, machine.gpu_weight)
+        evictable = [task for task in machine.running if self._may_evict(task, size)]
+        if self._shares.would_be_above(self._claim.user, size):
+            return None
+        if not self._is_enough(machine, evictable):
+            return None
+        evictable = self._cheapest_first(evictable)
+        options = [self._fewest_of(evictable, machine, size)] + [[task] for task in evictable]
+        enough = [victims for victims in options if self._is_enough(machine, victims)]
+        return min(enough, key=self._work) if enough else None
+
+    def _fewest_of(self, tasks: list[Task], machine: MachineState, size: vec[float]) -> list[Task]:
+        room = machine.free_without([task for task in machine.running if task in self._gone])
+        asked = self._need.amounts
+        short = [row for row in range(len(asked)) if asked[row] > room.amounts[row]]
+        if self._need.per_device:
+            short.append(self._state.pool.gpu)
+        chosen: list[Task] = []
+        for task in tasks:
+            if self._is_enough(machine, chosen):
+                break
+            if any(task.shape.need.amounts[row] for row in short) and self._may_evict(task, size):
+                chosen.append(task)
+                self._shares.take(task)
+        for task in chosen:
+            self._shares.give(task)
+        for task in chosen[::-1]:
+            others = [each for each in chosen if each is not task]
+            if self._is_enough(machine, others):
+                chosen = others
+        return chosen
+
+    def _may_evict(self, task: Task, size: vec[float]) -> bool:
+        if task in self._gone or self._state.evictions.get(task.id, 0) >= MOST_EVICTIONS:
+            return False
+        return self._shares.may_take(self._claim.user, size, task)
+
+    def _is_enough(self, machine: MachineState, victims: list[Task]) -> bool:
+        gone = [task for task in machine.running if task in self._gone]
+        return machine.free_without(gone + victims).fits(self._need)
+
+    def _room_under(self, quota: Quota) -> vec[float]:
+        room = quota.room()
+        for task in self._gone:
+            if task in quota.running:
+                give_back(room, task.shape.need, 1.0)
+        return room
+
+    def _has_room_under(self, quota: Quota) -> bool:
+        return fits(self._need, self._room_under(quota))
+
+    def _helps(self, task: Task, room: vec[float]) -> bool:
+        give_back(room, self._need, -1.0)
+        return any(room[row] < 0 and task.shape.need.amounts[row] for row in range(len(room)))
+
+    def _cheapest_first(self, tasks: list[Task]) -> list[Task]:
+        return sorted(tasks, key=lambda task: (self._work([task]), -task.turn))
+
+    def _work(self, victims: list[Task]) -> tuple[float, float]:
+        """Dominant share times the time run so far; on a tie, the share alone."""
+        work = total = 0.0
+        for victim in victims:
+            need = victim.shape.need
+            size = self._state.pool.dominant_share(need.amounts) * float(need.nodes)
+            work, total = work + size * (self._now - victim.started), total + size
+        return round(work, 9), round(total, 9)

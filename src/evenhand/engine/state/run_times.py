@@ -1,0 +1,45 @@
+"""How long tasks are expected to run. An estimate guides backfill, and never ends a task."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from evenhand.model.amounts import Amounts
+from evenhand.model.units import Seconds
+
+# Short, since an estimate that is too short corrects itself, and one that is too long does not.
+_FIRST_GUESS: Final = 600.0
+_LEAST_ESTIMATE: Final = 60.0
+_MOST_SIZES: Final = 32
+
+Size = tuple[Amounts, int]
+"""The amounts, and the number of machines. With no amounts, it stands for any size."""
+
+_ANY_SIZE: Final[Size] = ((), 0)
+
+
+@final
+class RunTimes:
+    """One user's last two run times at each size. Two predict well (Tsafrir et al., 2007)."""
+
+    def __init__(self) -> None:
+        # The size that ran longest ago comes first.
+        self.recent: dict[Size, tuple[Seconds, Seconds]] = {}
+
+    def learn(self, size: Size, seconds: Seconds) -> None:
+        for key in (size, _ANY_SIZE):
+            before = self.recent.pop(key, None)
+            self.recent[key] = seconds, (seconds if before is None else before[0])
+        if len(self.recent) > _MOST_SIZES:
+            del self.recent[next(iter(self.recent))]
+
+    def estimate(self, size: Size) -> Seconds:
+        times = self.recent.get(size) or self.recent.get(_ANY_SIZE)
+        return _FIRST_GUESS if times is None else max(times[0], times[1], _LEAST_ESTIMATE)
+
+
+def outlasting(started: Seconds, estimate: Seconds, now: Seconds) -> Seconds:
+    """When a task is expected to end. Each time that it outlasts its estimate, that doubles."""
+    while started + estimate <= now:
+        estimate *= 2
+    return started + estimate

@@ -1,0 +1,94 @@
+import pytest
+
+from evenhand.engine.explain import forecast
+from evenhand.engine.explain.forecast import Line
+from evenhand.model.explanation import Forecast, Level
+from tests.engine.drawn import draw_events, draw_lab
+from tests.engine.lab import Lab
+
+HOUR, DAY = 3600, 86400
+
+
+def line(lab):
+    return Line(lab.engine, lab.now).play()
+
+
+@pytest.mark.parametrize("policy", ["balanced", "mdrf", "easy", "fifo"])
+def test_places_are_the_order_of_starting_and_likely_times_are_the_starts(policy):
+    lab = Lab(policy, {"cpu": 1})
+    for user in ("ana", "ben", "cy", "dee"):
+        lab.submit(user, cpu=1, lasts=HOUR)
+        lab.run_until(lab.now + HOUR)
+    for user in ("ana", "ben", "cy", "dee"):
+        lab.submit(user, 50, cpu=1, lasts=HOUR)
+    lab.decide()
+    played, last = line(lab), lab.why(203)
+    lab.run_until(30 * DAY)
+    order = list(lab.started)[5:]
+    assert [played.of(task).place for task in order] == list(range(1, 200))
+    assert [played.of(task).likely for task in order] == [lab.started[task] for task in order]
+    assert (last.place, last.own_ahead) == (order.index(203) + 1, 49)
+
+
+def test_a_range_runs_from_a_tenth_of_the_likely_wait_to_past_the_limits():
+    lab = Lab("balanced", {"cpu": 1})
+    lab.engine.remember_run_time("ana", lab.demand(cpu=1), HOUR)
+    second = lab.submit("ana", 2, cpu=1, limit=4 * HOUR)
+    lab.decide()
+    assert lab.why(second).forecast == Forecast("estimates", 1, 360, HOUR, 5 * HOUR)
+
+
+def test_nothing_is_said_where_nothing_is_known():
+    lab = Lab("balanced", {"cpu": 1}, {"gpu": 1})
+    lab.set_up("m2", False)
+    stranded, second = lab.submit("ben", gpu=1), lab.submit("ana", 2, cpu=1)
+    lab.decide()
+    assert line(lab).forecasts == {
+        second: Forecast("no_history", 1),
+        stranded: Forecast("no_machine"),
+    }
+    assert (lab.why(stranded).place, lab.why(stranded).users_ahead) == (2, ["ana"])
+
+
+def test_past_the_tasks_that_are_played_there_is_a_place_but_no_time(monkeypatch):
+    monkeypatch.setattr(forecast, "MOST_TASKS", 10)
+    lab = Lab("balanced", {"cpu": 1})
+    last = lab.submit("ana", 100, cpu=1, limit=HOUR)
+    lab.decide()
+    assert (lab.why(10).forecast.likely, lab.why(11).forecast.basis) == (10 * HOUR, "too_far")
+    assert (lab.why(11).place, lab.why(last).place) == (11, 99)
+
+
+def test_a_wait_for_an_allowance_ends_with_its_period():
+    lab = Lab("balanced", {"cpu": 4}, users={"ana": {"allowance": {"cpu": 1}, "period": "7d"}})
+    second = lab.submit("ana", 2, cpu=1, limit=HOUR)
+    lab.decide()
+    assert lab.why(second).forecast.likely == 7 * DAY
+
+
+def test_why_shows_the_levels_of_the_teams_that_decide():
+    teams = {"a": {"members": ["ana", "al"], "weight": 2}, "b": {"members": ["ben"]}}
+    lab = Lab("balanced", {"cpu": 10}, teams=teams)
+    lab.submit("al", cpu=8)
+    lab.submit("ben", cpu=2)
+    lab.decide()
+    behind, first = lab.submit("ana", cpu=1), lab.submit("ben", cpu=1)
+    assert lab.why(behind).levels == [Level("b", "team", 0.2), Level("a", "team", 0.4)]
+    assert lab.why(first).levels == []
+
+
+@pytest.mark.parametrize("policy", ["balanced", "easy"])
+def test_a_guarantee_is_kept(policy):
+    kept = 0
+    for seed in range(25):
+        lab, promised = draw_lab(seed, policy), {}
+        for event in draw_events(seed, lab, 60, calm=True):
+            event()
+            if lab.engine.state.reservations.all:
+                found = line(lab).forecasts.items()
+                promised |= {task: each.latest for task, each in found if each.basis == "promise"}
+        lab.run_until(lab.now + 30 * DAY)
+        firsts = {each.task: time for time, each in reversed(lab.log)}
+        assert all(firsts[task] <= time for task, time in promised.items()), seed
+        kept += len(promised)
+    assert kept > 20

@@ -40,10 +40,14 @@ def on_gpus(workload):
     return read_workload(jobs, ("gpu",)), read_cluster(machines)
 
 
-def measure(name, with_limits, load, policy):
+def log_of(name, with_limits):
     workload, cluster = read(name)
-    if not with_limits:
-        workload = replace(workload, tasks=workload.tasks.drop("time_limit"))
+    tasks = workload.tasks if with_limits else workload.tasks.drop("time_limit")
+    return replace(workload, tasks=tasks), cluster
+
+
+def measure(name, with_limits, load, policy):
+    workload, cluster = log_of(name, with_limits)
     summary = run(scale_load(workload, load), cluster, policy).summary
     return summary.wait.mean, summary.wait.max, summary.bounded_slowdown.mean
 

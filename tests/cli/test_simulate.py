@@ -116,7 +116,7 @@ def test_why_names_the_blockers_the_start_and_a_change(evenhand, write):
         "  mid    40G of 128G memory free",
         "  old-1  too small: it has 2 gpu",
         "  2 other machines are too small",
-        "It should start between 900 s (in 5m) and 10200 s (in 2h40m), "
+        "It should start between 900 s (in 5m) and 10,200 s (in 2h40m), "
         "most likely at 3600 s (in 50m).",
         "With --mem 40G it would start now on mid.",
         "It started at 3000 s (in 40m).",

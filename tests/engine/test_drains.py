@@ -52,8 +52,8 @@ def test_only_jobs_that_are_expected_to_end_in_time_pass_a_drain():
     lab, large = draining(quick=HOUR, slow=3 * DAY)
     lab.submit("slow", cpu=1)
     lab.submit("unknown", cpu=1)
-    passers = [lab.submit("quick", cpu=1), lab.submit("unknown", cpu=1, limit=HOUR)]
-    assert (list(lab.decide()), reserved(lab)) == (passers, [large])
+    passers = [lab.submit("quick", cpu=1), lab.submit("unknown", cpu=1, limit=2 * HOUR)]
+    assert (sorted(lab.decide()), reserved(lab)) == (passers, [large])
 
 
 def test_the_estimate_is_the_longer_of_the_last_two_runs_of_that_size():

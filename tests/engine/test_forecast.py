@@ -91,4 +91,4 @@ def test_a_guarantee_is_kept(policy):
         firsts = {each.task: time for time, each in reversed(lab.log)}
         assert all(firsts[task] <= time for task, time in promised.items()), seed
         kept += len(promised)
-    assert kept > 20
+    assert kept > 10

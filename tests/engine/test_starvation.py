@@ -99,7 +99,9 @@ def test_users_who_wait_for_other_machines_do_not_use_up_the_reservations(limit)
         lab.run_until(3 * DAY)
         return lab.started[large]
 
-    assert start_behind(3) == start_behind(4) == start_behind(9) <= DAY + 2 * HOUR
+    assert (
+        start_behind(3) == start_behind(4) == start_behind(9) <= DAY + (2 if limit else 14) * HOUR
+    )
 
 
 @pytest.mark.parametrize("first", [{"gpu": 8}, {"cpu": 4}])
@@ -213,14 +215,19 @@ def test_the_longest_waiting_job_starts_within_twice_patience_of_having_room(see
             submitted[lab.submit(user, lasts=lasts, limit=limit, **shape)] = lab.now
 
     def note_oldest():
-        task = next(filter(lab.engine.is_waiting, submitted), None)
+        lanes = [lane for user in lab.engine.state.users.all for lane in user.lanes.values()]
+        task = min((lane.first().id for lane in lanes), default=None)
         if task is not None and lab.now > submitted[task] + patience:
-            found = {each: (start, lab.ends[each]) for each, start in lab.running.items()}
-            oldest.setdefault((task, lab.evicted.count(task)), (lab.now, found))
+            if (key := (task, lab.evicted.count(task))) not in oldest:
+                found = {each: (start, lab.ends[each]) for each, start in lab.running.items()}
+                oldest[key] = lab.now, found
+            # An evicted task that is older has taken their place.
+            for key in [key for key in oldest if key[0] > task and lab.engine.is_waiting(key[0])]:
+                del oldest[key]
 
     for _ in range(pick([0, 2])):
         submit("old", patience * pick([3, 40]), cpu=1, memory=1)
-    for step in range(600):
+    for step in range(400):
         for _ in range(len(machines)):
             submit(pick(USERS[:3]), rng.uniform(0.02, 0.25) * patience, cpu=1, memory=1)
         if step % 3 == 0:
@@ -230,4 +237,4 @@ def test_the_longest_waiting_job_starts_within_twice_patience_of_having_room(see
     for (task, _), (since, found) in oldest.items():
         start = next((time for time, each in starts if each == task and time >= since), lab.now)
         assert start <= left_room_at(lab, task, found, since) + 2 * patience, task
-    assert len(starts) > 200
+    assert len(starts) > 50

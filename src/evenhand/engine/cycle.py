@@ -36,7 +36,7 @@ class Cycle:
         self._is_strict: bool = state.policy.when_blocked == "wait"
         self._reserves_for_first: bool = state.policy.when_blocked == "reserve"
         reclaims = state.config.reclaim and state.policy.order != "submission"
-        self._reclaim = Reclaim(state, self.order) if reclaims else None
+        self._reclaim = Reclaim(state, self.order, self._caps) if reclaims else None
         self._decisions: list[Decision] = []
 
     def run(self, now: Seconds) -> list[Decision]:

@@ -159,7 +159,7 @@ def _promises(state: State) -> dict[int, Seconds]:
     """Starts that only a machine's failure could delay."""
     promises: dict[int, Seconds] = {}
     for each in state.reservations.all:
-        is_safe = each.is_protected or not state.config.reclaim
-        if not each.is_drain() and is_safe and (state.promises or not each.task.user.quotas):
+        is_safe = each.is_for_age() or not state.config.reclaim
+        if not each.is_drain() and is_safe and not each.task.user.quotas:
             promises[each.task.id] = min(each.start, promises.get(each.task.id, math.inf))
     return promises

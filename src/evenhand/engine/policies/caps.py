@@ -41,6 +41,13 @@ class Caps:
                 return True
         return False
 
+    def keeps_room_from(self, task: Task, now: Seconds) -> bool:
+        """Whether room that the task could have under a quota is being kept for another."""
+        if not self._state.promises or self._state.reservations.of(task) is not None:
+            return False
+        quotas = [each for each in task.user.quotas if each.has_room(task.shape.need)]
+        return any(self._is_kept(quota, task, now) for quota in quotas)
+
     def started(self, task: Task, now: Seconds) -> None:
         if task.user.quotas and ageing.is_overdue(self._state, task, now):
             self._state.quota_rests.begin([each.owner for each in task.user.quotas], task, now)

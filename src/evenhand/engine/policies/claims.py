@@ -65,9 +65,8 @@ class Claims:
         """Reserve for the oldest starving task that could use the machine, if there is one."""
         while (lane := self._oldest_starving(machine, before, now)) is not None:
             task = lane.first()
-            if not self._may_drain_for(task, now):
-                self._unserved[lane] = False
-                continue
+            if not self._may_drain_for(task, machine, now):
+                return False
             if self._caps.holds_back(task, now):
                 continue
             if self._reserve_whatever_the_cost(task, now):
@@ -76,19 +75,19 @@ class Claims:
             self._unserved[lane] = bool(self._backfill.soonest(lane.need, usable, now))
         return False
 
-    def _may_drain_for(self, task: Task, now: Seconds) -> bool:
+    def _may_drain_for(self, task: Task, machine: MachineState, now: Seconds) -> bool:
         """Unless earlier tasks have lately drained much of what it could use."""
         state, need = self._state, task.shape.need
         pool, rests = state.pool, state.machine_rests
         drained = {pool.named(name) for name in rests.of if rests.bars(name, task, now)}
         count: i64 = 0
-        for each in state.reservations.all:
+        for each in state.reservations.contending_for(machine):
             is_recent = now - each.made < _RECENT * state.patience
             if is_recent and each.is_for_age() and each.task.turn < task.turn:
                 drained.update(each.machines)
-                count += each.machines[0].is_capable(need)
+                count += 1
         capable = sum([len(each) for each in pool.alike.values() if each[0].is_capable(need)])
-        lost = len([machine for machine in drained if machine.is_capable(need)])
+        lost = len([each for each in drained if each.is_capable(need)])
         return count < MOST_RESERVATIONS and lost < _MOST_DRAINED * capable
 
     def _reserve_whatever_the_cost(self, task: Task, now: Seconds) -> bool:

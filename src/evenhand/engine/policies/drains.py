@@ -14,7 +14,7 @@ from evenhand.engine.state.task import Task
 from evenhand.model.units import Seconds
 
 # In units of `patience`: when a task counts as a long one, and when a passer's margin has doubled.
-_LONG: Final = 0.1
+_LONG: Final = 0.5
 _MARGIN_DOUBLES: Final = 10.0
 _SEARCH_SECONDS: Final = 60.0
 
@@ -22,9 +22,10 @@ _SEARCH_SECONDS: Final = 60.0
 def settled_by(state: State, since: Seconds, now: Seconds) -> Seconds:
     """A drain lets tasks pass only while one that started by this time is in its way.
 
-    Otherwise passers would wait only for each other, and might do so for ever.
+    That is one that it found, or that has run for half its life or for long. Otherwise passers
+    would wait only for each other, and might do so for ever.
     """
-    return max(since, now - _LONG * state.patience)
+    return now - min((now - since) / 2, _LONG * state.patience)
 
 
 def passing_estimate(task: Task) -> Seconds:

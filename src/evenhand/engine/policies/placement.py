@@ -49,8 +49,7 @@ class Placement:
         if self._fragmentation is not None and self._fragmentation.is_due_to_learn():
             if len(_takers(among, need, own, now)) < need.nodes:
                 return None
-            self._fragmentation.learn()
-            self._rankings.clear()
+            self._learn(self._fragmentation)
         if need.nodes > 1 or self._is_custom:
             machines = self._best_several(_takers(among, need, own, now), need)
             return self._spot(machines, need, own, now) if machines else None
@@ -64,9 +63,17 @@ class Placement:
 
     def choose_among(self, machines: list[MachineState], need: Need) -> Spot | None:
         """On machines that have room, whether or not they are reserved."""
+        if len(machines) < need.nodes:
+            return None
+        if self._fragmentation is not None and self._fragmentation.is_due_to_learn():
+            self._learn(self._fragmentation)
         best = self._best_several(machines, need)
         devices = [self._devices_in(each.free, each, need) for each in best if need.per_device]
-        return Spot(best, tuple(devices)) if best else None
+        return Spot(best, tuple(devices))
+
+    def _learn(self, fragmentation: Fragmentation) -> None:
+        fragmentation.learn()
+        self._rankings.clear()
 
     def _best_among(
         self, machines: vec[MachineState], need: Need, own: Task | None, now: Seconds

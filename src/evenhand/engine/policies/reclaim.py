@@ -6,6 +6,7 @@ import math
 from typing import Final, final
 
 from evenhand.engine.policies.candidates import Listed
+from evenhand.engine.policies.caps import Caps
 from evenhand.engine.policies.entitlements import Entitlements
 from evenhand.engine.policies.order import Order
 from evenhand.engine.policies.victims import MOST_EVICTIONS, Search
@@ -26,9 +27,10 @@ _MOST_TRIES: Final = 16
 class Reclaim:
     """Nothing is evicted unless that makes room, and the room is reserved for the claimant."""
 
-    def __init__(self, state: State, order: Order) -> None:
+    def __init__(self, state: State, order: Order, caps: Caps) -> None:
         self._state = state
         self._order = order
+        self._caps = caps
         self._shares: dict[int, Entitlements] = {}
         # When the last call to `amend` asked for another cycle.
         self.wakeup: Seconds = math.inf
@@ -73,7 +75,8 @@ class Reclaim:
             return False
         shares = self._shares_for(need, now)
         size = shares.size_of(need, min(state.pool.gpu_weights_of(need.classes)))
-        return shares.is_anyone_above and not shares.would_be_above(user, size)
+        is_due = shares.is_anyone_above and not shares.would_be_above(user, size)
+        return is_due and not self._caps.keeps_room_from(lane.first(), now)
 
     def _next_claim(self, lines: dict[User, list[Lane]], now: Seconds) -> Task | None:
         claim = self._order.choose(Listed([lanes[-1] for lanes in lines.values() if lanes]), now)

@@ -267,9 +267,10 @@ class State:
         self.queue.pause(task, quota)
         if block.renews is not None:
             quota.renews_at = block.renews
-        reservation = self.reservations.of(task)
-        # Its victims may be about to make the room.
-        if reservation is None or not (reservation.is_reclaimed and self.evicting):
+        held = self.reservations.of(task)
+        is_making_room = held is not None and held.is_reclaimed and len(self.evicting) > 0
+        # A policy that promises keeps room under a cap for a reserved task.
+        if block.kind == "allowance" or not (self.promises or is_making_room):
             self.reservations.drop_for(task)
         return True
 

@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PLAIN := PYTHONPATH="$(CURDIR)/build/plain"
 
-.PHONY: run compile test test-plain test-slow test-ray test-vms lint reference experiments bench
+.PHONY: run compile test test-plain test-slow test-ray test-vms mutation lint reference experiments bench
 
 run: compile
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/quickstart.sh
@@ -30,6 +30,9 @@ test-ray: compile
 test-vms: compile
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt libvirt-python
 	tests/offline.sh $(BIN)/pytest -m vms
+
+mutation: $(INSTALLED)
+	$(BIN)/python -m tests.mutation $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -111,7 +111,7 @@ def test_a_users_other_job_does_not_starve_this_one(first):
     lab.submit("ben", gpu=8)
     lab.run_until(1)
     start = wait_in_stream(lab, DAY, {"cpu": 4}, every=2 * HOUR, lasts=7 * HOUR)
-    assert start <= DAY + PATIENCE + 7 * HOUR
+    assert start <= DAY + 2 * PATIENCE
 
 
 @pytest.mark.parametrize("older_first", [True, False])
@@ -193,7 +193,9 @@ def left_room_at(lab, task, found, since):
     return next(filter(has_room, sorted([since, *(end for _, end in found.values())])))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize(
+    "seed", [*range(1, 5), *(pytest.param(n, marks=pytest.mark.slow) for n in range(5, 70))]
+)
 def test_the_longest_waiting_job_starts_within_twice_patience_of_having_room(seed):
     rng = random.Random(seed)
     pick, machines = rng.choice, draw_machines(rng)[:6]

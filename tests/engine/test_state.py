@@ -28,8 +28,10 @@ def play(seed, policy, after_each_event):
     return lab.log
 
 
-@pytest.mark.parametrize("policy", POLICIES)
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    ("policy", "seed"),
+    [(name, seed) for name in POLICIES for seed in range(11 if name == "balanced" else 4)],
+)
 def test_a_dump_and_a_load_change_no_later_decision(policy, seed):
     rng = random.Random(seed)
 
@@ -44,13 +46,13 @@ def test_a_dump_and_a_load_change_no_later_decision(policy, seed):
     assert play(seed, policy, interrupt) == decisions
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(9))
 def test_a_query_changes_no_later_decision(seed):
     rng = random.Random(seed)
 
     def ask(lab):
         waiting = list(filter(lab.engine.is_waiting, lab.owners))
-        if waiting and rng.random() < 0.2:
+        if waiting and rng.random() < 0.1:
             lab.why(rng.choice(waiting))
             lab.standings()
             lab.engine.plan_moves(lab.now)

@@ -34,7 +34,7 @@ class Caps:
         if not state.promises or state.reservations.of(task) is not None:
             return False
         for quota in task.user.quotas:
-            if self._is_kept(quota, task, now):
+            if self._is_kept(quota, task, 0.0, now):
                 state.queue.pause(task, quota)
                 self._held_back.append(task.user.lanes[task.shape])
                 state.recheck_at = now + state.soon
@@ -42,11 +42,16 @@ class Caps:
         return False
 
     def keeps_room_from(self, task: Task, now: Seconds) -> bool:
-        """Whether room that the task could have under a quota is being kept for another."""
-        if not self._state.promises or self._state.reservations.of(task) is not None:
+        """Whether it may not reclaim. Where it must evict for room, only a larger task stops it."""
+        state, need = self._state, task.shape.need
+        if not state.promises or state.reservations.of(task) is not None:
             return False
-        quotas = [each for each in task.user.quotas if each.has_room(task.shape.need)]
-        return any(self._is_kept(quota, task, now) for quota in quotas)
+        for quota in task.user.quotas:
+            if self._is_kept(
+                quota, task, 0.0 if quota.has_room(need) else state.pool.size(need), now
+            ):
+                return True
+        return False
 
     def started(self, task: Task, now: Seconds) -> None:
         if task.user.quotas and ageing.is_overdue(self._state, task, now):
@@ -56,13 +61,19 @@ class Caps:
         while self._held_back:
             self._state.queue.resume_lane(self._held_back.pop())
 
-    def _is_kept(self, quota: Quota, task: Task, now: Seconds) -> bool:
+    def _is_kept(self, quota: Quota, task: Task, above: float, now: Seconds) -> bool:
+        """For a task whose size is above this."""
         for user in quota.users:
             for lane in user.lanes.values():
                 other = lane.first()
+                if other is task or self._state.pool.size(lane.need) <= above:
+                    continue
                 is_tight = quota.would_fill(task, other) or quota.would_spend(task, other, now)
-                is_rival = is_tight and other is not task and lane not in self._held_back
-                if is_rival and self._keeps(quota, other, task, now):
+                if (
+                    is_tight
+                    and lane not in self._held_back
+                    and self._keeps(quota, other, task, now)
+                ):
                     return True
         return False
 

@@ -10,7 +10,6 @@ from evenhand.engine.policies.caps import Caps
 from evenhand.engine.policies.claims import Claims
 from evenhand.engine.state.lanes import Lane, LaneTest
 from evenhand.engine.state.machines import MachineState, expected_start, promised_start
-from evenhand.engine.state.numbers import rounded
 from evenhand.engine.state.reservations import Reservation
 from evenhand.engine.state.room import Need
 from evenhand.engine.state.state import State
@@ -77,7 +76,7 @@ class Promises:
                 lanes.append(lane)
         if not lanes:
             return
-        ranks = [(-_size(self._state, each.need), each.turn, n) for n, each in enumerate(lanes)]
+        ranks = [(-self._state.pool.size(each.need), each.turn, n) for n, each in enumerate(lanes)]
         heir = lanes[min(ranks)[2]].first()
         if self._caps.holds_back(heir, now):
             return
@@ -118,10 +117,6 @@ class Promises:
         moved.move_at = now + moved.stay
 
 
-def _size(state: State, need: Need) -> float:
-    return rounded(state.pool.dominant_share(need.amounts) * float(need.nodes))
-
-
 @final
 class _Heir(LaneTest):
     """At least half the served task's size, and not expected to run far longer than was lost."""
@@ -130,7 +125,7 @@ class _Heir(LaneTest):
         self._state = state
         self._served = served
         self._longest = _HEIR_MAY_RUN * credit
-        self._least = _size(state, served.shape.need) / 2
+        self._least = state.pool.size(served.shape.need) / 2
         self._room = served.machines()[0].free_without([served])
 
     def may_accept(self, floor: Need, first: Task) -> bool:
@@ -140,7 +135,10 @@ class _Heir(LaneTest):
 
     def accepts(self, lane: Lane) -> bool:
         task = lane.first()
-        if _size(self._state, lane.need) < self._least or task.run_time_estimate() > self._longest:
+        if (
+            self._state.pool.size(lane.need) < self._least
+            or task.run_time_estimate() > self._longest
+        ):
             return False
         has_room = self._served.machines()[0].has_room(lane.need)
         return not has_room and self._state.reservations.of(task) is None

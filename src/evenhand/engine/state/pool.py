@@ -10,6 +10,7 @@ from mypy_extensions import i64
 
 from evenhand.engine.state.free_table import FreeTable
 from evenhand.engine.state.machines import Block, MachineState, block_tree
+from evenhand.engine.state.numbers import rounded
 from evenhand.engine.state.openings import Openings
 from evenhand.engine.state.room import ANY_CLASS, Need, Room
 from evenhand.engine.state.slots import Slots
@@ -136,6 +137,10 @@ class Pool:
         for row in range(len(per_unit)):
             largest = max(largest, float(amounts[row]) * per_unit[row])
         return largest
+
+    def size(self, need: Need) -> float:
+        """Its dominant share over all its machines, rounded for comparing."""
+        return rounded(self.dominant_share(need.amounts) * float(need.nodes))
 
     def gpu_weights_of(self, classes: int) -> list[float]:
         """Of the models in these classes. Never empty."""

@@ -1,9 +1,10 @@
+import random
+
 import pytest
 
 from evenhand.engine.explain import forecast
 from evenhand.engine.explain.forecast import Line
 from evenhand.model.explanation import Forecast, Level
-from tests.engine.drawn import draw_events, draw_lab
 from tests.engine.lab import Lab
 
 HOUR, DAY = 3600, 86400
@@ -80,16 +81,17 @@ def test_why_shows_the_levels_of_the_teams_that_decide():
 @pytest.mark.parametrize("policy", ["balanced", "easy"])
 def test_a_guarantee_is_kept(policy):
     kept = 0
-    for seed in range(25):
-        lab, promised = draw_lab(seed, policy), {}
-        for event in draw_events(seed, lab, 60 * (len(lab.machines) < 12), calm=True):
-            event()
-            held = lab.engine.state.reservations.all
-            if any(not each.is_drain() and each.task.id not in promised for each in held):
-                found = line(lab).forecasts.items()
-                promised |= {task: each.latest for task, each in found if each.basis == "promise"}
-        lab.run_until(lab.now + 30 * DAY)
+    for seed in range(12):
+        pick, promised = random.Random(seed).choice, {}
+        lab = Lab(policy, *[{"cpu": 4}] * 2, patience="1h", reclaim=seed % 3 == 0)
+        for _ in range(40):
+            lasts, size = pick([200, 900, 3000]), {"cpu": pick([1, 1, 3]), "nodes": pick([1, 1, 2])}
+            lab.submit(pick("uvw"), lasts=lasts, limit=lasts * pick([1, 2]), **size)
+            lab.run_until(lab.now + 300)
+            found = line(lab).forecasts.items()
+            promised |= {task: each.latest for task, each in found if each.basis == "promise"}
+        lab.run_until(30 * DAY)
         firsts = {each.task: time for time, each in reversed(lab.log)}
         assert all(firsts[task] <= time for task, time in promised.items()), seed
         kept += len(promised)
-    assert kept > 5
+    assert kept > 25

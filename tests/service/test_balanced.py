@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -52,3 +53,27 @@ def test_an_evicted_job_gets_its_grace_and_runs_again(site):
     (site.folder / "saved").touch()
     claim, victim = client.wait(claim, victim, timeout=PATIENCE)
     assert (victim.state, victim.attempt, victim.started >= claim.ended) == ("done", 2, True)
+
+
+def test_every_waiting_job_has_a_forecast_and_run_times_outlive_a_restart(site):
+    site.serve()
+    client = site.client
+    ids = [client.submit(gated(site.folder / "go"), user="ana", cpu=2) for _ in range(3)]
+    assert [job.forecast and job.forecast.basis for job in client.queue()] == [
+        None,
+        "no_history",
+        "no_history",
+    ]
+    assert "No start can be foreseen" in site.cli("why", ids[1]).stdout
+
+    client.cancel(ids[0])
+    eventually(lambda: client.job(ids[1]).state == "running")
+    site.kill_server()
+    site.serve()
+    forecast = client.job(ids[2]).forecast
+    assert (forecast.basis, forecast.place) == ("estimates", 1)
+    assert round(forecast.likely - client.job(ids[1]).started) in (60, 120, 240)
+    assert json.loads(site.cli("queue", "--json").stdout)["jobs"][1]["forecast"]["place"] == 1
+    assert re.search(r" in \dm to \d+m ", site.cli("queue").stdout)
+    assert "It should start between" in site.cli("why", ids[2]).stdout
+    client.cancel_all()

@@ -155,11 +155,9 @@ class Balanced(Capped):
             if drain.is_touched or self.now >= drain.searched + 60:
                 drain.searched, changed = self.now, changed + drain.machines
         every = [machine for drain in drains for machine in drain.machines]
-        jobs = [
-            job
-            for job in self.heads(paused=True)
-            if any(self.has_room(m, job) for m in (every if job in self.newcomers else changed))
-        ]
+        jobs = self.first_few(8, lambda job: any(self.has_room(m, job) for m in changed))
+        new = [job for job in self.heads(paused=True) if job in self.newcomers and job not in jobs]
+        jobs += [job for job in new if any(self.has_room(machine, job) for machine in every)]
         gaps = {}
         for drain in drains:
             job, since = drain.job, self.settled_by(drain.made)
@@ -305,13 +303,17 @@ class Balanced(Capped):
         expected = self.room_at(machine, self.now + self.soon, self.by_estimate)
         promised = self.room_at(machine, self.now + self.patience, self.by_limit)
 
+        def is_near(job):
+            has_room = self.fits(expected, job) or self.fits(promised, job)
+            return has_room and self.could_hold(machine, job)
+
         def is_rival(job):
-            is_near = self.fits(expected, job) or self.fits(promised, job)
             is_free = job.user not in (*holders, *self.failed) and not self.holds_of(job)
-            return is_near and is_free and self.could_hold(machine, job) and not self.can_start(job)
+            return is_free and not self.can_start(job)
 
         while len(holders) + len(self.failed) < 4:
-            job, overtaken = self.next([j for j in self.heads() if j is starter or is_rival(j)])
+            rivals = list(filter(is_rival, self.first_few(4, is_near)))
+            job, overtaken = self.next([j for j in self.heads() if j is starter or j in rivals])
             if job is starter:
                 self.record(job, overtaken)
                 return False
@@ -339,16 +341,16 @@ class Balanced(Capped):
         return not self.is_resting(machine, job)
 
     def for_starving(self, machine, before=None):
-        for job in self.heads():
-            if before and job.id >= before.id:
-                break
+        def may_claim(job):
+            is_early = self.is_overdue(job) and not (before and before.id <= job.id)
+            return is_early and self.could_hold(machine, job) and self.may_claim(job, machine)
+
+        def starves(job):
             is_held = any(hold.kind != "soft" for hold in self.holds_of(job)[:1])
-            if is_held or job.lane in self.unserved or not self.is_starving(job):
-                continue
-            if not (self.could_hold(machine, job) and self.may_claim(job, machine)):
-                continue
-            if self.can_start(job):
-                continue
+            is_open = not is_held and job.lane not in self.unserved
+            return is_open and self.is_starving(job) and not self.can_start(job)
+
+        while job := next(filter(starves, self.first_few(4, may_claim)), None):
             if not self.may_drain(job, machine):
                 return False
             if self.holds_back(job):
@@ -399,12 +401,14 @@ class Balanced(Capped):
         credit = hold.idle - (self.now - hold.made) * hold.was_inherited
         first = next(iter(job.on))
         room = self.room(first, lambda each: each is not job)
+
+        def suits(each):
+            is_narrow = each.nodes <= job.nodes and each.model in (None, first.model)
+            return is_narrow and self.fits(room, each)
+
         like = [
             each
-            for each in self.heads()[::-1]
-            if each.nodes <= job.nodes
-            and each.model in (None, first.model)
-            and self.fits(room, each)
+            for each in self.first_few(8, suits)[::-1]
             if rounded(self.share(each)) >= rounded(self.share(job)) / 2
             if self.estimate(each) <= 3 * credit
             if not self.has_room(first, each) and not self.holds_of(each)

@@ -178,6 +178,11 @@ class World:
         found = [job for lane, job in firsts.items() if paused or lane not in self.paused]
         return sorted(found, key=lambda job: job.id)
 
+    def first_few(self, most, test):
+        """Of each user's lanes that pass the test."""
+        jobs = list(filter(test, self.heads()))
+        return [j for n, j in enumerate(jobs) if sum(e.user == j.user for e in jobs[:n]) < most]
+
     def first_by_shares(self, jobs):
         """Among one job of each of some users."""
         if len(jobs) < 2:

@@ -31,6 +31,8 @@ MOST_RESERVATIONS: Final = 4
 # for only so many times `patience`, or one that is stuck would starve the tasks after it.
 _MOST_DRAINED: Final = 0.25
 _RECENT: Final = 4.0
+# Of each user's lanes that could use a machine, the earliest so many may claim it.
+_MOST_TRIES: Final = 4
 
 
 @final
@@ -160,7 +162,7 @@ class Claims:
         for user in state.queue.users:
             if now - user.in_line_since > state.patience:
                 test = test or _Starving(state, machine, before, self._unserved, now)
-                oldest = user.in_line.earliest_accepted(test, oldest)
+                oldest = user.in_line.earliest_accepted(test, _MOST_TRIES, oldest)
         return oldest
 
 
@@ -268,4 +270,4 @@ class _Rivals(Candidates):
             return own
         if self._test is None:
             self._test = _RoomSoon(self._state, self._machine, self._now)
-        return user.in_line.earliest_accepted(self._test, own)
+        return user.in_line.earliest_accepted(self._test, _MOST_TRIES, own)

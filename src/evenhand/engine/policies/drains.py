@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Final, final
 
-from evenhand.engine.state.lanes import Lane
+from evenhand.engine.state.lanes import Lane, LaneTest
 from evenhand.engine.state.machines import MachineState, expected_start
 from evenhand.engine.state.reservations import Reservation
-from evenhand.engine.state.room import Room
+from evenhand.engine.state.room import Need, Room
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
 from evenhand.model.units import Seconds
@@ -17,6 +17,8 @@ from evenhand.model.units import Seconds
 _LONG: Final = 0.5
 _MARGIN_DOUBLES: Final = 10.0
 _SEARCH_SECONDS: Final = 60.0
+# Of each user's lanes that have room, the earliest so many may pass.
+_MOST_TRIES: Final = 8
 
 
 def settled_by(state: State, since: Seconds, now: Seconds) -> Seconds:
@@ -52,6 +54,17 @@ class Gap:
             self.end, room = machine.expect(need, self.end, math.inf, now)
             room.set_aside(need)
             self.leftovers[machine] = room
+
+
+@final
+class _HasRoom(LaneTest):
+    """On one of the machines, reserved or not."""
+
+    def __init__(self, machines: list[MachineState]) -> None:
+        self._machines = machines
+
+    def may_accept(self, floor: Need, first: Task) -> bool:
+        return any(machine.has_room(floor) for machine in self._machines)
 
 
 @final
@@ -109,8 +122,9 @@ class Drains:
                 changed += drain.machines
         lanes: list[Lane] = []
         if changed:
+            test = _HasRoom(changed)
             for user in state.queue.users:
-                user.in_line.collect_with_room(changed, lanes)
+                user.in_line.collect_earliest(test, _MOST_TRIES, lanes)
         for task in state.queue.newcomers:
             lane = task.user.lanes.get(task.shape) if task.spot is None else None
             if lane is None or lane.first() is not task or lane in lanes:

@@ -18,6 +18,8 @@ from evenhand.model.units import Seconds
 
 # As a multiple of the time that the machines stood idle.
 _HEIR_MAY_RUN: Final = 3.0
+# Of each user's lanes that the machines could hold, the earliest so many may inherit them.
+_MOST_TRIES: Final = 8
 
 
 @final
@@ -71,7 +73,7 @@ class Promises:
         lanes: list[Lane] = []
         test = _Heir(self._state, served, credit)
         for user in self._state.queue.users:
-            lane = user.in_line.earliest_accepted(test, None)
+            lane = user.in_line.earliest_accepted(test, _MOST_TRIES, None)
             if lane is not None:
                 lanes.append(lane)
         if not lanes:

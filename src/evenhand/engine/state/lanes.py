@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Final, final
 from librt.vecs import append, extend, pop, vec
 from mypy_extensions import i64
 
-from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.openings import Openings
 from evenhand.engine.state.room import Need
 from evenhand.engine.state.shapes import Shape
@@ -170,8 +169,30 @@ class LaneTree:
                 best = lane
         return best
 
-    def earliest_accepted(self, test: LaneTest, best: Lane | None) -> Lane | None:
-        """The earliest lane that passes the test, if it precedes `best`."""
+    def earliest_accepted(self, test: LaneTest, most: i64, best: Lane | None) -> Lane | None:
+        """The earliest lane that passes the test, if it precedes `best`.
+
+        Only the first `most` that it may accept are tried, so a backlog costs no more than a few.
+        """
+        after: i64 = -1
+        for _ in range(most):
+            lane = self._earliest_after(after, test, best)
+            if lane is None or lane is best or test.accepts(lane):
+                return lane
+            after = lane.turn
+        return best
+
+    def collect_earliest(self, test: LaneTest, most: i64, found: list[Lane]) -> None:
+        """Add the first `most` lanes that the test may accept."""
+        after: i64 = -1
+        for _ in range(most):
+            lane = self._earliest_after(after, test, None)
+            if lane is None:
+                return
+            found.append(lane)
+            after = lane.turn
+
+    def _earliest_after(self, turn: i64, test: LaneTest, best: Lane | None) -> Lane | None:
         first, low, high = self.first, self.low, self.high
         if first is None or (best is not None and best.turn <= first.turn):
             return best
@@ -180,10 +201,10 @@ class LaneTree:
         if low is not None and high is not None:
             if high.first is first:
                 low, high = high, low
-            return high.earliest_accepted(test, low.earliest_accepted(test, best))
+            return high._earliest_after(turn, test, low._earliest_after(turn, test, best))
         for lane in self.lanes:
-            is_earlier = best is None or lane.turn < best.turn
-            if is_earlier and test.may_accept(lane.need, lane.first()) and test.accepts(lane):
+            is_earlier = lane.turn > turn and (best is None or lane.turn < best.turn)
+            if is_earlier and test.may_accept(lane.need, lane.first()):
                 best = lane
         return best
 
@@ -193,17 +214,6 @@ class LaneTree:
         if self.low is not None and self.high is not None:
             return self.low.any_fits(openings, now) or self.high.any_fits(openings, now)
         return any(openings.take(lane.need, now) for lane in self.lanes)
-
-    def collect_with_room(self, machines: list[MachineState], found: list[Lane]) -> None:
-        """Add the lanes for which one of the machines has room, reserved or not."""
-        if not self.size or not any(machine.has_room(self.floor) for machine in machines):
-            return
-        if self.low is not None and self.high is not None:
-            self.low.collect_with_room(machines, found)
-            self.high.collect_with_room(machines, found)
-        for lane in self.lanes:
-            if any(machine.has_room(lane.need) for machine in machines):
-                found.append(lane)
 
     def shortest(self, openings: Openings, now: Seconds, best: Seconds) -> Seconds:
         """The least time limit of a lane that fits, if it is below `best`."""

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import time
 
 import pytest
 
@@ -123,6 +124,8 @@ def test_drain_reload_pruning_and_export_across_a_restart(site):
     eventually(lambda: client.shares().policy == "drf")
 
     site.kill_server()
+    # Logs are pruned as the server starts, so this one must be old enough by then.
+    eventually(lambda: time.time() > old.ended + 2)
     site.serve_again()
     logs = site.home / "runner" / "logs"
     eventually(lambda: len(list(logs.iterdir())) == 2)

@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PLAIN := PYTHONPATH="$(CURDIR)/build/plain"
 
-.PHONY: run compile test test-plain test-slow test-ray test-vms mutation lint reference experiments bench
+.PHONY: run compile test test-plain test-slow test-ray test-vms test-systemd mutation lint reference experiments bench
 
 run: compile
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/quickstart.sh
@@ -29,7 +29,11 @@ test-ray: compile
 
 test-vms: compile
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt libvirt-python
+	$(BIN)/python -m tests.grub_disk
 	tests/offline.sh $(BIN)/pytest -m vms
+
+test-systemd: compile
+	$(BIN)/pytest -m systemd $(ARGS)
 
 mutation: $(INSTALLED)
 	$(BIN)/python -m tests.mutation $(ARGS)

@@ -129,6 +129,10 @@ class Site:
         ]
         return sorted(found, key=lambda process: (process.create_time(), process.pid))
 
+    def keeper_of(self, pid):
+        parents = psutil.Process(pid).parents()
+        return next(each for each in parents if each in self.runner_processes())
+
     def drain(self):
         self.client.cancel_all()
         self.client.wait_all(timeout=PATIENCE)

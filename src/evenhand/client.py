@@ -318,6 +318,7 @@ class Client:
     def stop(self) -> api.Stopped | None:
         """Stop the server, or return None if none runs. Running jobs carry on."""
         stopped = None
+        self._connection.refuse_if_elsewhere()
         deadline = time.monotonic() + _STOP_SECONDS
         while time.monotonic() < deadline:
             # A server that is still starting holds its lock but does not answer yet.

@@ -10,7 +10,9 @@ from uuid import uuid4
 import pytest
 
 from evenhand.backends.contract import Launch, LogRequest
+from evenhand.backends.host_rules import HostRules
 from evenhand.backends.local import LocalBackend
+from evenhand.backends.this_machine import ThisMachine
 from evenhand.model.accounts import account_name
 from evenhand.model.config import Config
 from evenhand.model.guests import Guest
@@ -85,7 +87,10 @@ class Processes:
 @contextmanager
 def local(folder):
     yield Processes(
-        lambda: LocalBackend(folder / "runner", [Machine("m", {"cpu": 2})], True), folder
+        lambda: LocalBackend(
+            folder / "runner", ThisMachine([Machine("m", {"cpu": 2})]), HostRules()
+        ),
+        folder,
     )
 
 
@@ -205,3 +210,12 @@ def test_a_command_keeps_its_exit_code_and_output(kind, driver):
     assert driver.ask(driver.backend.read_log(request)) == b"ell"
     driver.ask(driver.backend.prune_logs(3600))
     assert driver.ask(driver.backend.read_log(request)) == b"ell"
+
+
+def test_a_hidden_device_cannot_be_opened_and_the_others_can(kind, driver):
+    if "gpu_isolation" not in getattr(getattr(driver.backend, "_link", None), "safeguards", ()):
+        pytest.skip("no devices are hidden here")
+    full = [(1, 7)]
+    for device, hidden, code in (("full", full, 1), ("zero", full, 0), ("full", [], 0)):
+        launch = driver.launch(f"head -c 1 /dev/{device}", hidden_devices=hidden)
+        assert driver.exit(launch).code == code

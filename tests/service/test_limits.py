@@ -1,14 +1,11 @@
-import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from evenhand import ServiceError
-from tests.live import PATIENCE, Site, eventually, noted, pids_in, require
+from tests.live import PATIENCE, Site, eventually, noted, pids_in
 
 HOG = [sys.executable, "-c", "import time; x = b'x' * (300 << 20); time.sleep(600)"]
 SPIN = ["sh", "-c", "for n in 1 2 3; do while :; do :; done & done; wait"]
@@ -63,36 +60,31 @@ def test_a_full_disk_refuses_new_work_and_loses_nothing(tmp_path):
         subprocess.run(["umount", "--lazy", site.home], check=True)
 
 
-def test_gpus_go_by_uuid_round_an_outsider_and_only_once_the_last_process_is_gone(site):
-    require(shutil.which("cc"), "there is no C compiler to build a stand-in for NVML")
-    source, busy = Path(__file__).with_name("nvml.c"), site.folder / "busy"
-    library = site.folder / "libnvidia-ml.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-    busy.write_text(f"2 {os.getpid()}\n")
-    site.environment |= {"LD_LIBRARY_PATH": str(site.folder), "NVML_PROCESSES": str(busy)}
-    site.environment.pop("CUDA_VISIBLE_DEVICES", None)
-    site.serve(machines=None)
-    client, options = site.client, {"cpu": 0.1, "gpu": 1, "folder": site.folder}
+def test_a_job_that_makes_too_many_threads_stops_only_itself(site):
+    site.serve(config="max_threads = 16")
+    if "thread_limit" not in site.client.machines()[0].safeguards:
+        pytest.skip("this account may not limit threads")
+    forks = "for n in $(seq {}); do sleep 600 & done"
+    site.client.submit(["sh", "-c", forks.format(12) + "; echo 0 > a; wait"], folder=site.folder)
+    pids_in(site.folder / "a")
+    assert site.finish(["sh", "-c", forks.format(12)])[0].state == "done"
+    greedy, _ = site.finish(["sh", "-c", forks.format(20)])
+    assert (greedy.state, "max_threads" in greedy.detail) == ("failed", True)
 
-    python = (
-        f'{sys.executable} -c "import os, time; print(os.getpid(), flush=True); time.sleep(600)"'
-    )
-    (site.folder / "inner.sh").write_text(f"echo $$ >> tree; {python} >> tree; true")
-    show = "echo $CUDA_VISIBLE_DEVICES >> given; "
-    nested = client.submit(["sh", "-c", show + "echo $$ >> tree; sh inner.sh; true"], **options)
-    tree = pids_in(site.folder / "tree", 3)
-    client.submit(["sh", "-c", show + "sleep 600"], array="1-2", **options)
-    left = f"for pid in {' '.join(map(str, tree))}; do [ -e /proc/$pid ] && echo $pid; done"
-    fourth = client.submit(["sh", "-c", f"{left}; echo $CUDA_VISIBLE_DEVICES"], **options)
-    eventually(lambda: (site.folder / "given").read_text().count("\n") == 3)
-    given = (site.folder / "given").read_text().split()
-    assert (sorted(given), client.job(fourth).state) == (["GPU-0", "GPU-1", "GPU-3"], "waiting")
-    assert f"process {os.getpid()} ({psutil.Process().name()}" in site.cli("machines").stdout
-    assert client.machines()[0].gpu_model == "a100"
 
-    client.cancel(nested)
-    assert site.output(fourth, follow=True).decode() == f"{given[0]}\n"
-    pair = client.submit(["true"], **options | {"gpu": 2})
-    assert client.job(pair).state == "waiting"
-    busy.write_text("")
-    assert client.wait(pair, timeout=PATIENCE)[0].state == "done"
+def test_a_job_has_a_tmpdir_that_goes_with_it_and_takes_nothing_else_along(site):
+    scratch, kept = site.folder / "scratch", site.folder / "kept"
+    kept.mkdir(), (kept / "file").touch()
+    site.serve(config=f"job_tmp = '{scratch}'")
+    assert "job_tmp" in site.cli("machines").stdout
+    assert "no TMPDIR can be made" in site.finish(["true"])[0].detail
+    scratch.mkdir()
+    script = f"cd $TMPDIR; pwd; ln -s {kept} link; mkdir -p shut/in; chmod 0 shut"
+    job, output = site.finish(["sh", "-ec", script])
+    assert (job.state, Path(output.decode()).parent) == ("done", scratch)
+    assert (list(scratch.iterdir()), (kept / "file").exists()) == ([], True)
+
+    lost = site.client.submit(noted("a"), folder=site.folder)
+    site.keeper_of(*pids_in(site.folder / "a")).kill()
+    assert site.client.wait(lost, timeout=PATIENCE)[0].reason == "lost"
+    assert list(scratch.iterdir()) == []

@@ -1,15 +1,18 @@
 import os
 import signal
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
 from evenhand import InputError
+from evenhand.model.process_files import is_locked, try_lock
 from evenhand.service.options import Options
 from evenhand.service.startup import serve
 from evenhand.service.store import Store, database
-from tests.live import PATIENCE, Site, eventually, is_alive, noted, pids_in
+from tests.live import PATIENCE, Site, eventually, is_alive, noted, pids_in, require
 
 
 def test_jobs_outlive_a_killed_server_and_run_once(site):
@@ -40,7 +43,7 @@ def test_jobs_outlive_a_killed_runner_but_not_a_killed_keeper(site):
 
     orphan = site.client.submit(noted("c"), folder=site.folder)
     (pid,) = pids_in(site.folder / "c")
-    next(each for each in site.runner_processes() if pid in [c.pid for c in each.children()]).kill()
+    site.keeper_of(pid).kill()
     assert site.client.wait(orphan, timeout=PATIENCE)[0].reason == "lost"
     assert not is_alive(pid)
 
@@ -120,6 +123,67 @@ def test_after_a_reboot_a_job_says_that_it_was_lost_or_uses_a_retry(site):
         ("failed", "lost", 1),
         ("done", None, 2),
     ]
+
+
+def test_a_job_that_hides_from_a_killed_keeper_is_ended_before_its_retry(site):
+    site.serve(config="cgroups = false")
+    hidden = ["env", "-i", "setsid", "--fork", "--wait", *noted("a")]
+    site.client.submit(hidden, folder=site.folder, retries=1)
+    (pid,) = pids_in(site.folder / "a")
+    site.kill_server()
+    for process in site.runner_processes():
+        process.kill()
+    site.serve_again()
+    pids_in(site.folder / "a", 2)
+    survived = is_alive(pid)
+    (site.folder / "a.go").touch()
+    assert not survived
+
+
+def test_a_job_that_exits_well_on_a_sigterm_for_every_process_is_lost(site):
+    site.serve()
+    script = "trap 'exit 0' TERM; echo $$ > a; while :; do sleep 0.02; done"
+    job = site.client.submit(["sh", "-c", script], folder=site.folder)
+    after = site.client.submit(["true"], after=[job])
+    (pid,) = pids_in(site.folder / "a")
+    keeper = site.keeper_of(pid)
+    # The worst order: the job is gone before its keeper wakes.
+    keeper.suspend()
+    eventually(lambda: keeper.status() == "stopped")
+    os.kill(pid, signal.SIGTERM)
+    eventually(lambda: not is_alive(pid))
+    keeper.terminate(), keeper.resume()
+    ended = site.client.wait(job, after, timeout=PATIENCE)
+    assert [(j.state, j.reason) for j in ended] == [("failed", "lost"), ("cancelled", "dependency")]
+
+
+def test_hosts_that_share_a_home_each_get_a_server_or_are_refused_at_once(site):
+    require(os.geteuid() == 0, "naming a host takes root")
+    site.environment["XDG_STATE_HOME"] = str(site.folder)
+
+    def on(host, *arguments, home=""):
+        named = ["unshare", "--uts", "sh", "-c", 'hostname "$0"; exec "$@"', host]
+        return subprocess.run(
+            [*named, sys.executable, "-m", "evenhand", *arguments],
+            env=site.environment | {"EVENHAND_HOME": home},
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+
+    hosts = "east", "west"
+    try:
+        assert [on(host, "run", "hostname").stdout.strip() for host in hosts] == list(hosts)
+    finally:
+        for host in hosts:
+            on(host, "stop")
+    # Seen from another host, a server holds its lock and does not answer.
+    first = site.folder / "evenhand"
+    eventually(lambda: not is_locked(first / "runner" / "lock"))
+    with (first / "server.lock").open() as lock:
+        assert try_lock(lock.fileno(), patience=PATIENCE)
+        for command in ("queue", "serve", "stop"):
+            assert "in use on the host east" in on("west", command, home=str(first)).stderr
 
 
 def test_a_runner_of_another_build_is_replaced_and_its_jobs_go_on(site):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 from evenhand.model.guests import Guest, GuestAccess
-from evenhand.model.machines import Machine
+from evenhand.model.machines import Machine, Safeguard
 from evenhand.model.outsiders import Outsider
 
 GRACE_SECONDS = 5.0
@@ -39,6 +39,11 @@ class Launch:
     """A virtual machine in place of a command. Its `image` names a volume."""
     market_cpus: list[int] = field(default_factory=list)
     """The CPUs that it shares by weight, counted back from the computer's last."""
+    hidden_devices: list[tuple[int, int]] = field(default_factory=list)
+    """The major and minor numbers of the character devices that it may not open."""
+    max_threads: int | None = None
+    tmp_parent: str | None = None
+    """Where to make its own TMPDIR."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,9 @@ class MachineReport:
     outsiders: list[Outsider] = field(default_factory=list)
     weighable_cpus: int = 0
     """Those of its computer on which weights can be enforced."""
+    safeguards: list[Safeguard] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """What is wrong with it, short of being down."""
 
 
 class Listener(Protocol):

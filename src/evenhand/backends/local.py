@@ -1,56 +1,52 @@
 """Jobs as processes on this machine, through its runner."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from evenhand.backends import gpus, this_machine
 from evenhand.backends.contract import Launch, Listener, LogRequest, MachineReport
+from evenhand.backends.gpus import grants
+from evenhand.backends.gpus.outsiders import FAULT, outsiders
+from evenhand.backends.host_rules import HostRules
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.link import RunnerLink
+from evenhand.backends.this_machine import Part, ThisMachine
 from evenhand.backends.user_files import read_as
-from evenhand.model.machines import GPU, Machine
+from evenhand.model.machines import GPU, Safeguard
+from evenhand.model.outsiders import Outsider
 
 _GPU_POLL_SECONDS = 2.0
 
 
 class LocalBackend:
-    """`declared` machines are parts of this one, and take its GPUs in order."""
-
-    def __init__(self, folder: Path, declared: Sequence[Machine], use_cgroups: bool) -> None:
+    def __init__(self, folder: Path, computer: ThisMachine, rules: HostRules) -> None:
         self.folder = RunnerFolder(folder)
         self.folder.create()
-        self._link = RunnerLink(self.folder, use_cgroups)
-        found = gpus.find_gpus()
-        self._machines = []
-        self._gpus: dict[str, list[gpus.Gpu]] = {}
-        for machine in declared or [this_machine.detect(found)]:
-            count = int(machine.capacity.get(GPU, 0))
-            own = self._gpus[machine.name] = found[:count] if count <= len(found) else []
-            found = found[len(own) :]
-            model = machine.gpu_model or this_machine.model(own)
-            self._machines.append(replace(machine, gpu_model=model))
-        self._has_gpus = bool(found) or any(each.capacity.get(GPU) for each in self._machines)
+        self._link = RunnerLink(self.folder, rules.use_cgroups)
+        self._computer, self._rules = computer, rules
+        self.offer = computer.offer()
 
     async def discover(self) -> list[MachineReport]:
         await self._link.connect()
         return await asyncio.to_thread(self._reports)
 
     async def watch(self, listener: Listener) -> None:
+        def connected() -> None:
+            # Another runner may be able to do less, or more.
+            listener.found(self._reports())
+            listener.connected(None)
+
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._link.listen(lambda: listener.connected(None), listener.exited))
-            while any(self._gpus.values()):
+            tasks.create_task(self._link.listen(connected, listener.exited))
+            while self.offer.inventory.gpus or self.offer.inventory.fault:
                 await asyncio.sleep(_GPU_POLL_SECONDS)
+                self.offer = await asyncio.to_thread(self._computer.offer)
                 listener.found(await asyncio.to_thread(self._reports))
 
     def start(self, launch: Launch) -> None:
-        environment = launch.environment
-        if self._has_gpus:
-            own = self._gpus.get(launch.machine, [])
-            names = (own[each].uuid if each < len(own) else str(each) for each in launch.devices)
-            environment = environment | {"CUDA_VISIBLE_DEVICES": ",".join(names)}
-        self._link.send({"start": vars(launch) | {"environment": environment}})
+        rules = self._rules
+        launch = replace(launch, max_threads=rules.max_threads, tmp_parent=rules.tmp_parent)
+        self._link.send({"start": vars(self._with_gpus(launch))})
 
     def stop(self, machine: str, run: str, *, evicting: bool = False) -> None:
         self._link.send({"stop": run, "evicting": evicting})
@@ -69,14 +65,60 @@ class LocalBackend:
     async def prune_logs(self, age: float) -> None:
         await asyncio.to_thread(self.folder.prune_logs, age)
 
+    def _with_gpus(self, launch: Launch) -> Launch:
+        parts, everyones = self.offer.parts, self.offer.inventory.gpus
+        offered = parts[launch.machine].gpus if launch.machine in parts else []
+        own = [offered[each] for each in launch.devices if each < len(offered)]
+        isolated = self._isolates_gpus()
+        if len(own) < len(launch.devices):
+            variables = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, launch.devices))}
+        elif everyones or any(part.machine.capacity.get(GPU) for part in parts.values()):
+            by_uuid = self._rules.gpus_by_uuid
+            variables = grants.variables(own, everyones, isolated=isolated, by_uuid=by_uuid)
+        else:
+            return launch
+        hidden = grants.devices_of_others(own, everyones) if isolated else []
+        return replace(launch, environment=launch.environment | variables, hidden_devices=hidden)
+
+    def _isolates_gpus(self) -> bool:
+        """Not where GPUs are declared that NVML does not know, since their devices are unknown."""
+        gpus, fault = self.offer.inventory
+        parts = self.offer.parts.values()
+        are_known = fault or all(part.gpus for part in parts if part.machine.capacity.get(GPU))
+        is_able = "gpu_isolation" in self._link.safeguards and grants.can_isolate(gpus)
+        return self._rules.isolate_gpus and is_able and bool(are_known and (gpus or fault))
+
     def _reports(self) -> list[MachineReport]:
-        keepers = set(filter(None, map(self.folder.keeper, self.folder.runs())))
+        runs = self.folder.runs() if self.offer.inventory.gpus else []
+        keepers = set(filter(None, map(self.folder.keeper, runs)))
         return [
             MachineReport(
-                machine,
+                part.machine,
                 limits=self._link.limits,
-                outsiders=gpus.outsiders(self._gpus[machine.name], keepers),
+                outsiders=self._outsiders(part, keepers),
                 weighable_cpus=self._link.weighable_cpus,
+                safeguards=self._safeguards(),
+                warnings=self.offer.warnings + self._tmp_warnings(),
             )
-            for machine in self._machines
+            for part in self.offer.parts.values()
         ]
+
+    def _outsiders(self, part: Part, keepers: set[int]) -> list[Outsider]:
+        if self.offer.inventory.fault and (count := int(part.machine.capacity.get(GPU, 0))):
+            return [Outsider(FAULT, devices=list(range(count)))]
+        return outsiders(part.gpus, keepers, self._rules.exempt)
+
+    def _safeguards(self) -> list[Safeguard]:
+        in_force: list[Safeguard] = [
+            each for each in self._link.safeguards if each != "gpu_isolation"
+        ]
+        if self._isolates_gpus():
+            in_force.append("gpu_isolation")
+        if self._rules.tmp_parent:
+            in_force.append("own_tmpdir")
+        return in_force
+
+    def _tmp_warnings(self) -> list[str]:
+        if (parent := self._rules.tmp_parent) and not Path(parent).is_dir():
+            return [f"job_tmp is {parent}, which is no folder, so jobs cannot start. Make it."]
+        return []

@@ -16,6 +16,7 @@ from evenhand.cli import (
     files,
     guests,
     history,
+    host,
     jobs,
     market,
     replay,
@@ -25,7 +26,20 @@ from evenhand.cli import (
 from evenhand.model.errors import EvenhandError, InputError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for group in (submit, jobs, history, server, access, guests, credits, demo, replay, files, market):
+for group in (
+    submit,
+    jobs,
+    history,
+    host,
+    server,
+    access,
+    guests,
+    credits,
+    demo,
+    replay,
+    files,
+    market,
+):
     app.add_typer(group.commands)
 
 

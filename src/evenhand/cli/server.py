@@ -102,10 +102,11 @@ def forget(names: Names, json: Json = False) -> None:
 
 
 def _show(machines: list["MachineStatus"], json: bool) -> None:
-    from evenhand.report.live import machine_table
-    from evenhand.report.terminal import print_table
+    from evenhand.report.live import machine_table, machine_warnings
+    from evenhand.report.terminal import print_table, say
 
     if json:
         print_json({"machines": list(map(asdict, machines))})
     else:
         print_table(*machine_table(machines))
+        say(*machine_warnings(machines))

@@ -111,7 +111,9 @@ class Engine:
         team: str | None = None,
     ) -> None:
         """Count a run from before this engine towards history and allowances."""
-        self.state.remember(self.state.users.get(user, team), amounts, gpu_model, start, end, now)
+        state = self.state
+        model = state.pool.spelling_of(gpu_model)
+        state.remember(state.users.get(user, team), amounts, model, start, end, now)
 
     def remember_run_time(
         self, user: str, demand: Demand, seconds: Seconds, team: str | None = None

@@ -1,6 +1,7 @@
 """Unix accounts. They go by name, since one person's number can differ between machines."""
 
 import os
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 
@@ -30,3 +31,13 @@ def credentials(account: str) -> Credentials | None:
     except KeyError:
         raise ValueError("this machine has no such account") from None
     return Credentials(entry.pw_uid, entry.pw_gid, os.getgrouplist(account, entry.pw_gid))
+
+
+def strangers(listed: Mapping[str, Iterable[str]]) -> Iterator[tuple[str, str]]:
+    """The names that are no account here, each after the key that lists it."""
+    for key, names in listed.items():
+        for name in names:
+            try:
+                credentials(name)
+            except ValueError:
+                yield key, name

@@ -1,8 +1,8 @@
 """evenhand.toml, which configures replay and the service alike."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from evenhand.model import limits
 from evenhand.model.documents import Document, Duration, Size
@@ -85,6 +85,20 @@ class RayConfig(Document):
     lease: Annotated[Duration, Field(ge=5)] = 60.0
 
 
+def _full_path(path: str) -> str:
+    if not path.startswith("/") or "\0" in path:
+        raise InputError(f"{path!r:.80} is not a full path. Write one like /scratch/tmp.")
+    return path
+
+
+class GpusConfig(Document):
+    isolate: bool = True
+    names: Annotated[Literal["index", "uuid"], BeforeValidator(lambda text: str(text).lower())] = (
+        "index"
+    )
+    exempt: list[str] = Field(default_factory=list)
+
+
 class Config(Document):
     policy: str = "balanced"
     slot: Duration = 0.0
@@ -106,6 +120,9 @@ class Config(Document):
     tls_certificate: str | None = None
     tls_key: str | None = None
     cgroups: bool = True
+    max_threads: Annotated[int, Field(ge=16, le=4_194_304)] | None = None
+    job_tmp: Annotated[str, AfterValidator(_full_path)] | None = None
+    gpus: GpusConfig = GpusConfig()
     memory_per_cpu: Size = 0.0
     keep_logs: Period = 30 * _DAY
     ray: RayConfig = RayConfig()
@@ -116,6 +133,11 @@ class Config(Document):
     def home_teams(self) -> dict[str, str]:
         """For each member, the first team that lists them."""
         return {user: name for name, team in reversed(self.teams.items()) for user in team.members}
+
+    def accounts_named(self) -> dict[str, list[str]]:
+        """By the key that names them."""
+        members = {f"teams.{name}.members": team.members for name, team in self.teams.items()}
+        return {"admins": self.admins, "users": list(self.users), **members}
 
     def lineage(self, team: str | None) -> list[str]:
         """The team, its parent and so on. A team that is not configured has no parent."""

@@ -1,14 +1,17 @@
 """The folder where a server keeps its state, its socket and its jobs' logs."""
 
 import os
+import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from evenhand.model.errors import InputError
 from evenhand.model.files import writing
+from evenhand.model.process_files import is_locked, socket_address
 
 SHARED_HOME = Path("/var/lib/evenhand")
 SHARED_SOCKET = Path("/run/evenhand/socket")
@@ -31,7 +34,41 @@ class Home:
             return cls(SHARED_HOME)
         import platformdirs
 
-        return cls(platformdirs.user_state_path("evenhand"))
+        # A home may be shared by several hosts. The first to serve keeps the plain name.
+        first = cls(platformdirs.user_state_path("evenhand"))
+        own = cls(first.path.with_name(f"evenhand-{_this_host()}"))
+        return own if first.other_host() or own.path.exists() else first
+
+    def other_host(self) -> str | None:
+        """The host that last served from this folder, unless that is this one."""
+        try:
+            host = self.host_file.read_text().strip()
+        except OSError:
+            return None
+        return host if host not in ("", _this_host()) else None
+
+    def refuse_if_used_elsewhere(self) -> None:
+        """A lock holds across hosts, but a socket does not answer across them."""
+        locks = self.server_lock, self.path / "runner" / "lock"
+        if (host := self.other_host()) and any(map(is_locked, locks)) and not self._answers():
+            raise InputError(
+                f"{self.path} is in use on the host {host}. Work there, or set EVENHAND_HOME to "
+                "a folder for this host."
+            )
+
+    def _answers(self) -> bool:
+        """It does on a host that has only been renamed."""
+        for path in (self.socket, self.path / "runner" / "socket"):
+            with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+                probe.connect(socket_address(path))
+                return True
+        return False
+
+    def claim(self) -> None:
+        """Call with the server's lock. A server must be able to start on a full disk."""
+        if self.other_host() or not self.host_file.exists():
+            with suppress(OSError):
+                self.host_file.write_text(f"{_this_host()}\n")
 
     def create(self) -> None:
         with writing(self.path):
@@ -51,6 +88,10 @@ class Home:
         return self.path / "socket"
 
     @property
+    def host_file(self) -> Path:
+        return self.path / "host"
+
+    @property
     def server_lock(self) -> Path:
         return self.path / "server.lock"
 
@@ -65,6 +106,10 @@ class Home:
     @property
     def last_serve(self) -> Path:
         return self.path / "last-serve.json"
+
+
+def _this_host() -> str:
+    return socket.gethostname().partition(".")[0]
 
 
 def clients_use_shared_server() -> bool:

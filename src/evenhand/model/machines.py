@@ -3,10 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 CPU = "cpu"
 MEMORY = "memory"
 GPU = "gpu"
+
+Safeguard = Literal[
+    "thread_limit", "gpu_isolation", "orderly_shutdown", "own_tmpdir", "unlimited_memlock"
+]
+"""What a machine may do for its jobs, besides holding them to their CPUs and memory."""
 
 
 def parse_gpu_models(text: str | None) -> tuple[str, ...]:

@@ -77,6 +77,7 @@ class Connection:
         except NoServerError:
             if not self._own_home:
                 raise
+        self.refuse_if_elsewhere()
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             # Several clients may start a server at once: one takes the lock and the rest bow out.
@@ -122,6 +123,10 @@ class Connection:
         is_ours = reply.headers.get("content-type") == "application/json"
         message = reply.json()["error"] if is_ours else "The server failed. See its log."
         raise (InputError if reply.status < 500 else ServiceError)(message)
+
+    def refuse_if_elsewhere(self) -> None:
+        if self._own_home:
+            self._own_home.refuse_if_used_elsewhere()
 
     def server_is_alive(self) -> bool:
         return not addresses.is_url(self.address) and is_locked(

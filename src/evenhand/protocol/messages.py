@@ -8,6 +8,7 @@ from typing import Literal
 
 from evenhand.model.explanation import Explanation, Forecast
 from evenhand.model.guests import Guest, GuestAccess
+from evenhand.model.machines import Safeguard
 from evenhand.model.outsiders import Outsider
 
 State = Literal["waiting", "running", "done", "failed", "cancelled"]
@@ -213,6 +214,10 @@ class MachineStatus:
     limits: str | None
     """What holds jobs to their requests."""
     outsiders: list[Outsider]
+    safeguards: list[Safeguard] = field(default_factory=list)
+    """Those that are in force."""
+    warnings: list[str] = field(default_factory=list)
+    """What is wrong with it, short of being down."""
 
 
 @dataclass(frozen=True)

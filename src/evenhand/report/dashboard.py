@@ -31,6 +31,7 @@ def render_dashboard(
         summary_line=f"{live.amounts(shares.capacity)}, shared by the policy {shares.policy}.",
         why=live.why_lines(why) if isinstance(why, WhyReply) else why and [why],
         machines=live.machine_table(machines.machines),
+        warnings=live.machine_warnings(machines.machines),
         jobs=live.job_table(queue.jobs, queue.alike),
         ids=[job.id for job in queue.jobs],
         more=queue.more,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from evenhand.model.amounts import describe_amounts
 from evenhand.model.explanation import Forecast
-from evenhand.model.machines import MEMORY
+from evenhand.model.machines import GPU, MEMORY
 from evenhand.model.units import exact_amount, format_amount, format_duration
 from evenhand.protocol.messages import Job, MachineStatus, Shares, Size, Token, Usage, WhyReply
 from evenhand.report.terminal import Table, percent, print_table, say, shorten
@@ -90,7 +90,7 @@ def machine_table(machines: Iterable[MachineStatus]) -> Table:
                 if total
             ),
             machine.gpu_model or "-",
-            machine.limits or "-",
+            _limits(machine),
             "; ".join(
                 f"{each.name} on GPU {','.join(map(str, each.devices))}"
                 if each.devices
@@ -100,6 +100,16 @@ def machine_table(machines: Iterable[MachineStatus]) -> Table:
         )
         for machine in machines
     ]
+
+
+def _limits(machine: MachineStatus) -> str:
+    if not machine.limits or not machine.capacity.get(GPU):
+        return machine.limits or "-"
+    return f"{machine.limits}, GPUs {'not ' * ('gpu_isolation' not in machine.safeguards)}isolated"
+
+
+def machine_warnings(machines: Iterable[MachineStatus]) -> list[str]:
+    return [f"{each.machine}: {warning}" for each in machines for warning in each.warnings]
 
 
 def share_table(shares: Shares) -> Table:

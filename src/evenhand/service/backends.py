@@ -4,7 +4,9 @@ import os
 from importlib.util import find_spec
 
 from evenhand.backends.contract import Backend
+from evenhand.backends.host_rules import HostRules
 from evenhand.backends.local import LocalBackend
+from evenhand.backends.this_machine import ThisMachine
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
 from evenhand.model.home import Home
@@ -21,7 +23,8 @@ def create_backend(
     if name != last_name and homes:
         raise InputError(f"Jobs still run on the {last_name} back end. Use it until they end.")
     if name == "local":
-        return LocalBackend(home.path / "runner", declared.machines, config.cgroups)
+        computer = ThisMachine(declared.machines, [each.machine for each in store.machines.all()])
+        return LocalBackend(home.path / "runner", computer, HostRules.of(config))
     if not find_spec(name):
         raise InputError(
             f"--backend {name} needs the extra evenhand[{name}]. "

@@ -43,6 +43,9 @@ class Fleet:
             raise UnknownError(f"There is no machine {name!r:.80}. {suggest(name, self.reports)}")
         return self.reports[name]
 
+    def warnings(self) -> list[str]:
+        return [f"{name}: {text}" for name, each in self.reports.items() for text in each.warnings]
+
     def tell(self, engine: Engine, drained: Mapping[str, str], now: float) -> None:
         for name, report in self.reports.items():
             engine.set_machine_up(name, not (report.fault or name in drained), now)

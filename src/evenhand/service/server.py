@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from evenhand.backends.contract import GuestBackend
+from evenhand.model import systemd
 from evenhand.model.amounts import describe_amounts
 from evenhand.model.config import Config
 from evenhand.model.errors import EvenhandError, InputError
@@ -69,6 +70,8 @@ async def _take_control(
     controller = Controller(store, backend, fleet, config)
     if refused := controller.lifecycle.refused:
         notice(f"{len(refused):,} waiting jobs cannot start. {next(iter(refused.values()))}")
+    for warning in fleet.warnings():
+        notice(warning)
     for name, fault in Venues(fleet, config).faults.items():
         notice(f"The market cannot use {name}. {fault}")
     return controller
@@ -106,6 +109,7 @@ async def _serve(
         # Last, since the socket is how `serve --background` knows that all went well.
         own = stack.enter_context(unix_socket(home, config.shared))
         servers[HttpServer(app, http=PeerProtocol)] = own
+        systemd.notify_ready()
         async with asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(controller.backend.watch(controller))
             keeping = tasks.create_task(keep_house(controller))

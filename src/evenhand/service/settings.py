@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from evenhand.engine.policy import checked
-from evenhand.model.accounts import credentials
+from evenhand.model.accounts import strangers
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located
 from evenhand.model.machines import MEMORY, Cluster
@@ -13,7 +13,18 @@ from evenhand.protocol.messages import Reloaded
 from evenhand.service.controller import Controller
 from evenhand.traces.formats import read_cluster
 
-_NEED_A_RESTART = ("shared", "listen", "tls_certificate", "tls_key", "cgroups", "ray", "libvirt")
+_NEED_A_RESTART = (
+    "shared",
+    "listen",
+    "tls_certificate",
+    "tls_key",
+    "cgroups",
+    "max_threads",
+    "job_tmp",
+    "gpus",
+    "ray",
+    "libvirt",
+)
 
 
 def read_config(file: Path | None) -> Config:
@@ -23,20 +34,10 @@ def read_config(file: Path | None) -> Config:
             f"{file}, shared: only root can run jobs as other accounts. "
             "Start the server as root, or remove the key."
         )
-    if config.shared:
-        _note_strangers(config, file)
+    # Not an error: an account may be made later, and an admin may charge any name.
+    for key, name in strangers(config.accounts_named()) if config.shared else ():
+        notice(f"{file}, {key}: this machine has no account {name!r}. Check its spelling.")
     return config
-
-
-def _note_strangers(config: Config, file: Path | None) -> None:
-    """Not an error: an account may be made later, and an admin may charge any name."""
-    listed = {f"teams.{name}.members": team.members for name, team in config.teams.items()}
-    for key, names in {"admins": config.admins, "users": list(config.users), **listed}.items():
-        for name in names:
-            try:
-                credentials(name)
-            except ValueError:
-                notice(f"{file}, {key}: this machine has no account {name!r}. Check its spelling.")
 
 
 def read_declared(file: Path) -> Cluster:

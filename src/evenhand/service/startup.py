@@ -20,6 +20,7 @@ def serve(options: Options | None, background: bool) -> None:
             "as root with its --config, or set EVENHAND_HOME for a personal one."
         )
     home.create()
+    home.refuse_if_used_elsewhere()
     with writing(home.path):
         lock = open_private(home.server_lock, os.O_RDWR)
     # A client that checks for a server holds the lock for an instant.
@@ -27,6 +28,7 @@ def serve(options: Options | None, background: bool) -> None:
         if options is None:
             return
         raise ServiceError(f"A server already runs in {home.path}. Stop it with `evenhand stop`.")
+    home.claim()
     chosen = options or Options.load(home.last_serve)
     if background:
         _detach(home)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from evenhand.engine.explain.standings import standings
 from evenhand.engine.explain.why import explain
-from evenhand.model.machines import CPU, MEMORY
+from evenhand.model.machines import CPU, GPU, MEMORY
 from evenhand.model.outsiders import Outsider
 from evenhand.protocol.market import Price, Prices
 from evenhand.protocol.messages import (
@@ -55,6 +55,8 @@ async def why(controller: Controller, forecasts: Forecasts, caller: Caller, id: 
     for name in (each.machine for each in explanation.blockers if each.cause == "down"):
         fault = controller.fleet.report(name).fault
         notes.append(f"{name} is down. {fault}" if fault else f"{name} is drained. {drained[name]}")
+    if job.resources.get(GPU):
+        notes += controller.fleet.warnings()
     detail = " ".join(filter(None, notes)).strip() or None
     return WhyReply(replace(job, detail=detail, forecast=explanation.forecast), explanation)
 
@@ -123,6 +125,8 @@ def machines(controller: Controller) -> Machines:
                 running=running[name],
                 limits=report.limits,
                 outsiders=report.outsiders + in_market.get(name, []),
+                safeguards=report.safeguards,
+                warnings=report.warnings,
             )
         )
     return Machines(statuses)

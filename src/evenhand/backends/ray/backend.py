@@ -10,6 +10,7 @@ from functools import partial
 from ray.exceptions import RayError
 
 from evenhand.backends.contract import Exit, Launch, Listener, LogRequest, MachineReport
+from evenhand.backends.host_rules import HostRules
 from evenhand.backends.ray import nodes
 from evenhand.backends.ray.link import Link, namespace
 from evenhand.backends.ray.relay import VERSION, Terms
@@ -30,7 +31,7 @@ class RayBackend:
         self, address: str | None, server: str, config: Config, expected: Iterable[str]
     ) -> None:
         self._address = address
-        self._terms = Terms(server, VERSION, config.shared, config.cgroups, config.ray.lease)
+        self._terms = Terms(server, VERSION, config.shared, HostRules.of(config), config.ray.lease)
         self._links: dict[str, Link] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._gone: dict[str, tuple[float, str | None]] = dict.fromkeys(

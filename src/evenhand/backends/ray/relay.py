@@ -15,9 +15,13 @@ import platformdirs
 import ray
 
 from evenhand.backends.contract import Exit, LogRequest, MachineReport
+from evenhand.backends.host_rules import HostRules
 from evenhand.backends.local import LocalBackend
 from evenhand.backends.ray.nodes import Node
 from evenhand.backends.runner.folder import lease_clock
+from evenhand.backends.this_machine import ThisMachine
+from evenhand.model.gpu_models import models_named
+from evenhand.model.machines import Machine
 
 Order = tuple[str, tuple[Any, ...], dict[str, Any]]
 """A method of the back end, and its arguments."""
@@ -35,7 +39,7 @@ class Terms:
     server: str
     version: str
     shared: bool
-    use_cgroups: bool
+    rules: HostRules
     lease: float
 
 
@@ -51,7 +55,9 @@ class Relay:
         self._node, self._terms = node, terms
         state = platformdirs.user_state_path("evenhand") / "machines" / terms.server
         folder = state / f"runner-{quote(node.machine.name, safe='')}"
-        self._local = LocalBackend(folder, [node.machine], terms.use_cgroups)
+        self._local = LocalBackend(
+            folder, ThisMachine([_as_nvml_names_it(node.machine)]), terms.rules
+        )
         self._report = MachineReport(node.machine)
         self._conversation: str | None = None
         self._calls = 0
@@ -159,6 +165,13 @@ class Relay:
         folder = self._local.folder
         is_forsaken = time.monotonic() - self._last_call > _IDLE_SECONDS
         return is_forsaken and not any(map(folder.is_kept, folder.runs()))
+
+
+def _as_nvml_names_it(machine: Machine) -> Machine:
+    """Ray's own name for the GPU model gives way. One that an admin chose stays."""
+    (part,) = ThisMachine([replace(machine, gpu_model=None)]).offer().parts.values()
+    is_rays = models_named(machine.gpu_model or "", (gpu.model for gpu in part.gpus))
+    return replace(machine, gpu_model=None) if is_rays else machine
 
 
 def _fault(terms: Terms) -> str | None:

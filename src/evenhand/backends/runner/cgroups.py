@@ -4,9 +4,12 @@ import errno
 import os
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from evenhand.backends.runner import device_filter
 
 _PERIOD = 100_000
 _LEAST_QUOTA = 1000
@@ -17,10 +20,12 @@ _OWN_LEAF = "evenhand-daemons"
 
 @dataclass(frozen=True)
 class Group:
-    """v1 has a tree for each controller. v2 has one tree, so the two folders are the same."""
+    """v1 has a tree for each controller. v2 has one tree, so its folders are all the same."""
 
     cpu: Path
     memory: Path
+    pids: Path | None = None
+    devices: Path | None = None
 
     @property
     def version(self) -> int:
@@ -28,10 +33,10 @@ class Group:
 
     @property
     def _folders(self) -> set[Path]:
-        return {self.cpu, self.memory}
+        return {each for each in vars(self).values() if each}
 
     def child(self, name: str) -> "Group":
-        return Group(self.cpu / name, self.memory / name)
+        return replace(self, **{key: each / name for key, each in vars(self).items() if each})
 
     def create(self, *, as_parent: bool = False) -> None:
         for folder in self._folders:
@@ -73,6 +78,19 @@ class Group:
             with suppress(FileNotFoundError):
                 _write(self.memory / f"memory.{name}", value)
 
+    def limit_threads(self, most: int) -> None:
+        if self.pids:
+            _write(self.pids / "pids.max", most)
+
+    def hide_devices(self, devices: Sequence[tuple[int, int]]) -> None:
+        if not self.devices:
+            raise OSError(errno.ENOTSUP, "this machine cannot hide the other jobs' GPUs")
+        if self.version == 2:
+            device_filter.hide(self.devices, devices)
+            return
+        for major, minor in devices:
+            _write(self.devices / "devices.deny", f"c {major}:{minor} rwm")
+
     def join(self) -> None:
         """Call with one thread. In v1, moving only that thread spares a wait in the kernel."""
         for folder in self._folders:
@@ -84,7 +102,20 @@ class Group:
         keys = ("anon", "shmem") if self.version == 2 else ("rss", "shmem")
         return sum(counts.get(key, 0) for key in keys)
 
-    def ran_out_of_memory(self) -> bool:
+    def reached_memory_limit(self) -> bool:
+        """v1 does not count the times, so a page cache that filled the limit counts as well."""
+        if self.version == 2:
+            return bool(_counts(self.memory / "memory.events").get("oom"))
+        peak, most = (
+            int((self.memory / f"memory.{name}_in_bytes").read_text())
+            for name in ("max_usage", "limit")
+        )
+        return peak >= 0.95 * most
+
+    def reached_thread_limit(self) -> bool:
+        return bool(self.pids and _counts(self.pids / "pids.events").get("max"))
+
+    def had_oom_kill(self) -> bool:
         events = "memory.events" if self.version == 2 else "memory.oom_control"
         return bool(_counts(self.memory / events).get("oom_kill"))
 
@@ -109,9 +140,13 @@ def create_parent(name: str) -> Group | None:
     group = None
     try:
         if all(controller in own for controller in _CONTROLLERS):
-            group = Group(own["cpu"], own["memory"]).child(name)
+            others = (own.get("pids"), own.get("devices"))
+            writable = (each if each and os.access(each, os.W_OK) else None for each in others)
+            group = Group(own["cpu"], own["memory"], *writable).child(name)
         elif "" in own and (base := _make_way(own[""])):
-            group = Group(base, base).child(name)
+            group = Group(base, base, base if "pids" in _available(base) else None, base).child(
+                name
+            )
         if group:
             group.create(as_parent=True)
     except OSError:
@@ -124,7 +159,8 @@ def create_parent(name: str) -> Group | None:
 def _make_way(own: Path) -> Path | None:
     """In v2, a group that hands controllers down may hold no process. We move only our own."""
     base = own.parent if own.name == _OWN_LEAF else own
-    if not set(_CONTROLLERS) <= set((base / "cgroup.controllers").read_text().split()):
+    # systemd could not restart a service whose own group has handed controllers down.
+    if own.name.endswith(".service") or not set(_CONTROLLERS) <= _available(base):
         return None
     is_root = not (base / "cgroup.type").exists()
     if not is_root and (members := _members(base)):
@@ -153,7 +189,12 @@ def _own_folders() -> dict[str, Path]:
 
 
 def _hand_down(folder: Path) -> None:
-    _write(folder / "cgroup.subtree_control", " ".join(f"+{name}" for name in _CONTROLLERS))
+    names = _available(folder) & {*_CONTROLLERS, "pids"}
+    _write(folder / "cgroup.subtree_control", " ".join(f"+{name}" for name in names))
+
+
+def _available(folder: Path) -> set[str]:
+    return set((folder / "cgroup.controllers").read_text().split())
 
 
 def _members(folder: Path) -> set[int]:

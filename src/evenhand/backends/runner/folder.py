@@ -1,7 +1,8 @@
 """The runner's files.
 
 Each run has a record in `runs/`. Creating it claims the run, so that it starts once. Its keeper
-holds a lock on it for as long as it lives, and writes two lines: its process id, and the exit.
+holds a lock on it for as long as it lives, and writes two lines: its process id with the run's
+TMPDIR, and the exit.
 """
 
 import os
@@ -65,9 +66,9 @@ class RunnerFolder:
         try_lock(record)
         return record
 
-    def note_keeper(self, record: int) -> None:
+    def note_keeper(self, record: int, tmp: str | None) -> None:
         """Make the claim survive a power cut, before anything is started."""
-        os.write(record, encode({"keeper": os.getpid()}))
+        os.write(record, encode({"keeper": os.getpid(), "tmp": tmp}))
         folder = os.open(self.path / "runs", os.O_RDONLY)
         os.fsync(folder)
         os.close(folder)
@@ -90,6 +91,9 @@ class RunnerFolder:
 
     def keeper(self, run: str) -> int | None:
         return self._read(run).get("keeper")
+
+    def tmp(self, run: str) -> str | None:
+        return self._read(run).get("tmp")
 
     def exit(self, run: str) -> Exit | None:
         fields = self._read(run).get("exit")

@@ -7,15 +7,24 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Protocol
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Literal, Protocol
 
 import psutil
 
 from evenhand.backends.contract import Launch
 from evenhand.backends.runner import cgroups, processes
 from evenhand.backends.runner.folder import RunnerFolder
+from evenhand.model.machines import Safeguard
 
 _KEEPERS = "keepers"
+# Of the machine's threads, as systemd gives each service.
+_PART_OF_THREADS = 0.15
+
+MemoryFault = Literal["own", "machine"]
+"""Whose memory ran out."""
 
 
 class Limit(Protocol):
@@ -29,7 +38,9 @@ class Limit(Protocol):
 
     def memory_in_use(self) -> int: ...
 
-    def is_over_memory(self, in_use: int) -> bool: ...
+    def memory_fault(self, in_use: int) -> MemoryFault | None: ...
+
+    def reached_thread_limit(self) -> bool: ...
 
     def release(self) -> None: ...
 
@@ -50,11 +61,25 @@ class Limits:
     def weighable_cpus(self) -> int:
         return len(os.sched_getaffinity(0)) if self._parent else 0
 
+    def safeguards(self) -> list[Safeguard]:
+        if not self._parent:
+            return []
+        able: list[Safeguard] = ["thread_limit"] if self._parent.pids else []
+        trial = self._parent.child("trial")
+        with suppress(OSError):
+            trial.create()
+            trial.hide_devices([(1, 3)])
+            able.append("gpu_isolation")
+        trial.remove()
+        return able
+
     def of(self, launch: Launch) -> Limit:
         if launch.market_cpus:
             return self._in_market(launch)
         if self._parent:
             return _InGroup(launch, self._parent.child(launch.run), self._parent.child(_KEEPERS))
+        if launch.hidden_devices:
+            raise OSError(errno.ENOTSUP, "this machine cannot hide the other jobs' GPUs")
         load = Counter(cpu for cpus in self._pinned.values() for cpu in cpus)
         idlest = sorted(os.sched_getaffinity(0), key=lambda cpu: (load[cpu], cpu))
         cpus = self._pinned[launch.run] = idlest[: math.ceil(launch.cpu)]
@@ -92,7 +117,7 @@ class Limits:
         # The quota is for a task that unpins itself, and is loose enough never to slow the rest.
         market.limit_cpu(len(launch.market_cpus) + 0.1)
         group = market.child(launch.run)
-        group.create()
+        replace(group, devices=None).create()
         cpus = [last_first[each] for each in launch.market_cpus]
         return _InGroup(launch, group, self._parent.child(_KEEPERS), cpus)
 
@@ -107,6 +132,9 @@ class _InGroup:
     ) -> None:
         self._pinning = _Pinning(cpus)
         self._launch = launch
+        if not launch.hidden_devices:
+            # In v1, each tree that a job joins slows its start.
+            group, outside = replace(group, devices=None), replace(outside, devices=None)
         self._group = group
         self._outside = outside
 
@@ -116,6 +144,9 @@ class _InGroup:
             self._group.limit_cpu(self._launch.cpu)
         if self._launch.memory:
             self._group.limit_memory(self._launch.memory)
+        self._group.limit_threads(self._launch.max_threads or _default_threads())
+        if self._launch.hidden_devices:
+            self._group.hide_devices(self._launch.hidden_devices)
 
     def enter(self) -> None:
         self._group.join()
@@ -128,8 +159,13 @@ class _InGroup:
     def memory_in_use(self) -> int:
         return self._group.resident()
 
-    def is_over_memory(self, in_use: int) -> bool:
-        return self._group.ran_out_of_memory()
+    def memory_fault(self, in_use: int) -> MemoryFault | None:
+        if not self._group.had_oom_kill():
+            return None
+        return "own" if self._launch.memory and self._group.reached_memory_limit() else "machine"
+
+    def reached_thread_limit(self) -> bool:
+        return self._group.reached_thread_limit()
 
     def release(self) -> None:
         self._group.remove()
@@ -163,11 +199,20 @@ class _Watched(_Pinning):
         resident = _total(tree, "memory_info", "rss")
         return _total(tree, "memory_full_info", "pss") if resident > self._memory else resident
 
-    def is_over_memory(self, in_use: int) -> bool:
-        return in_use > self._memory
+    def memory_fault(self, in_use: int) -> MemoryFault | None:
+        return "own" if in_use > self._memory else None
+
+    def reached_thread_limit(self) -> bool:
+        return False
 
     def release(self) -> None:
         pass
+
+
+@cache
+def _default_threads() -> int:
+    most = (int(Path("/proc/sys/kernel", name).read_text()) for name in ("pid_max", "threads-max"))
+    return int(_PART_OF_THREADS * min(most))
 
 
 def _total(tree: list[psutil.Process], reading: str, field: str) -> int:

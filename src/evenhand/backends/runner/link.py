@@ -2,18 +2,18 @@
 
 import asyncio
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from evenhand.backends.contract import Exit
+from evenhand.backends.runner import scope
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.wire import Decoder, build, encode
 from evenhand.model.errors import ServiceError
+from evenhand.model.machines import Safeguard
 from evenhand.model.process_files import is_locked, open_private, socket_address
 
 _MOST_FAILED_STARTS = 3
@@ -23,6 +23,7 @@ class RunnerLink:
     def __init__(self, folder: RunnerFolder, use_cgroups: bool) -> None:
         self.limits: str | None = None
         self.weighable_cpus = 0
+        self.safeguards: list[Safeguard] = []
         self._folder = folder
         self._use_cgroups = use_cgroups
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
@@ -68,7 +69,7 @@ class RunnerLink:
         hello = json.loads(await reader.readline() or "{}")
         if hello.get("build") == build(self._use_cgroups):
             self._streams, self.limits = (reader, writer), hello["limits"]
-            self.weighable_cpus = hello["weighable_cpus"]
+            self.weighable_cpus, self.safeguards = hello["weighable_cpus"], hello["safeguards"]
             return
         if hello and self._runner and self._runner.poll() is None:
             raise ServiceError("evenhand was upgraded while it ran. Start it again.")
@@ -80,10 +81,8 @@ class RunnerLink:
         limits = "cgroups" if self._use_cgroups else "watchdog"
         command = [sys.executable, "-P", "-m", "evenhand.backends.runner"]
         command += [str(self._folder.path), limits]
-        if in_scope and self._use_cgroups and os.geteuid() == 0 and _has_systemd():
-            # systemd cannot restart a unit that has handed controllers down to surviving jobs.
-            scope = ["systemd-run", "--scope", "--quiet", "--collect", "--property=Delegate=yes"]
-            command = [*scope, *command]
+        if in_scope:
+            command = [*scope.command_prefix(), *command]
         # It outlives the server, so it must hold neither its terminal nor a pipe to its parent.
         with open(self._folder.own_log, "ab", opener=open_private) as log:
             return subprocess.Popen(
@@ -94,7 +93,3 @@ class RunnerLink:
                 cwd="/",
                 start_new_session=True,
             )
-
-
-def _has_systemd() -> bool:
-    return Path("/run/systemd/system").is_dir()

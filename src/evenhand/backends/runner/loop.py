@@ -2,7 +2,9 @@
 
 import math
 import os
+import resource
 import select
+import signal
 import socket
 import time
 from collections.abc import Iterable
@@ -10,12 +12,13 @@ from contextlib import closing, suppress
 from typing import Any
 
 from evenhand.backends.contract import Exit, Launch
-from evenhand.backends.runner import processes
+from evenhand.backends.runner import processes, scope
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limits
 from evenhand.backends.runner.pool import Pool
 from evenhand.backends.runner.runs import Runs
 from evenhand.backends.runner.wire import Decoder, build, encode
+from evenhand.model.machines import Safeguard
 from evenhand.model.process_files import open_private, socket_address, try_lock
 
 _FIRST_CONNECTION_SECONDS = 10.0
@@ -27,6 +30,8 @@ def run_runner(folder: RunnerFolder, use_cgroups: bool) -> None:
     if not try_lock(open_private(folder.lock, os.O_RDWR), patience=0.5):
         return
     processes.adopt_orphans()
+    # Our keepers end their jobs. If a server is still there, it starts a runner in a new scope.
+    signal.signal(scope.SHUTDOWN, lambda *_: os._exit(0))
     folder.socket.unlink(missing_ok=True)
     with (
         closing(Limits(folder, use_cgroups)) as limits,
@@ -36,6 +41,7 @@ def run_runner(folder: RunnerFolder, use_cgroups: bool) -> None:
             "build": build(use_cgroups),
             "limits": limits.kind,
             "weighable_cpus": limits.weighable_cpus,
+            "safeguards": _safeguards(limits),
         }
         poller = select.poll()
         pool = Pool(folder, poller)
@@ -43,6 +49,15 @@ def run_runner(folder: RunnerFolder, use_cgroups: bool) -> None:
             _Loop(Runs(folder, limits, pool), listener, hello).run(poller)
         finally:
             pool.dismiss(math.inf)
+
+
+def _safeguards(limits: Limits) -> list[Safeguard]:
+    able = limits.safeguards()
+    if scope.is_inside():
+        able.append("orderly_shutdown")
+    if resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY:
+        able.append("unlimited_memlock")
+    return able
 
 
 class _Loop:

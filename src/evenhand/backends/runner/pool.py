@@ -38,6 +38,7 @@ class Pool:
     def __init__(self, folder: RunnerFolder, poller: "select.poll") -> None:
         self._folder = folder
         self._poller = poller
+        self._runner = os.getpid()
         self._busy: dict[int, _Handle] = {}
         self._of_run: dict[str, _Handle] = {}
         self._idle: list[_Handle] = []
@@ -128,7 +129,7 @@ class Pool:
                 while records := socket.recv_fds(channel, 1, 1)[1]:
                     os.set_inheritable(records[0], False)
                     launch, limit = pickle.load(file)
-                    exit = keeper.keep(launch, self._folder, records[0], limit)
+                    exit = keeper.keep(launch, self._folder, records[0], limit, self._runner)
                     os.close(records[0])
                     channel.sendall(pickle.dumps(exit))
         except BaseException:

@@ -1,14 +1,19 @@
 """Keeping hold of a tree of processes, including those that try to leave it."""
 
 import ctypes
+import hashlib
 import os
+import resource
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
+RUN_VARIABLE = "EVENHAND_RUN"
 _PR_SET_CHILD_SUBREAPER = 36
+_KERNEL_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -25,17 +30,53 @@ def file_in_memory() -> int:
     return descriptor
 
 
-def with_variable(name: str, value: str) -> list[psutil.Process]:
+def mark(run: str) -> None:
+    """Give our descendants a mark that outlasts `setsid`, `env -i` and the closing of files.
+
+    It is the limit on file locks, which the kernel passes on but has long ceased to enforce.
+    """
+    with suppress(ValueError, OSError):
+        resource.setrlimit(psutil.RLIMIT_LOCKS, (_mark_of(run), resource.RLIM_INFINITY))
+
+
+def of_run(run: str) -> list[psutil.Process]:
+    """By the mark, or by the environment where a keeper could not or did not leave one."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.environ().get(name) == value:
+            if process.status() != psutil.STATUS_ZOMBIE and (
+                _is_marked(process.pid, run) or process.environ().get(RUN_VARIABLE) == run
+            ):
                 found.append(process)
     return found
 
 
+def _is_marked(pid: int, run: str) -> bool:
+    """From /proc, since `prlimit` on another account's process takes a capability of its own."""
+    return f" {_mark_of(run)} " in Path(f"/proc/{pid}/limits").read_text()
+
+
+def _mark_of(run: str) -> int:
+    return 1 << 60 | int.from_bytes(hashlib.sha256(run.encode()).digest()[:7])
+
+
 def descendants() -> list[psutil.Process]:
-    return psutil.Process().children(recursive=True)
+    """At a cost that goes by the size of our own tree, and not the machine's."""
+    if not _KERNEL_LISTS_CHILDREN:
+        return psutil.Process().children(recursive=True)
+    tree = [psutil.Process()]
+    for parent in tree:
+        with suppress(OSError):
+            for thread in Path(f"/proc/{parent.pid}/task").iterdir():
+                with suppress(OSError):
+                    tree += _living(map(int, (thread / "children").read_bytes().split()))
+    return tree[1:]
+
+
+def _living(pids: Iterable[int]) -> Iterator[psutil.Process]:
+    for pid in pids:
+        with suppress(psutil.Error):
+            yield psutil.Process(pid)
 
 
 def send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:

@@ -8,11 +8,10 @@ from contextlib import suppress
 import psutil
 
 from evenhand.backends.contract import Exit, Launch
-from evenhand.backends.runner import keeper, processes
+from evenhand.backends.runner import keeper, processes, tmpdirs
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limits
 from evenhand.backends.runner.pool import Pool
-from evenhand.backends.runner.spawn import RUN_VARIABLE
 
 
 class Runs:
@@ -79,14 +78,16 @@ class Runs:
     def _lose(self, run: str) -> Exit:
         """A keeper was killed or the machine restarted, so end whatever is left of the run.
 
-        That is our child now, or if its runner died too, it is known by its environment.
+        That is our child now, or if its runner died too, it is known by its mark.
         """
         keepers, ourselves = self._pool.pids(), psutil.Process()
         while strays := [
             *(child for child in ourselves.children() if child.pid not in keepers),
-            *processes.with_variable(RUN_VARIABLE, run),
+            *processes.of_run(run),
         ]:
             processes.send(strays, signal.SIGKILL)
             psutil.wait_procs(strays, timeout=0.2)
+        if tmp := self._folder.tmp(run):
+            tmpdirs.remove(tmp)
         detail = "The machine restarted, or the process that watched the job was killed."
         return Exit(run, time.time(), None, "lost", detail)

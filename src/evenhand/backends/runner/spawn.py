@@ -11,19 +11,20 @@ from evenhand.backends.contract import Launch
 from evenhand.backends.runner import processes
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limit
+from evenhand.backends.runner.scope import SHUTDOWN
 from evenhand.model.accounts import account_name, credentials
 from evenhand.model.process_files import open_private
 
 _NOT_FOUND, _CANNOT_RUN = 127, 126
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-RUN_VARIABLE = "EVENHAND_RUN"
 # The keeper is briefly inside the job's limit, where it must not be taken for the job.
 _LEAST_SAFE_MEMORY = 64 << 20
 
 
 def spawn(launch: Launch, folder: RunnerFolder, limit: Limit) -> tuple[int, Callable[[], str]]:
     """The process id, and a call for after its end that gives the cause if it could not start."""
-    launch.environment[RUN_VARIABLE] = launch.run
+    launch.environment[processes.RUN_VARIABLE] = launch.run
+    processes.mark(launch.run)
     if pid := _spawn_plain(launch, folder, limit):
         return pid, str
     failure, report = os.pipe()
@@ -104,7 +105,8 @@ def _become_job(
                 )
         if launch.output and not launch.error and not launch.separate_stderr:
             os.dup2(1, 2)
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        for number in (signal.SIGPIPE, SHUTDOWN):
+            signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         step = f"run {launch.command[0]!r}"
         program = launch.command[0] if launch.script is None else _in_memory(launch.script)

@@ -1,6 +1,7 @@
 """Messages to and from the runner: one JSON object on each line."""
 
 import json
+import resource
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,11 @@ _INSTALLED = max(file.stat().st_mtime_ns for file in Path(__file__).parent.paren
 
 
 def build(use_cgroups: bool) -> str:
-    """Differs after an upgrade or a change of settings. The runner is then replaced."""
-    return f"{_INSTALLED} {use_cgroups}"
+    """Differs after an upgrade or a change of settings or limits. The runner is then replaced."""
+    inherited = [
+        resource.getrlimit(each) for each in (resource.RLIMIT_MEMLOCK, resource.RLIMIT_STACK)
+    ]
+    return f"{_INSTALLED} {use_cgroups} {inherited}"
 
 
 def encode(message: dict[str, Any]) -> bytes:

@@ -8,6 +8,7 @@ from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.task import Task
 from evenhand.engine.tasks import Demand
 from evenhand.model.explanation import QuotaBlock
+from evenhand.model.gpu_models import models_named
 from evenhand.model.units import Seconds
 
 # Taking another GPU model is counted like giving up this fraction of one resource.
@@ -57,7 +58,9 @@ def _for_machine(
 ) -> Iterator[Demand]:
     if not machine.up:
         return
-    if demand.gpu_models and machine.model not in demand.gpu_models:
+    if demand.gpu_models and not any(
+        models_named(each, [machine.model]) for each in demand.gpu_models
+    ):
         demand = demand._replace(gpu_models=())
     reservation = machine.reservation
     is_own = bool(reservation and reservation.task is task)

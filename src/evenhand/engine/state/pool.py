@@ -19,6 +19,7 @@ from evenhand.engine.tasks import Devices
 from evenhand.model import limits
 from evenhand.model.amounts import MOST_UNITS, Amounts, Resources
 from evenhand.model.errors import InputError, suggest
+from evenhand.model.gpu_models import models_named
 from evenhand.model.machines import GPU, Cluster
 
 
@@ -33,7 +34,13 @@ class Pool:
         self.gpu: i64 = resources.names.index(GPU)
         self.whole_device: i64 = resources.scales[self.gpu]
         self.has_gpus = bool(cluster.totals.get(GPU))
-        self.gpu_weights = gpu_weights
+        models = {(machine.gpu_model or "").lower() for machine in cluster.machines}
+        self.gpu_weights = {
+            model: weight
+            for name, weight in gpu_weights.items()
+            for model in models_named(name, models)
+        } | gpu_weights
+        self._classes_named: dict[str, int] = {}
         self.class_bits = {"": 1}
         capacities = _checked_capacities(cluster, resources)
         self.slots = Slots(capacities, slots_per_machine) if slots_per_machine else None
@@ -85,6 +92,24 @@ class Pool:
         machine.gpu_weight = self.gpu_weights.get(model, 1.0)
         self.machines = append(self.machines, machine)
         alike.append(machine)
+
+    def classes_named(self, names: Sequence[str]) -> int:
+        """The classes of these GPU models, however they are spelt."""
+        classes = 0
+        for name in names:
+            bits = self._classes_named.get(name, 0)
+            if not bits:
+                bits = sum([self.class_bits[each] for each in models_named(name, self.class_bits)])
+            if bits:
+                self._classes_named[name] = bits
+            classes |= bits
+        return classes
+
+    def spelling_of(self, model: str) -> str:
+        """The machines' name for a GPU model that may have been recorded under another."""
+        if model in self.class_bits:
+            return model
+        return [*models_named(model, self.class_bits), model][0]
 
     def has(self, name: str) -> bool:
         return name in self._named

@@ -83,7 +83,7 @@ class Shapes:
         need.whole, need.per_device = gpu // unit, min(gpu, unit)
         need.time_limit, need.nodes = demand.time_limit or math.inf, demand.nodes
         if gpu and demand.gpu_models:
-            need.classes = sum([pool.class_bits.get(model, 0) for model in set(demand.gpu_models)])
+            need.classes = pool.classes_named(demand.gpu_models)
         else:
             need.classes = ANY_CLASS
         return need

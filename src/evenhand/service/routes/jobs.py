@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query
 
 from evenhand.model.errors import ForbiddenError, InputError, ServiceError
+from evenhand.model.machines import GPU
 from evenhand.protocol import messages as api
 from evenhand.service import views
 from evenhand.service.admission import admitted
@@ -55,7 +56,11 @@ def submit_job(controller: Controller, submission: api.Submission, caller: Calle
     if not controller.fleet.reports:
         raise ServiceError("The server has no machines yet. `evenhand machines` will list them.")
     engine = controller.lifecycle.engine
-    engine.admit(submission.user or "", demand_of(engine, submission), submission.team)
+    try:
+        engine.admit(submission.user or "", demand_of(engine, submission), submission.team)
+    except InputError as error:
+        causes = controller.fleet.warnings()[:3] if submission.resources.get(GPU) else []
+        raise InputError(" ".join([str(error), *causes])) from None
     if not controller.store.has_room():
         raise ServiceError(views.DISK_FULL)
     with controller.step() as now:

@@ -1,0 +1,1 @@
+"""This machine's NVIDIA GPUs: finding them, and handing them to jobs."""

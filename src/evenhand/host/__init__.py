@@ -1,0 +1,1 @@
+"""Making a Linux machine fit to run a server, and checking that it still is."""

@@ -1,0 +1,227 @@
+"""Checks of this machine and its server. None changes anything, or starts a server."""
+
+import grp
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from evenhand.backends.this_machine import ThisMachine
+from evenhand.engine.policy import checked
+from evenhand.host import system
+from evenhand.model import systemd
+from evenhand.model.accounts import account_name, strangers
+from evenhand.model.build import describe_build, is_compiled
+from evenhand.model.config import Config
+from evenhand.model.errors import EvenhandError
+from evenhand.model.home import SHARED_HOME, Home, clients_use_shared_server
+from evenhand.model.machines import GPU
+from evenhand.model.units import format_amount
+from evenhand.protocol.addresses import is_url
+from evenhand.protocol.connection import Connection
+from evenhand.protocol.decoding import decode
+from evenhand.protocol.messages import Machines, MachineStatus
+
+_START_SECONDS = 60
+_LOW_DISK = 1 << 30
+_NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "fuse.")
+_SETUP = "Run `evenhand setup` as root."
+
+Verdict = Literal["ok", "warning", "fault"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    verdict: Verdict
+    found: str
+    fix: str | None = None
+
+
+def examine(config_file: Path | None = None) -> list[Finding]:
+    return list(_Examination(config_file).findings())
+
+
+def examine_once_started() -> list[Finding]:
+    """A unit that is not of `Type=notify` counts as started before its server answers."""
+    socket, deadline = Home(SHARED_HOME).socket, time.monotonic() + _START_SECONDS
+    while not socket.exists() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return examine()
+
+
+class _Examination:
+    def __init__(self, config_file: Path | None) -> None:
+        chosen = os.environ.get("EVENHAND_HOME") or os.environ.get("EVENHAND_SERVER")
+        self._is_installed = not chosen and (clients_use_shared_server() or system.UNIT.exists())
+        self._file = config_file or (system.CONFIG if self._is_installed else None)
+        self._connection = Connection(Home(SHARED_HOME).socket if self._is_installed else None)
+        self._config = Config(shared=self._is_installed)
+
+    def findings(self) -> Iterator[Finding]:
+        if is_compiled():
+            yield Finding("engine", "ok", describe_build())
+        else:
+            found, _, fix = describe_build().partition(". ")
+            yield Finding("engine", "warning", f"{found}.", fix)
+        yield from self._configuration()
+        if self._config.shared:
+            yield self._installation()
+        if self._is_installed and systemd.is_running():
+            yield from self._unit()
+        if not is_url(self._connection.address):
+            yield from self._state_folder(Path(self._connection.address).resolve().parent)
+            if systemd.is_running():
+                yield from self._logouts()
+        yield from self._server()
+
+    def _configuration(self) -> Iterator[Finding]:
+        if not self._file:
+            return
+        try:
+            self._config = config = checked(Config.read(self._file), str(self._file))
+        except EvenhandError as error:
+            # An admin may have kept the file from users on purpose.
+            is_hidden = os.geteuid() != 0 and not os.access(self._file, os.R_OK)
+            yield Finding("configuration", "warning" if is_hidden else "fault", str(error))
+            return
+        yield Finding("configuration", "ok", f"{self._file} is valid.")
+        if not config.shared:
+            return
+        if flaw := system.flaw_in_config(self._file.absolute()):
+            yield Finding("configuration", "fault", flaw, "Give it to root, and `chmod go-w` it.")
+        for key, name in strangers(config.accounts_named()):
+            found = f"{key} names {name!r}, and this machine has no such account."
+            yield Finding("configuration", "warning", found, "Check its spelling.")
+        if not config.memory_per_cpu:
+            found = "A job that gives no --mem may take all of the machine's memory."
+            yield Finding("configuration", "warning", found, 'Set memory_per_cpu, such as "2G".')
+
+    def _installation(self) -> Finding:
+        if flaw := system.flaw_in_installation():
+            return Finding("installation", "fault", flaw, system.REINSTALL)
+        return Finding("installation", "ok", "All can run evenhand, and only root can change it.")
+
+    def _unit(self) -> Iterator[Finding]:
+        unit = system.unit_properties("evenhand", "UnitFileState", "KillMode")
+        if unit.get("UnitFileState") == "enabled":
+            yield Finding("unit", "ok", "The server starts with the machine.")
+        else:
+            fix = "Run `systemctl enable evenhand`." if unit.get("UnitFileState") else _SETUP
+            yield Finding("unit", "fault", "The server will not start after a reboot.", fix)
+        if unit.get("UnitFileState") and unit.get("KillMode") != "process":
+            found = "A restart of the server would end any job that is not in a scope of its own."
+            yield Finding("unit", "fault", found, "Set KillMode=process in the unit.")
+
+    def _state_folder(self, folder: Path) -> Iterator[Finding]:
+        place = next(each for each in (folder, *folder.parents) if each.exists())
+        mounts = [m for m in psutil.disk_partitions(all=True) if place.is_relative_to(m.mountpoint)]
+        kind = max(mounts[::-1], key=lambda mount: len(mount.mountpoint)).fstype if mounts else ""
+        free = shutil.disk_usage(place).free
+        found = f"{folder} has {format_amount(free, True)} free."
+        if kind.startswith(_NETWORK_FILESYSTEMS):
+            found = f"{folder} is on {kind}, where an outage of the network can damage it."
+            yield Finding("state", "warning", found, "Set EVENHAND_HOME to a local folder.")
+        elif free < _LOW_DISK:
+            yield Finding("state", "warning", found, "Free some space, or lower keep_logs.")
+        else:
+            yield Finding("state", "ok", found)
+
+    def _logouts(self) -> Iterator[Finding]:
+        account, shared = account_name(os.geteuid()), self._config.shared
+        asked = "loginctl", "show-user", "--property=Linger", "--value", account
+        is_spared = not shared and (account == "root" or system.ask(*asked) == "yes")
+        linger = "Run `loginctl enable-linger`."
+        if not is_spared and system.logind_says("RemoveIPC"):
+            found = "A user's last logout deletes their jobs' shared memory and semaphores."
+            fix = f"Set RemoveIPC=no in {system.LOGIND_DROP_IN}, and send systemd-logind SIGHUP."
+            yield Finding("logouts", "fault", found, fix if shared else linger)
+        else:
+            yield Finding("logouts", "ok", "A logout leaves jobs' shared memory alone.")
+        if not shared and system.logind_says("KillUserProcesses"):
+            fix = f"{linger} Start the server with `systemd-run --user evenhand serve`."
+            yield Finding("logouts", "warning", "A logout ends a server started in it.", fix)
+
+    def _server(self) -> Iterator[Finding]:
+        try:
+            machines = decode(Machines, self._connection.send("GET", "/v1/machines").json())
+        except EvenhandError as error:
+            if self._is_installed:
+                fix = "See `journalctl -u evenhand`, and run `systemctl start evenhand`."
+                yield Finding("server", "fault", "The shared server does not answer.", fix)
+            else:
+                yield Finding("server", "warning", str(error))
+            yield from (Finding("machine", "fault", w) for w in ThisMachine(()).offer().warnings)
+            return
+        yield Finding("server", "ok", f"It answers at {self._connection.address}.")
+        for machine in machines.machines:
+            yield from self._machine(machine)
+        if self._config.shared and any(each.capacity.get(GPU) for each in machines.machines):
+            yield from _docker()
+
+    def _machine(self, machine: MachineStatus) -> Iterator[Finding]:
+        name, shared = machine.machine, self._config.shared
+        yield from (Finding("machine", "fault", f"{name}: {each}") for each in machine.warnings)
+        if machine.state == "down":
+            yield Finding("machine", "fault", f"{name} is down.", machine.reason)
+        if machine.state == "down" or machine.limits == "libvirt":
+            return
+        needed: Verdict = "fault" if shared and self._config.cgroups else "warning"
+
+        def judge(check: str, holds: bool, good: str, bad: str, fix: str) -> Finding:
+            if holds:
+                return Finding(check, "ok", f"{name}: {good}")
+            return Finding(check, needed, f"{name}: {bad}", fix)
+
+        yield judge(
+            "limits",
+            (machine.limits or "").startswith("cgroup") and "thread_limit" in machine.safeguards,
+            f"each job is held to its CPUs, memory and threads by {machine.limits}.",
+            f"jobs are held by {machine.limits}, and one can use up everyone's threads.",
+            "Leave `cgroups` on, and run the server as root or as a user's unit.",
+        )
+        yield judge(
+            "locked memory",
+            "unlimited_memlock" in machine.safeguards,
+            "jobs may lock as much memory as they have.",
+            "jobs may lock little memory, which breaks NCCL and InfiniBand.",
+            "Set LimitMEMLOCK=infinity in the server's unit, and restart it.",
+        )
+        if systemd.is_running():
+            yield judge(
+                "shutdown",
+                "orderly_shutdown" in machine.safeguards,
+                "a shutdown stops the server first, and then ends its jobs as lost.",
+                "jobs have no scope of their own, so a shutdown ends them in no order.",
+                "Run the server as root, or as a user's unit with dbus-user-session installed.",
+            )
+        if machine.capacity.get(GPU) and shared:
+            if not self._config.gpus.isolate:
+                needed = "warning"
+            yield judge(
+                "GPU isolation",
+                "gpu_isolation" in machine.safeguards,
+                "a job can open only its own GPUs.",
+                "a job can open the GPUs of others.",
+                "Leave `gpus.isolate` and `cgroups` on, and declare only GPUs that NVML finds.",
+            )
+        for outsider in machine.outsiders:
+            if outsider.devices and outsider.name.startswith("process"):
+                cards = ",".join(map(str, outsider.devices))
+                found = f"{name}: {outsider.name} keeps GPU {cards} out of use."
+                yield Finding("machine", "warning", found, "End it, or list it in gpus.exempt.")
+
+
+def _docker() -> Iterator[Finding]:
+    members = [
+        name for group in grp.getgrall() if group.gr_name == "docker" for name in group.gr_mem
+    ]
+    if members:
+        found = f"{', '.join(members)} can start containers, which escape a job's limits and GPUs."
+        fix = "Take them out of the group docker, and offer Apptainer or rootless Podman."
+        yield Finding("containers", "warning", found, fix)

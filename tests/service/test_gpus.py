@@ -1,0 +1,152 @@
+"""GPUs, through a mock of NVML."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from evenhand import InputError
+from evenhand.backends.gpus import grants
+from evenhand.backends.gpus.nvml import Gpu
+from tests.live import PATIENCE, eventually, pids_in, require
+
+MISMATCH = "init 0 18\n"
+SHOW = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES $EVENHAND_JOB_GPU_UUIDS $CUDA_DEVICE_ORDER"]
+
+
+def build_mock(folder):
+    require(shutil.which("cc"), "there is no C compiler to build a stand-in for NVML")
+    library, source = folder / "libnvidia-ml.so.1", Path(__file__).with_name("nvml.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "new.so", source], check=True)
+    (folder / "new.so").replace(library)
+
+
+@pytest.fixture
+def nvml(site):
+    """The file that tells the mock what to report."""
+    build_mock(site.folder)
+    site.environment |= {"LD_LIBRARY_PATH": str(site.folder), "NVML_STATE": f"{site.folder}/nvml"}
+    site.environment.pop("CUDA_VISIBLE_DEVICES", None)
+    return site.folder / "nvml"
+
+
+def shown(site, **options):
+    return site.finish(SHOW, **options)[1].decode().split()
+
+
+def test_gpus_go_round_an_outsider_and_only_once_the_last_process_is_gone(site, nvml):
+    nvml.write_text(f"process 2 {os.getpid()}\n")
+    site.serve(machines=None)
+    client, options = site.client, {"cpu": 0.1, "gpu": 1, "folder": site.folder}
+
+    python = (
+        f'{sys.executable} -c "import os, time; print(os.getpid(), flush=True); time.sleep(600)"'
+    )
+    (site.folder / "inner.sh").write_text(f"echo $$ >> tree; {python} >> tree; true")
+    show = "echo $CUDA_VISIBLE_DEVICES >> given; "
+    nested = client.submit(["sh", "-c", show + "echo $$ >> tree; sh inner.sh; true"], **options)
+    tree = pids_in(site.folder / "tree", 3)
+    client.submit(["sh", "-c", show + "sleep 600"], array="1-2", **options)
+    left = f"for pid in {' '.join(map(str, tree))}; do [ -e /proc/$pid ] && echo $pid; done"
+    fourth = client.submit(["sh", "-c", f"{left}; echo $CUDA_VISIBLE_DEVICES"], **options)
+    given = pids_in(site.folder / "given", 3)
+    assert (sorted(given), client.job(fourth).state) == ([0, 1, 3], "waiting")
+    table = site.cli("machines").stdout
+    assert f"process {os.getpid()} ({psutil.Process().name()}" in table
+    assert "GPUs not isolated" in table
+
+    client.cancel(nested)
+    assert site.output(fourth, follow=True).decode() == f"{given[0]}\n"
+    pair = client.submit(["true"], **options | {"gpu": 2})
+    assert client.job(pair).state == "waiting"
+    nvml.write_text("")
+    assert client.wait(pair, timeout=PATIENCE)[0].state == "done"
+
+
+@pytest.mark.parametrize(("names", "visible"), [("index", "1,3"), ("UUID", "GPU-1,GPU-3")])
+def test_a_job_gets_the_indices_that_cuda_has_unless_the_admin_wants_uuids(
+    site, nvml, names, visible
+):
+    site.environment["CUDA_VISIBLE_DEVICES"] = "1,3"
+    site.serve(machines=None, config=f"gpus.names = '{names}'")
+    assert shown(site, gpu=2) == [visible, "GPU-1,GPU-3", "PCI_BUS_ID"]
+    assert shown(site) == ["PCI_BUS_ID"]
+
+
+def test_indices_follow_the_bus_and_start_at_zero_behind_the_filter():
+    gpus = [Gpu(n, f"GPU-{n}", "t4", (0, bus, 0), n) for n, bus in enumerate((9, 3, 5))]
+
+    def given(isolated):
+        found = grants.variables([gpus[0], gpus[2]], gpus, isolated=isolated, by_uuid=False)
+        return found["CUDA_VISIBLE_DEVICES"], found["EVENHAND_JOB_GPU_UUIDS"]
+
+    assert [given(False), given(True)] == [("1,2", "GPU-2,GPU-0"), ("0,1", "GPU-2,GPU-0")]
+
+
+def test_a_driver_mismatch_is_reported_and_gpu_jobs_wait_it_out(site, nvml):
+    nvml.write_text(MISMATCH)
+    site.serve(machines=None)
+    with pytest.raises(InputError, match="version mismatch"):
+        site.client.submit(["true"], gpu=1)
+    nvml.write_text("")
+    eventually(lambda: site.client.machines()[0].capacity.get("gpu") == 4)
+
+    site.kill_server()
+    nvml.write_text(MISMATCH)
+    site.serve_again()
+    waiting = site.client.submit(["true"], gpu=1, gpu_model="rtx3090")
+    assert site.finish(["true"])[0].state == "done"
+    assert site.client.job(waiting).state == "waiting"
+    for command in (["machines"], ["why", waiting], ["doctor"]):
+        assert "version mismatch" in site.cli(*command).stdout
+    nvml.write_text("")
+    assert site.client.wait(waiting, timeout=PATIENCE)[0].state == "done"
+
+
+def test_an_upgrade_of_the_driver_under_a_running_server_is_noticed(site, nvml):
+    site.serve(machines=None)
+    nvml.write_text(MISMATCH)
+    build_mock(site.folder)
+    assert "Reboot" in eventually(lambda: site.client.machines()[0].warnings)[0]
+    assert site.client.job(site.client.submit(["true"], gpu=1)).state == "waiting"
+
+
+def test_a_mig_card_is_refused_by_name_and_the_others_go_by_uuid(site, nvml):
+    nvml.write_text("mig 1 1\n")
+    site.serve(machines=None)
+    assert "GPU 1 is in MIG mode" in site.cli("machines").stdout
+    with pytest.raises(InputError, match="MIG mode"):
+        site.client.submit(["true"], gpu=4)
+    assert shown(site, gpu=3)[0] == "GPU-0,GPU-2,GPU-3"
+
+
+def test_a_card_that_is_lost_is_left_out_and_shifts_no_other(site, nvml):
+    nvml.write_text("lost 0 1\n")
+    site.serve(machines=None)
+    assert shown(site, gpu=3)[0] == "GPU-1,GPU-2,GPU-3"
+
+
+def test_an_exempt_process_leaves_its_gpu_in_use(site, nvml):
+    desktop = subprocess.Popen(["sleep", "600"])
+    try:
+        nvml.write_text(f"process 0 {desktop.pid}\nprocess 1 {os.getpid()}\n")
+        site.serve(machines=None, config="gpus.exempt = ['sle*']")
+        assert [each.devices for each in site.client.machines()[0].outsiders] == [[1]]
+        assert shown(site, gpu=3)[0] == "0,2,3"
+    finally:
+        desktop.kill(), desktop.wait()
+
+
+def test_either_spelling_of_a_model_matches_and_is_weighed(site, nvml):
+    site.serve(machines=None, config="gpu_weights = { GeForce-RTX-3090 = 2 }")
+    assert site.client.machines()[0].gpu_model == "rtx3090"
+    for spelling in ("rtx3090", "geforce-rtx-3090"):
+        assert site.finish(["true"], gpu=1, gpu_model=spelling)[0].state == "done"
+    with pytest.raises(InputError, match="No machine has"):
+        site.client.submit(["true"], gpu=1, gpu_model="rtx3090ti")
+    site.client.submit(["sleep", "600"], gpu=1)
+    assert site.client.shares().users[0].counted["gpu"] == 2

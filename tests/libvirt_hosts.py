@@ -1,13 +1,17 @@
 """Real libvirt daemons with QEMU, each with folders and a name of its own."""
 
 import os
+import re
+import select
 import shutil
 import struct
 import subprocess
 import tempfile
+import tty
 import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from xml.etree.ElementTree import fromstring
 
 import psutil
 
@@ -22,6 +26,7 @@ migration_port_min = {port}
 migration_port_max = {port_after}
 """
 AS_NOBODY = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+LIBVIRT_GUESTS = Path("/usr/lib/libvirt/libvirt-guests.sh")
 
 
 class Daemon:
@@ -35,6 +40,7 @@ class Daemon:
         shutil.copy(image, self.pool / "counter.img")
         subprocess.run(["chown", "-R", "nobody:nogroup", folder], check=True)
         self.uri = f"qemu+unix:///session?socket={folder}/run/libvirt/libvirt-sock"
+        self.set_uptime(10**6)
         self.start()
         xml = (
             f"<pool type='dir'><name>default</name><target><path>{self.pool}</path></target></pool>"
@@ -47,9 +53,9 @@ class Daemon:
         import libvirt
 
         folders = {"XDG_CONFIG_HOME": "config", "XDG_RUNTIME_DIR": "run", "HOME": ""}
-        named = f'hostname {self.name} && exec "$@"'
+        own = f'hostname {self.name} && mount --bind {self.folder}/stat /proc/stat && exec "$@"'
         self.process = subprocess.Popen(
-            ["unshare", "--uts", "sh", "-c", named, "-", *AS_NOBODY, "libvirtd"],
+            ["unshare", "--uts", "--mount", "sh", "-c", own, "-", *AS_NOBODY, "libvirtd"],
             env={"PATH": "/usr/sbin:/usr/bin"}
             | {k: str(self.folder / v) for k, v in folders.items()},
             cwd="/",
@@ -68,6 +74,51 @@ class Daemon:
         self.process.kill()
         self.process.wait(PATIENCE)
 
+    def set_uptime(self, seconds):
+        """libvirt reads its host's CPU times from /proc/stat."""
+        times = f"0 0 0 {seconds * os.sysconf('SC_CLK_TCK')} 0 0 0 0 0 0"
+        others = [line for line in Path("/proc/stat").read_text().splitlines() if line[:3] != "cpu"]
+        (self.folder / "stat").write_text("\n".join([f"cpu {times}", f"cpu0 {times}", *others, ""]))
+
+    def power_off(self):
+        self.kill()
+        for qemu in self.qemus():
+            qemu.kill()
+        eventually(lambda: not self.qemus())
+        shutil.rmtree(self.folder / "run/libvirt")
+        self.set_uptime(0)
+
+    def libvirt_guests(self, action, **settings):
+        """Debian's script, which systemd runs as a host goes down and comes up."""
+        own = self.folder / "guests"
+        for each in ("default", "lib/libvirt", "lock"):
+            (own / each).mkdir(parents=True, exist_ok=True)
+        lines = (f'{key}="{value}"\n' for key, value in {"URIS": self.uri, **settings}.items())
+        (own / "default/libvirt-guests").write_text("".join(lines))
+        script, count = re.subn(
+            r"(?m)^(sysconfdir|localstatedir)=.*", rf'\1="{own}"', LIBVIRT_GUESTS.read_text()
+        )
+        assert count == 2, "it would use this computer's settings, and so its guests"
+        subprocess.run(["sh", "-c", script, "libvirt-guests", action], timeout=PATIENCE)
+
+    def ask(self, id, command):
+        """The one word that a command prints in the shell on a guest's console, once it is up."""
+        eventually(lambda: self.is_running(id))
+        console = fromstring(self.domain(id).XMLDesc()).find("devices/console").get("tty")
+        mark, heard = uuid.uuid4().hex[:8], b""
+        with open(console, "r+b", 0, opener=lambda p, f: os.open(p, f | os.O_NOCTTY)) as line:
+            tty.setraw(line)
+
+            def listen():
+                nonlocal heard
+                if select.select([line], [], [], 1)[0]:
+                    heard += line.read(4096)
+                else:
+                    line.write(f"\necho {mark}=$({command})=\n".encode())
+                return re.search(rf"{mark}=([\w-]*)=", heard.decode(errors="replace"))
+
+            return eventually(listen)[1]
+
     def qemus(self):
         return [
             each
@@ -80,6 +131,11 @@ class Daemon:
         """The one of a job that is no array, on a server that has had none."""
         found = (each for each in self.connection.listAllDomains() if f"-{id}.1.0." in each.name())
         return next(found, None)
+
+    def is_running(self, id):
+        import libvirt
+
+        return (domain := self.domain(id)) and domain.state()[0] == libvirt.VIR_DOMAIN_RUNNING
 
     def peek(self, id, address):
         import libvirt

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 from collections import Counter
 from pathlib import Path
 
@@ -15,78 +14,21 @@ from pycdlib import PyCdlib
 from evenhand import InputError
 from evenhand.backends.contract import Launch
 from evenhand.model.config import LibvirtConfig
-from tests.libvirt_hosts import libvirt_hosts
-from tests.live import PATIENCE, Site, eventually
+from tests.libvirt_site import (
+    FOREIGN,
+    TICKS,
+    assert_computes,
+    await_boot,
+    booted_on,
+    create,
+    settled_on,
+)
+from tests.live import PATIENCE, eventually
 
 pytestmark = pytest.mark.vms
 
-TICKS = 0x9000
 OPENSSH = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
 KEY = Ed25519PrivateKey.generate().public_key().public_bytes(*OPENSSH).decode()
-CONFIG = f"""
-images = {{ counter = "counter.img", missing = "missing.img" }}
-libvirt = {{ network = "", vcpus_per_cpu = {2 / os.cpu_count()} }}
-consolidation = {{ rest = "0s" }}
-[flavours]
-tiny = {{ cpu = 1, memory = "32M", disk = "8M" }}
-wide = {{ cpu = 2, memory = "32M", disk = "8M" }}
-"""
-FOREIGN = """<domain type='qemu'><name>theirs</name><memory unit='MiB'>32</memory>
-<os><type>hvm</type></os></domain>"""
-
-
-@pytest.fixture(scope="module")
-def hosts():
-    with libvirt_hosts() as hosts:
-        yield {host.name: host for host in hosts}
-
-
-@pytest.fixture(scope="module")
-def server(hosts, tmp_path_factory):
-    options = ["--backend", "libvirt", *(f"--host={h.name}={h.uri}" for h in hosts.values())]
-    site = Site(tmp_path_factory.mktemp("vms")).serve(None, CONFIG, options)
-    yield site
-    site.close()
-
-
-@pytest.fixture
-def lab(server, hosts):
-    yield server
-    server.drain()
-    server.client.resume(*hosts)
-    eventually(
-        lambda: not any(host.qemus() or host.connection.listAllDomains() for host in hosts.values())
-    )
-
-
-def create(lab, **options):
-    return lab.client.create_guest(**{"lease": "1h", "image": "counter", **options})
-
-
-def booted_on(lab, hosts, name, **options):
-    others = [other for other in hosts if other != name]
-    for other in others:
-        lab.client.drain(other)
-    id = create(lab, **options)
-    lab.client.resume(*others)
-    await_boot(hosts[name], id)
-    return id
-
-
-def await_boot(host, id):
-    eventually(lambda: host.domain(id) and host.domain(id).isActive())
-    eventually(lambda: host.peek(id, 0x8000) == 1)
-    assert_computes(host, id)
-
-
-def assert_computes(host, id):
-    before = host.peek(id, TICKS)
-    return eventually(lambda: (now := host.peek(id, TICKS)) > before and now)
-
-
-def settled_on(lab, id):
-    job = lab.client.job(id)
-    return job.machines[0] if (job.state, job.reason) == ("running", None) else None
 
 
 def test_two_users_share_what_a_foreign_guest_leaves(lab, hosts):
@@ -222,11 +164,29 @@ def test_a_migration_beyond_loopback_is_encrypted():
     from evenhand.backends.libvirt.migration import transport
 
     ends = "qemu:///system", "qemu+ssh://b.invalid/system"
-    flags, _ = transport(*ends, LibvirtConfig())
+    flags, _ = transport(*ends, "kvm", LibvirtConfig())
     assert flags & libvirt.VIR_MIGRATE_TLS
     assert flags & libvirt.VIR_MIGRATE_NON_SHARED_INC
-    flags, _ = transport(*ends, LibvirtConfig(tunnel=True, shared_storage=True))
+    flags, _ = transport(*ends, "kvm", LibvirtConfig(tunnel=True, shared_storage=True))
     assert flags & libvirt.VIR_MIGRATE_TUNNELLED
     assert not flags & libvirt.VIR_MIGRATE_NON_SHARED_INC
     with pytest.raises(InputError, match="not encrypted"):
         named_hosts(["qemu+tcp://b.invalid/system"])
+
+
+@pytest.mark.parametrize("tunnel", [False, True])
+def test_xen_moves_through_a_tunnel_with_only_what_its_driver_accepts(tunnel):
+    import libvirt
+
+    from evenhand.backends.libvirt.migration import transport
+
+    # LIBXL_MIGRATION_FLAGS in libvirt's src/libxl/libxl_migration.h, but for PAUSED.
+    names = "LIVE", "PEER2PEER", "TUNNELLED", "PERSIST_DEST", "UNDEFINE_SOURCE"
+    accepted = sum(getattr(libvirt, f"VIR_MIGRATE_{name}") for name in names)
+    near, far = "xen:///system", "xen+ssh://b.invalid/system"
+    shared = LibvirtConfig(shared_storage=True, tunnel=tunnel)
+    assert transport(near, far, "xen", shared) == (accepted, {})
+    with pytest.raises(libvirt.libvirtError, match="shared_storage = true"):
+        transport(near, far, "xen", LibvirtConfig())
+    with pytest.raises(libvirt.libvirtError, match="a URI that the other hosts can use"):
+        transport(far, near, "xen", shared)

@@ -58,6 +58,7 @@ class LibvirtConfig(Document):
     tunnel: bool = False
     vcpus_per_cpu: Annotated[float, Field(gt=0, le=64)] = 1.0
     reserved_memory: Size = float(1 << 30)
+    reboot_wait: Period = 900.0
 
 
 Credits = Annotated[int, Field(ge=0, le=limits.CREDITS.most)]

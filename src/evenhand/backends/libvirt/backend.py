@@ -68,6 +68,8 @@ class LibvirtBackend:
             for run, source in self._moving.items():
                 if host := self._hosts.get(source):
                     migration.abort(run, host)
+            for host in list(self._hosts.values()):
+                self._threads.submit(host.reboots.close)
 
     def start(self, launch: Launch) -> None:
         self._home[launch.run] = launch.machine
@@ -133,17 +135,28 @@ class LibvirtBackend:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _survey(self, name: str) -> dict[str, bool]:
+        host = known = self._hosts.get(name)
         try:
-            host = self._hosts.get(name) or await self._call(
+            host = host or await self._call(
                 Host, name, self._uris[name], self._server, self._config.libvirt
             )
             survey = await self._call(host.survey)
         except libvirt.libvirtError as error:
-            self._hosts.pop(name, None)
+            if host:
+                self._disconnect(host)
             self._reports[name] = self._down(name, str(error))
             return {}
-        self._hosts[name], self._reports[name] = host, survey.report
+        self._reports[name] = survey.report
+        # A known host that an order has disconnected meanwhile must stay so.
+        if not known:
+            self._hosts[name] = host
         return survey.needs_tending
+
+    def _disconnect(self, host: Host) -> None:
+        """Calls that are under way keep the connection until they end."""
+        if self._hosts.get(host.name) is host:
+            del self._hosts[host.name]
+        self._threads.submit(host.reboots.close)
 
     def _review(self, host: Host, found: dict[str, bool]) -> None:
         """The survey may be stale by now, so what is ordered here looks again."""
@@ -198,7 +211,7 @@ class LibvirtBackend:
                 exit = await self._call(action, host)
             except libvirt.libvirtError:
                 # Connecting anew makes the controller give its orders again.
-                self._hosts.pop(host.name, None)
+                self._disconnect(host)
                 raise
             if exit:
                 self._ended.add(run)

@@ -43,6 +43,8 @@ def domain_xml(
     if network:
         model = [] if kind == "xen" else [_tag("model", type="virtio")]
         devices.append(_tag("interface", _tag("source", network=network), *model, type="network"))
+    # Without one, GRUB's gfxterm never starts the kernel. libvirt picks a model to suit the host.
+    devices.append(_tag("video"))
     domain = _tag(
         "domain",
         _tag("name", text=name),

@@ -1,21 +1,18 @@
-"""One host and the life of its guests. Every call blocks, and is safe to repeat.
-
-A guest's record is its domain's metadata: whose it is, when its lease ends, and how it ended.
-Guests outlive an upgrade, so a key may be added but not renamed.
-"""
+"""One host and the life of its guests. Every call blocks, and is safe to repeat."""
 
 import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from xml.etree.ElementTree import fromstring
 
 import libvirt
 
 from evenhand.backends.contract import Exit, Launch, MachineReport
 from evenhand.backends.libvirt import documents
 from evenhand.backends.libvirt.cloud_init import seed_image
+from evenhand.backends.libvirt.reboots import RebootWatch
+from evenhand.backends.libvirt.records import is_overdue, note, record_of
 from evenhand.backends.libvirt.volumes import OVERLAY, SEED, Volumes
 from evenhand.model.config import LibvirtConfig
 from evenhand.model.machines import CPU, MEMORY, Machine
@@ -43,6 +40,7 @@ class Host:
             self.connection.setKeepAlive(*_KEEPALIVE)
         self.volumes = Volumes(self.connection, config.pool)
         self.hypervisor = documents.hypervisor_of(self.connection.getCapabilities())
+        self.reboots = RebootWatch(self.connection, config.reboot_wait)
 
     def survey(self) -> Survey:
         _, megabytes, cpus, *_ = self.connection.getInfo()
@@ -53,10 +51,12 @@ class Host:
         outsiders, ours = [], {}
         for domain in self.connection.listAllDomains():
             try:
-                record, (state, kilobytes, present, vcpus, _) = _record(domain), domain.info()
+                record, (state, kilobytes, present, vcpus, _) = record_of(domain), domain.info()
                 is_off = state == libvirt.VIR_DOMAIN_SHUTOFF
+                self.reboots.observe(domain, state)
                 if record.get("server") == self._server:
-                    ours[record["run"]] = is_off or "reason" in record or _is_overdue(record)
+                    is_noted = "reason" in record or bool(record.get("stopped"))
+                    ours[record["run"]] = is_off or is_noted or is_overdue(record)
                 elif not is_off:
                     # Xen's own domain has every CPU, and may grow to all of the memory.
                     used = (
@@ -87,13 +87,13 @@ class Host:
         try:
             # The domain comes first: it claims the run, and has the record.
             domain = domain or self.connection.defineXML(self._domain_xml(launch))
-            if not {"booted", "reason"} & _record(domain).keys() and not domain.isActive():
+            if not {"booted", "reason"} & record_of(domain).keys() and not domain.isActive():
                 volumes.delete(name + OVERLAY, name + SEED)
                 if launch.guest.ssh_keys:
                     volumes.write(name + SEED, seed_image(launch.guest, launch.account, name))
                 volumes.create_overlay(name + OVERLAY, launch.guest.image or "", launch.guest.disk)
-                _note(domain, booted="yes")
-                domain.create()
+                note(domain, booted="yes")
+                self.reboots.start(domain)
         except libvirt.libvirtError as error:
             if not self.connection.isAlive():
                 raise
@@ -104,29 +104,23 @@ class Host:
         """See to a guest that should be running here."""
         if not (domain := self.find(run)):
             return Exit(run, time.time(), None, "lost", f"The guest is gone from {self.name}.")
-        record, (state, cause) = _record(domain), domain.state()
+        record, (state, cause) = record_of(domain), domain.state()
         if "reason" in record:
             return self.end(run, record["reason"])
-        if _is_overdue(record):
+        if state == libvirt.VIR_DOMAIN_SHUTOFF and "booted" in record:
+            ending = self.reboots.tend_stopped(domain, record, cause)
+            return self.end(run, ending.reason, ending.detail) if ending else None
+        if is_overdue(record):
             return self.end(run, "timeout", grace=float(record["grace"]))
-        if state != libvirt.VIR_DOMAIN_SHUTOFF or "booted" not in record:
-            return None
-        if cause == libvirt.VIR_DOMAIN_SHUTOFF_SHUTDOWN:
-            return self.end(run, "")
-        if cause == libvirt.VIR_DOMAIN_SHUTOFF_DESTROYED:
-            return self.end(run, "lost", "It was destroyed from outside evenhand.")
-        try:
-            # Its host restarted, and its disk is still here.
-            domain.create()
-        except libvirt.libvirtError as error:
-            return self.end(run, "lost", f"It stopped, and did not start again: {error}")
+        if record.get("stopped"):
+            note(domain, stopped="")
         return None
 
     def end(self, run: str, reason: str, detail: str = "", grace: float = 0) -> Exit:
         if not (domain := self.find(run)):
             return Exit(run, time.time(), None, reason, detail or None)
-        if "reason" not in _record(domain):
-            _note(domain, reason=reason, detail=detail)
+        if "reason" not in record_of(domain):
+            note(domain, reason=reason, detail=detail)
         deadline = time.monotonic() + grace
         with suppress(libvirt.libvirtError):
             if grace:
@@ -135,9 +129,9 @@ class Host:
                 time.sleep(0.2)
         if domain.isActive():
             domain.destroy()
-        if "ended" not in _record(domain):
-            _note(domain, ended=str(time.time()))
-        record = _record(domain)
+        if "ended" not in record_of(domain):
+            note(domain, ended=str(time.time()))
+        record = record_of(domain)
         reason, detail = record["reason"], record["detail"]
         return Exit(
             run, float(record["ended"]), None if reason else 0, reason or None, detail or None
@@ -146,7 +140,7 @@ class Host:
     def forget(self, run: str) -> None:
         """Unless its owner deleted the guest, its disk stays until it is pruned."""
         if domain := self.find(run):
-            self.remove(run, with_disks=_record(domain).get("reason") in ("stopped", "start"))
+            self.remove(run, with_disks=record_of(domain).get("reason") in ("stopped", "start"))
 
     def remove(self, run: str, *, with_disks: bool) -> None:
         if (domain := self.find(run)) and domain.isActive():
@@ -154,7 +148,8 @@ class Host:
         if with_disks:
             self.volumes.delete(self.prefix + run + OVERLAY, self.prefix + run + SEED)
         if domain := self.find(run):
-            domain.undefine()
+            domain.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE)
+        self.reboots.forget(self.prefix + run)
 
     def addresses(self, run: str) -> list[str]:
         sources = (
@@ -178,29 +173,6 @@ class Host:
         return documents.domain_xml(
             name, launch, self.hypervisor, disks, self._config.network, record
         )
-
-
-def _record(domain: Any) -> dict[str, str]:
-    try:
-        return fromstring(
-            domain.metadata(libvirt.VIR_DOMAIN_METADATA_ELEMENT, documents.NAMESPACE)
-        ).attrib
-    except libvirt.libvirtError as error:
-        if error.get_error_code() != libvirt.VIR_ERR_NO_DOMAIN_METADATA:
-            raise
-        return {}
-
-
-def _note(domain: Any, **facts: str) -> None:
-    scope = libvirt.VIR_DOMAIN_AFFECT_CONFIG | libvirt.VIR_DOMAIN_AFFECT_LIVE * domain.isActive()
-    content = documents.record_xml(_record(domain) | facts)
-    domain.setMetadata(
-        libvirt.VIR_DOMAIN_METADATA_ELEMENT, content, "evenhand", documents.NAMESPACE, scope
-    )
-
-
-def _is_overdue(record: dict[str, str]) -> bool:
-    return time.time() >= float(record["expires"])
 
 
 def _unless_gone(error: Any) -> None:

@@ -17,19 +17,32 @@ from evenhand.model.config import LibvirtConfig
 _RUNNING, _PAUSED, _OFF, _UNKNOWN = "running", "paused", "off", "unknown"
 
 
-def transport(source: str, target: str, config: LibvirtConfig) -> tuple[int, dict[str, Any]]:
+def transport(
+    source: str, target: str, hypervisor: str, config: LibvirtConfig
+) -> tuple[int, dict[str, Any]]:
     """The flags and parameters for a move between two URIs."""
+    is_xen = hypervisor == "xen"
+    if is_xen and not config.shared_storage:
+        raise libvirt.libvirtError(
+            "Xen cannot copy disks. Share the hosts' pool, and set libvirt.shared_storage = true"
+        )
     flags = (
         libvirt.VIR_MIGRATE_LIVE
         | libvirt.VIR_MIGRATE_PERSIST_DEST
         | libvirt.VIR_MIGRATE_UNDEFINE_SOURCE
     )
-    if source.startswith("qemu"):
+    if not is_xen:
         # Otherwise a guest that writes to its memory quickly would never finish moving.
         flags |= libvirt.VIR_MIGRATE_AUTO_CONVERGE
     if not config.shared_storage:
         flags |= libvirt.VIR_MIGRATE_NON_SHARED_INC
-    if config.tunnel:
+    # Xen has no TLS for a move, so the tunnel is all that can encrypt it.
+    if config.tunnel or is_xen:
+        if is_local(target) and not is_local(source):
+            raise libvirt.libvirtError(
+                f"the source opens the tunnel, and there {target} means itself. "
+                "In libvirt.hosts, give a URI that the other hosts can use"
+            )
         return flags | libvirt.VIR_MIGRATE_PEER2PEER | libvirt.VIR_MIGRATE_TUNNELLED, {}
     if is_local(source) and is_local(target):
         return flags, {"migrate_uri": "tcp://127.0.0.1", "listen_address": "127.0.0.1"}
@@ -41,12 +54,12 @@ def attempt(run: str, source: Host, target: Host, config: LibvirtConfig) -> None
     domain = source.find(run)
     if not domain or _state(source, run) != _RUNNING or target.find(run):
         return
-    flags, parameters = transport(source.uri, target.uri, config)
+    flags, parameters = transport(source.uri, target.uri, source.hypervisor[0], config)
     if not config.shared_storage:
         xml = domain.XMLDesc(libvirt.VIR_DOMAIN_XML_MIGRATABLE | libvirt.VIR_DOMAIN_XML_SECURE)
         moved = with_disks_at(xml, _prepare_disks(source.prefix + run, source, target))
         parameters |= {"destination_xml": moved, "persistent_xml": moved}
-    if config.tunnel:
+    if flags & libvirt.VIR_MIGRATE_PEER2PEER:
         domain.migrateToURI3(target.uri, parameters, flags)
     else:
         domain.migrate3(target.connection, parameters, flags)
@@ -106,8 +119,10 @@ def locate(run: str, source: Host | None, target: Host | None) -> str | None:
 
 
 def abort(run: str, source: Host) -> None:
+    """Only a move. The job may be libvirt-guests saving the guest for a reboot."""
     with suppress(libvirt.libvirtError):
-        if domain := source.find(run):
+        moving = libvirt.VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT
+        if (domain := source.find(run)) and domain.jobStats().get("operation", moving) == moving:
             domain.abortJob()
 
 

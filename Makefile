@@ -33,7 +33,7 @@ test-vms: compile
 	tests/offline.sh $(BIN)/pytest -m vms
 
 test-systemd: compile
-	$(BIN)/pytest -m systemd $(ARGS)
+	$(BIN)/pytest -m systemd
 
 mutation: $(INSTALLED)
 	$(BIN)/python -m tests.mutation $(ARGS)

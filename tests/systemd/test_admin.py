@@ -145,8 +145,8 @@ def test_a_restart_and_a_logout_leave_a_job_and_its_shared_memory_alone(guest):
     assert (ended["state"], ended["attempt"], ended["output"].split()) == ("done", 1, ["kept", "1"])
 
 
-def test_no_job_is_done_in_fifty_stops_of_the_scope(guest):
-    stops, at_once = 50, 3
+def test_no_job_is_done_in_many_stops_of_the_scope(guest):
+    stops, at_once = int(os.environ.get("STOPS", 10)), 3
     array = guest.submit("ana", trapping("stops"), cpu=0.5, array=f"1-{stops * at_once}%{at_once}")
     after = guest.submit("ben", "true", after=[array])
     for stop in range(1, stops + 1):

@@ -11,15 +11,24 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from evenhand.model.errors import InputError, ServiceError, located
+from evenhand.model.errors import InputError, ServiceError
+from evenhand.model.files import write_whole
 from evenhand.model.guests import Guest
-from evenhand.model.machines import CPU, GPU, MEMORY, parse_gpu_models
-from evenhand.model.units import parse_duration, parse_size
+from evenhand.model.machines import CPU, MEMORY
 from evenhand.protocol import market
 from evenhand.protocol import messages as api
 from evenhand.protocol.connection import Connection, NoServerError
 from evenhand.protocol.decoding import decode
 from evenhand.protocol.messages import Changed, Job, State, Stream
+from evenhand.protocol.submissions import (
+    absolute,
+    batch_of,
+    in_seconds,
+    listed,
+    own_umask,
+    size_in_bytes,
+    submission_of,
+)
 
 PipelineSource = str | Path | Mapping[str, Any]
 
@@ -32,6 +41,7 @@ class Client:
     """Talks to `server`, a socket or a URL, or to the server that the commands would use.
 
     A refused request raises `InputError`; a server that cannot be reached, `ServiceError`.
+    A request that changes something is repeated across a restart, and carried out once.
     Sizes are bytes or text such as "8G"; durations are seconds or text such as "2h".
     """
 
@@ -64,35 +74,23 @@ class Client:
         error: str | Path | None = None,
         separate_stderr: bool = False,
         slurm_variables: bool = False,
+        key: str | None = None,
     ) -> str:
-        """Queue a command and return its id. It runs in this folder and environment by default."""
-        if isinstance(command, str):
-            raise InputError("Give the command as a list of words, such as ['sh', '-c', text].")
-        amounts = {CPU: cpu, MEMORY: _bytes(memory), GPU: gpu, **(resources or {})}
-        submission = api.Submission(
-            command=[str(word) for word in command],
-            folder=_absolute(folder or "."),
-            environment=dict(os.environ if environment is None else environment),
-            resources={resource: amount for resource, amount in amounts.items() if amount},
-            gpu_models=list(parse_gpu_models(gpu_model)),
-            time_limit=None if time_limit is None else _seconds(time_limit, "time limit"),
-            nodes=nodes,
-            name=name,
-            user=user,
-            team=team,
-            array=array,
-            after=_listed(after),
-            after_any=_listed(after_any),
-            retries=retries,
-            hold=hold,
-            script=script,
-            output=None if output is None else str(output),
-            error=None if error is None else str(error),
-            umask=_umask(),
-            separate_stderr=separate_stderr,
-            slurm_variables=slurm_variables,
-        )
-        return self._post(api.Accepted, "jobs", submission).id
+        """Queue a command and return its id. It runs in this folder and environment by default.
+
+        With a `key` that was used in the last week, it returns that job's id and adds none.
+        """
+        request = {name: value for name, value in locals().items() if name not in ("self", "key")}
+        return self._post(api.Accepted, "jobs", submission_of(**request), key).id
+
+    def submit_many(
+        self, jobs: Sequence[Mapping[str, Any]], *, key: str | None = None
+    ) -> list[str]:
+        """Queue up to 1,000 jobs, all or none. Each is a dict of the arguments of `submit`.
+
+        In `after` and `after_any`, "#0" names the first of them.
+        """
+        return self._post(api.BatchAccepted, "batch", batch_of(jobs), key).ids
 
     def create_guest(
         self,
@@ -112,12 +110,12 @@ class Client:
         submission = api.Submission(
             command=[],
             folder="/",
-            resources={CPU: cpu, MEMORY: _bytes(memory)},
-            time_limit=_seconds(lease, "lease"),
+            resources={CPU: cpu, MEMORY: size_in_bytes(memory)},
+            time_limit=in_seconds(lease, "lease"),
             name=name,
             user=user,
             team=team,
-            guest=Guest(image, flavour, _bytes(disk), _listed(ssh_keys)),
+            guest=Guest(image, flavour, size_in_bytes(disk), listed(ssh_keys)),
         )
         return self._post(api.Accepted, "jobs", submission).id
 
@@ -133,6 +131,10 @@ class Client:
 
     def job(self, id: str) -> Job:
         return self._get(Job, _job_route(id))
+
+    def story(self, id: str) -> api.Story:
+        """What `evenhand show` prints: the request, and every transition. An array is summed up."""
+        return self._get(api.Story, f"{_job_route(id)}/story")
 
     def queue(
         self,
@@ -248,12 +250,12 @@ class Client:
 
     def usage(self, *, last: str | float = "30d", user: str | None = None) -> api.Usage:
         """What finished jobs asked for and used: the caller's, or for an admin everyone's."""
-        return self._get(api.Usage, "usage", last=_seconds(last, "last"), user=user)
+        return self._get(api.Usage, "usage", last=in_seconds(last, "last"), user=user)
 
     def export(self, *, last: str | float | None = None, machines: bool = False) -> Iterator[bytes]:
         """The pieces of a jobs.csv of the finished jobs, or of a machines.csv."""
         route = f"/v1/export/{'machines' if machines else 'jobs'}"
-        seconds = None if last is None else _seconds(last, "last")
+        seconds = None if last is None else in_seconds(last, "last")
         return self._connection.call("GET", route, last=seconds).chunks()
 
     def submit_pipeline(
@@ -267,7 +269,7 @@ class Client:
         """Run a pipeline file, or the same as a dict, in the market. Its stages are `ID_0` on."""
         name, stages = _read_pipeline(pipeline)
         submission = market.PipelineSubmission(
-            stages, budget, _absolute(folder or "."), dict(os.environ), name, user, _umask()
+            stages, budget, absolute(folder or "."), dict(os.environ), name, user, own_umask()
         )
         return self._post(api.Accepted, "market/pipelines", submission).id
 
@@ -279,7 +281,7 @@ class Client:
         deadline: str | float | None = None,
     ) -> market.Quote:
         """The finish for a budget, or the budget for a deadline, if nobody else comes."""
-        seconds = None if deadline is None else _seconds(deadline, "deadline")
+        seconds = None if deadline is None else in_seconds(deadline, "deadline")
         request = market.QuoteRequest(_read_pipeline(pipeline)[1], budget, seconds)
         return self._post(market.Quote, "market/quote", request)
 
@@ -293,16 +295,30 @@ class Client:
         return self._post(market.Statement, "credits", market.Grant(user, credits))
 
     def boost(
-        self, credits: int, duration: str | float, *, user: str | None = None
+        self,
+        credits: int,
+        duration: str | float,
+        *,
+        user: str | None = None,
+        key: str | None = None,
     ) -> market.Boosted:
         """Pay for more weight in the ordinary queue, for a time."""
-        request = market.BoostRequest(credits, _seconds(duration, "duration"), user)
-        return self._post(market.Boosted, "boost", request)
+        request = market.BoostRequest(credits, in_seconds(duration, "duration"), user)
+        return self._post(market.Boosted, "boost", request, key)
 
     def create_token(
-        self, name: str, *, account: str | None = None, read_only: bool = False
+        self,
+        name: str,
+        *,
+        account: str | None = None,
+        read_only: bool = False,
+        expires: str | float | None = None,
     ) -> api.Token:
-        return self._post(api.Token, "tokens", api.TokenRequest(name, account, read_only))
+        """`expires` is how long it lasts. By default it does until it is revoked."""
+        lasts = None if expires is None else in_seconds(expires, "expires")
+        request = api.TokenRequest(name, account, read_only, lasts)
+        # Sent once, since the server keeps no secret to answer a repeat with.
+        return decode(api.Token, self._connection.call("POST", "/v1/tokens", request).json())
 
     def tokens(self) -> list[api.Token]:
         return self._get(api.Tokens, "tokens").tokens
@@ -310,6 +326,10 @@ class Client:
     def revoke_token(self, id: str) -> api.Token:
         reply = self._connection.call("DELETE", f"/v1/tokens/{_segment(id)}")
         return decode(api.Token, reply.json())
+
+    def backup(self, file: str | Path) -> None:
+        """Copy the server's database to a file that only this account can read."""
+        write_whole(Path(file), lambda: self._connection.call("GET", "/v1/backup").chunks())
 
     def reload(self) -> api.Reloaded:
         """Have the server read its configuration again."""
@@ -332,11 +352,13 @@ class Client:
     def _get(self, kind: type[_Reply], route: str, **query: Any) -> _Reply:
         return decode(kind, self._connection.call("GET", f"/v1/{route}", **query).json())
 
-    def _post(self, kind: type[_Reply], route: str, body: Any) -> _Reply:
-        return decode(kind, self._connection.call("POST", f"/v1/{route}", asdict(body)).json())
+    def _post(self, kind: type[_Reply], route: str, body: Any, key: str | None = None) -> _Reply:
+        return decode(kind, self._connection.repeat(f"/v1/{route}", body, key))
 
     def _wait(self, ids: list[str] | None, timeout: str | float | None) -> None:
-        deadline = math.inf if timeout is None else time.monotonic() + _seconds(timeout, "timeout")
+        deadline = (
+            math.inf if timeout is None else time.monotonic() + in_seconds(timeout, "timeout")
+        )
         finished = self._post(api.WaitReply, "wait", api.WaitRequest(ids, 0)).finished
         while not finished:
             if (seconds := min(deadline - time.monotonic(), api.LONGEST_POLL)) <= 0:
@@ -363,34 +385,3 @@ def _segment(id: str) -> str:
     if not id.strip(".") or "/" in id:
         raise InputError(f"{id!r} is not an id. `evenhand queue --all` lists those of the jobs.")
     return quote(id, errors="replace")
-
-
-def _listed(ids: Sequence[str]) -> list[str]:
-    return [ids] if isinstance(ids, str) else list(ids)
-
-
-def _bytes(size: str | float) -> float:
-    with located("memory"):
-        return parse_size(size) if isinstance(size, str) else size
-
-
-def _seconds(duration: str | float, place: str) -> float:
-    with located(place):
-        return (
-            parse_duration(duration, bare_seconds=False) if isinstance(duration, str) else duration
-        )
-
-
-def _absolute(folder: str | Path) -> str:
-    try:
-        return str(Path(folder).absolute())
-    except FileNotFoundError:
-        raise InputError("The current folder no longer exists. Change to another.") from None
-
-
-def _umask() -> int:
-    # os.umask can only read the mask by setting it, which would race with other threads.
-    with suppress(FileNotFoundError):
-        status = Path("/proc/self/status").read_bytes()
-        return int(status.partition(b"\nUmask:")[2].split()[0], 8)
-    return api.Submission.umask

@@ -208,7 +208,7 @@ def test_a_command_keeps_its_exit_code_and_output(kind, driver):
     assert (driver.exit(launch).code, driver.exit(launch).reason) == (3, None)
     request = LogRequest(launch.run, launch.machine, launch.account, False, None, 1, 3)
     assert driver.ask(driver.backend.read_log(request)) == b"ell"
-    driver.ask(driver.backend.prune_logs(3600))
+    driver.ask(driver.backend.prune(3600))
     assert driver.ask(driver.backend.read_log(request)) == b"ell"
 
 

@@ -13,7 +13,7 @@ from evenhand.market import auction
 from evenhand.market.auction import Entrant, Step, Venue
 from evenhand.model.config import MarketConfig
 from evenhand.protocol.market import Entry
-from evenhand.service.store.credits import Credits
+from evenhand.service.market.ledger import Ledger
 from evenhand.service.store.database import MIGRATIONS
 
 VENUES = {"a": Venue(1, 4), "b": Venue(2, 4)}
@@ -71,7 +71,7 @@ def test_the_ledger_follows_a_plain_model_and_refuses_an_overdraft(changes):
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
         db.row_factory = sqlite3.Row
         db.executescript("".join(MIGRATIONS))
-        ledger, now, balance = Credits(db), 0, 30
+        ledger, now, balance = Ledger(db), 0, 30
         ledger.post("ana", Entry(0, "grant", 0, 0, None, ""), config)
         for seconds, change in changes:
             for _ in range((now + seconds) // 10 - now // 10):

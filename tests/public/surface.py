@@ -15,7 +15,7 @@ from evenhand.model.config import Config
 from evenhand.model.documents import Document
 from evenhand.model.pipeline import Pipeline
 from evenhand.model.scenario import Scenario
-from evenhand.service.routes import create_app
+from evenhand.service.server.app import create_app
 from evenhand.traces.inspection import Inspection
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")

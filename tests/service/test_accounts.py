@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from evenhand import InputError
-from evenhand.service.settings import read_config
+from evenhand.service.server.settings import read_config
 from tests.live import PATIENCE, Site, eventually
 
 ANA, BEN, ADMIN = "daemon", "nobody", "bin"

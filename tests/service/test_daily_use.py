@@ -6,7 +6,7 @@ import time
 import pytest
 
 from evenhand import InputError, simulate
-from evenhand.service.arrays import parse_array
+from evenhand.service.notation import parse_array
 from tests.live import PATIENCE, eventually, gated
 
 

@@ -4,7 +4,7 @@ from evenhand import InputError
 from evenhand.model.config import Config
 from evenhand.model.guests import Guest
 from evenhand.protocol.messages import Submission
-from evenhand.service.guests import admitted_guest
+from evenhand.service.guests.admission import admitted_guest
 
 CONFIG = Config.parse({"images": {"debian": "debian-12.qcow2"}}, "test")
 

@@ -9,8 +9,9 @@ import pytest
 
 from evenhand import InputError
 from evenhand.model.process_files import is_locked, try_lock
-from evenhand.service.options import Options
-from evenhand.service.startup import serve
+from evenhand.protocol.messages import TokenRequest
+from evenhand.service.server.options import Options
+from evenhand.service.server.startup import serve
 from evenhand.service.store import Store, database
 from tests.live import PATIENCE, Site, eventually, is_alive, noted, pids_in, require
 
@@ -77,7 +78,7 @@ def test_a_newer_database_is_refused(tmp_path):
 
 def test_a_later_schema_is_reached_with_the_data_whole_or_not_at_all(tmp_path, monkeypatch):
     with closing(Store(tmp_path / "db")) as store:
-        token = store.tokens.create("kept", "ana", False, 0)
+        token = store.tokens.create(TokenRequest("kept"), "ana", 0)
     known = database.MIGRATIONS
     monkeypatch.setattr(database, "MIGRATIONS", [*known, "DELETE FROM tokens; nonsense;"])
     with pytest.raises(InputError, match="Cannot open"):

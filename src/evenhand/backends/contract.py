@@ -1,5 +1,6 @@
 """What the controller asks of a back end, and what it hears from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
@@ -44,6 +45,9 @@ class Launch:
     max_threads: int | None = None
     tmp_parent: str | None = None
     """Where to make its own TMPDIR."""
+    most_log_bytes: int = 1 << 30
+    only_adopt: bool = False
+    """It may have run and been forgotten. If the back end does not know it, it is lost."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,11 @@ class Exit:
     @property
     def was_stopped(self) -> bool:
         return self.reason in ("stopped", "evicted")
+
+    @property
+    def precedence(self) -> tuple[bool, bool, float]:
+        """Among a gang's exits, the least is that of the member that failed first by itself."""
+        return not self.failed, self.was_stopped, self.ended
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,7 @@ class MachineReport:
     """What is wrong with it, short of being down."""
 
 
-class Listener(Protocol):
+class MachineListener(Protocol):
     def found(self, reports: list[MachineReport]) -> None:
         """The machines as they are now. One that is left out is down."""
 
@@ -108,14 +117,18 @@ class Listener(Protocol):
 
     def exited(self, exits: list[Exit]) -> None: ...
 
+
+class Listener(MachineListener, Protocol):
     def lost(self, machine: str, detail: str) -> None:
         """No run is left on the machine, and none will report its exit."""
 
-    def moved(self, run: str, machine: str, failure: str | None) -> None:
-        """A migration is over, and the run is on that machine and no other."""
-
 
 class Backend(Protocol):
+    """What every back end does. The protocols below are for those that can do more."""
+
+    fences_runs: bool
+    """It ends the runs of a machine that is out of touch, and then reports them as lost."""
+
     async def discover(self) -> list[MachineReport]:
         """Called once, before anything else."""
 
@@ -124,23 +137,34 @@ class Backend(Protocol):
 
     def start(self, launch: Launch) -> None: ...
 
-    def stop(self, machine: str, run: str, *, evicting: bool = False) -> None: ...
-
-    def weigh(self, machine: str, bids: dict[str, int]) -> None:
-        """Share the market's CPUs among its runs in these proportions."""
+    def stop(self, machine: str, run: str, *, evicting: bool = False, note: str = "") -> None:
+        """`note` is for the job's output, and follows its id: "was cancelled by ana"."""
 
     def forget(self, run: str) -> None:
         """The run's exit is stored, so the back end may drop its record."""
 
-    async def read_log(self, request: LogRequest) -> bytes: ...
-
-    async def prune_logs(self, age: float) -> None:
-        """Delete the logs of runs that ended more than `age` seconds ago."""
+    async def prune(self, age: float) -> None:
+        """Delete the logs or disks of runs that ended more than `age` seconds ago."""
 
 
 @runtime_checkable
-class GuestBackend(Backend, Protocol):
-    def migrate(self, run: str, source: str, target: str) -> None:
+class Logs(Protocol):
+    async def read_log(self, request: LogRequest) -> bytes: ...
+
+
+@runtime_checkable
+class CpuWeights(Protocol):
+    def weigh(self, machine: str, bids: dict[str, int]) -> None:
+        """Share the market's CPUs among its runs in these proportions."""
+
+
+Moved = Callable[[str, str | None], None]
+"""A migration is over: the one machine that the run is on, and what failed, if anything."""
+
+
+@runtime_checkable
+class Guests(Protocol):
+    def migrate(self, run: str, source: str, target: str, moved: Moved) -> None:
         """Given again, it takes up the same move wherever that has got to."""
 
     async def access(self, machine: str, run: str, account: str) -> GuestAccess: ...

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from pathlib import Path
 
-from evenhand.backends.contract import Launch, Listener, LogRequest, MachineReport
+from evenhand.backends.contract import Launch, LogRequest, MachineListener, MachineReport
 from evenhand.backends.gpus import grants
 from evenhand.backends.gpus.outsiders import FAULT, outsiders
 from evenhand.backends.host_rules import HostRules
@@ -19,6 +19,8 @@ _GPU_POLL_SECONDS = 2.0
 
 
 class LocalBackend:
+    fences_runs = False
+
     def __init__(self, folder: Path, computer: ThisMachine, rules: HostRules) -> None:
         self.folder = RunnerFolder(folder)
         self.folder.create()
@@ -30,7 +32,7 @@ class LocalBackend:
         await self._link.connect()
         return await asyncio.to_thread(self._reports)
 
-    async def watch(self, listener: Listener) -> None:
+    async def watch(self, listener: MachineListener) -> None:
         def connected() -> None:
             # Another runner may be able to do less, or more.
             listener.found(self._reports())
@@ -48,8 +50,8 @@ class LocalBackend:
         launch = replace(launch, max_threads=rules.max_threads, tmp_parent=rules.tmp_parent)
         self._link.send({"start": vars(self._with_gpus(launch))})
 
-    def stop(self, machine: str, run: str, *, evicting: bool = False) -> None:
-        self._link.send({"stop": run, "evicting": evicting})
+    def stop(self, machine: str, run: str, *, evicting: bool = False, note: str = "") -> None:
+        self._link.send({"stop": run, "evicting": evicting, "note": note})
 
     def weigh(self, machine: str, bids: dict[str, int]) -> None:
         self._link.send({"weigh": bids, "machine": machine})
@@ -62,7 +64,7 @@ class LocalBackend:
             return await read_as(request.account, request.file, request.offset, request.most)
         return self.folder.read_log(request.run, request.stderr, request.offset, request.most)
 
-    async def prune_logs(self, age: float) -> None:
+    async def prune(self, age: float) -> None:
         await asyncio.to_thread(self.folder.prune_logs, age)
 
     def _with_gpus(self, launch: Launch) -> Launch:

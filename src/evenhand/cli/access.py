@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import evenhand
-from evenhand.cli.options import Json, print_json
+from evenhand.cli.options import Json, duration, print_json
 from evenhand.model.notices import notice
 
 commands = typer.Typer()
@@ -36,10 +36,16 @@ def create(
     read_only: Annotated[
         bool, typer.Option("--read-only", help="Only the queue, the dashboard and the metrics.")
     ] = False,
+    expires: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="How long it lasts. Default: for good.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Make a token and print it. It cannot be shown again."""
-    token = evenhand.Client().create_token(name, account=account, read_only=read_only)
+    lasts = duration("--expires", expires)
+    token = evenhand.Client().create_token(
+        name, account=account, read_only=read_only, expires=lasts
+    )
     print_json(asdict(token)) if json else print(token.secret)
 
 

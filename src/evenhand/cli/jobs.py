@@ -86,6 +86,15 @@ def why(id: Id, json: Json = False) -> None:
 
 
 @commands.command()
+def show(id: Id, json: Json = False) -> None:
+    """Show a job's request and all that has happened to it. An array is summed up."""
+    from evenhand.report.story import print_story
+
+    story = evenhand.Client().story(id)
+    print_json(asdict(story)) if json else print_story(story)
+
+
+@commands.command()
 def logs(
     id: Id,
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Go on until it ends.")] = False,
@@ -112,8 +121,8 @@ def print_logs(pieces: Iterable[tuple["Stream", bytes]]) -> int:
 
 
 def report_failure(job: "Job") -> None:
+    from evenhand.model.text import printable
     from evenhand.report.live import outcome
-    from evenhand.report.terminal import printable
 
     notice(printable(f"Job {job.id}: {outcome(job)}. {job.detail or ''}".strip()))
 

@@ -69,7 +69,7 @@ def duration(option: str, text: str | None, *, bare_seconds: bool = False) -> fl
         return None if text is None else parse_duration(text, bare_seconds=bare_seconds)
 
 
-def _completion(route: str, items: str, key: str, **query: bool) -> dict[str, Any]:
+def _completion(route: str, items: str, key: str, **query: Any) -> dict[str, Any]:
     def complete(incomplete: str) -> list[str]:
         from evenhand.protocol.connection import Connection
 

@@ -40,8 +40,8 @@ def serve(
     as_before: Annotated[bool, typer.Option("--as-before", hidden=True)] = False,
 ) -> None:
     """Run the server, in the foreground by default."""
-    from evenhand.service.options import Options
-    from evenhand.service.startup import serve
+    from evenhand.service.server.options import Options
+    from evenhand.service.server.startup import serve
 
     config, cluster = (file and file.absolute() for file in (config, cluster))
     options = None if as_before else Options(config, cluster, backend.lower(), address, host)
@@ -71,6 +71,22 @@ def reload(json: Json = False) -> None:
         print_json(asdict(reply))
     else:
         notice(f"Reloaded. Changed: {', '.join(reply.changed) or 'nothing'}.")
+
+
+@commands.command()
+def backup(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Copy the server's database, while it runs. Logs are not in it."""
+    evenhand.Client().backup(file)
+
+
+@commands.command()
+def restore(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Put a backup in the place of a stopped server's database, and keep the old one aside."""
+    from evenhand.service.server import startup
+
+    if old := startup.restore(file):
+        notice(f"The database that was there is now {old}.")
+    notice("Restored. Jobs that were waiting at the backup will run when the server starts.")
 
 
 @commands.command()

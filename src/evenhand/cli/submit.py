@@ -81,6 +81,9 @@ def submit(
     error: Annotated[
         str | None, _option("-e", "--error", metavar="FILE", help="For stderr.")
     ] = None,
+    idempotency_key: Annotated[
+        str | None, _option(metavar="KEY", help="If it was used this week, give that job's id.")
+    ] = None,
     team: Team = None,
     user: Charged = None,
     json: Json = False,
@@ -112,6 +115,7 @@ def submit(
         raise InputError("`run` shows one task's output. Use `submit` for an array.")
     if attached and json:
         raise InputError("`run` prints the job's own output. Use `submit` for --json.")
+    arguments["key"] = idempotency_key
     client = evenhand.Client()
     job = client.submit(
         command, retries=retries, user=user, team=team, separate_stderr=attached, **arguments

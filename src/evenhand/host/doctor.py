@@ -25,7 +25,7 @@ from evenhand.model.units import format_amount
 from evenhand.protocol.addresses import is_url
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.decoding import decode
-from evenhand.protocol.messages import Machines, MachineStatus
+from evenhand.protocol.messages import Health, Machines, MachineStatus
 
 _START_SECONDS = 60
 _LOW_DISK = 1 << 30
@@ -149,6 +149,7 @@ class _Examination:
 
     def _server(self) -> Iterator[Finding]:
         try:
+            health = decode(Health, self._connection.send("GET", "/v1/health").json())
             machines = decode(Machines, self._connection.send("GET", "/v1/machines").json())
         except EvenhandError as error:
             if self._is_installed:
@@ -159,6 +160,7 @@ class _Examination:
             yield from (Finding("machine", "fault", w) for w in ThisMachine(()).offer().warnings)
             return
         yield Finding("server", "ok", f"It answers at {self._connection.address}.")
+        yield from (Finding("server", "fault", each) for each in health.faults)
         for machine in machines.machines:
             yield from self._machine(machine)
         if self._config.shared and any(each.capacity.get(GPU) for each in machines.machines):

@@ -1,5 +1,6 @@
 """evenhand.toml, which configures replay and the service alike."""
 
+from itertools import takewhile
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
@@ -100,6 +101,19 @@ class GpusConfig(Document):
     exempt: list[str] = Field(default_factory=list)
 
 
+class LimitsConfig(Document):
+    """What keeps one account from stalling the server, or filling its disk."""
+
+    log_size: Annotated[Size, Field(ge=1024)] = float(1 << 30)
+    least_cpu: Annotated[float, Field(ge=0)] = 0.1
+    tasks_per_account: Annotated[int, Field(ge=1)] = 400_000
+    tasks: Annotated[int, Field(ge=1)] = 1_000_000
+    stored_per_account: Annotated[Size, Field(ge=1024)] = float(4 << 30)
+    dependencies: Annotated[int, Field(ge=1)] = 20_000
+    connections_per_account: Annotated[int, Field(ge=4)] = 2000
+    request_time: Period = 30.0
+
+
 class Config(Document):
     policy: str = "balanced"
     slot: Duration = 0.0
@@ -126,10 +140,17 @@ class Config(Document):
     gpus: GpusConfig = GpusConfig()
     memory_per_cpu: Size = 0.0
     keep_logs: Period = 30 * _DAY
+    keep_journal: Period = 400 * _DAY
+    limits: LimitsConfig = LimitsConfig()
     ray: RayConfig = RayConfig()
     libvirt: LibvirtConfig = LibvirtConfig()
     images: dict[Lower, str] = Field(default_factory=dict)
     flavours: Annotated[dict[Lower, Flavour], Field(min_length=1)] = _FLAVOURS
+
+    def rules(self) -> list[object]:
+        """The values that decide a schedule: those above `shared`."""
+        keys = takewhile(lambda key: key != "shared", Config.model_fields)
+        return [getattr(self, key) for key in keys]
 
     def home_teams(self) -> dict[str, str]:
         """For each member, the first team that lists them."""

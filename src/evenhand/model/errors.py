@@ -25,6 +25,10 @@ class ForbiddenError(InputError):
     """The caller may not do that."""
 
 
+class ConflictError(InputError):
+    """The request's key was used before, for another request."""
+
+
 class ServiceError(EvenhandError):
     """The server could not be reached, or could not do what a valid request asked."""
 
@@ -41,7 +45,7 @@ def located(place: str) -> Iterator[None]:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The fix for a name that is not among `choices`, as a sentence."""
     known = list(choices)
-    if close := difflib.get_close_matches(word.lower(), known, n=1):
+    if close := difflib.get_close_matches(word[:200].lower(), known, n=1):
         return f"Did you mean {close[0]!r}?"
     more = ", ..." if len(known) > 20 else "."
     return f"Choose from: {', '.join(known[:20])}{more}"

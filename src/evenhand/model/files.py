@@ -1,6 +1,7 @@
 """Reading and writing users' files, with failures turned into messages."""
 
 import gzip
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -57,6 +58,21 @@ def check_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
             raise InputError(f"{path} is also an input, and would be lost. Choose another path.")
         elif not path.is_fifo():
             path.open("ab").close()
+
+
+def write_whole(path: Path, pieces: Callable[[], Iterable[bytes]]) -> None:
+    """A private file, which takes the place of an earlier one only once it is complete."""
+    import tempfile
+
+    with writing(path), tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a file. Name one.")
+        (draft := Path(folder, "draft")).touch(mode=0o600)
+        with draft.open("wb") as file:
+            file.writelines(pieces())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
 
 
 def _opener(path: Path) -> Callable[..., IO[Any]]:

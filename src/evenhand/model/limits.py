@@ -32,6 +32,10 @@ GPUS = Limit(10_000_000, "GPUs")
 GPU_MODELS = Limit(62, "GPU models")
 TEAM_DEPTH = Limit(16, "levels of teams")
 OPTIMUM_VARIABLES = Limit(100_000, "pairs of a user's shape and a kind of machine")
+NAME = Limit(256, "letters in a name")
+PATH = Limit(4096, "letters in a path")
+BATCH = Limit(1000, "jobs in one request")
+BATCH_BYTES = Limit(32 << 20, "bytes in one request")
 REQUEST_BYTES = Limit(1 << 20, "bytes in a request")
 
 # Shares are compared to nine decimals, so a wider range would turn real differences into ties.

@@ -40,6 +40,22 @@ def try_lock(descriptor: int, patience: float = 0.0, *, shared: bool = False) ->
             return True
 
 
+@cache
+def usual_file_limits() -> tuple[int, int]:
+    """As this process was started with, which is what jobs should inherit."""
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_NOFILE)
+
+
+def allow_many_files() -> None:
+    """The usual soft limit is too low for a descriptor for each job or connection."""
+    import resource
+
+    _, hard = usual_file_limits()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
 def is_locked(path: Path) -> bool:
     try:
         with path.open("rb") as file:

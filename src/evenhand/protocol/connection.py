@@ -18,9 +18,11 @@ from evenhand.model.home import SHARED_SOCKET, Home, clients_use_shared_server
 from evenhand.model.notices import notice
 from evenhand.model.process_files import is_locked
 from evenhand.protocol import addresses
+from evenhand.protocol.messages import KEY_HEADER
 
 _START_SECONDS = 120.0
 _RESTART_SECONDS = 60.0
+_GAP_SECONDS = 10.0
 _POLL_SECONDS = 0.05
 
 
@@ -45,6 +47,8 @@ class Reply:
         with closing(self._connection), _exchanging():
             while chunk := self._response.read(1 << 16):
                 yield chunk
+            if self._response.length:
+                raise http.client.IncompleteRead(b"")
 
     def read(self) -> bytes:
         with closing(self._connection), _exchanging():
@@ -89,6 +93,34 @@ class Connection:
                 time.sleep(_POLL_SECONDS)
         raise ServiceError(f"The server at {self.address} does not answer. See its log.")
 
+    def repeat(self, route: str, body: Any, key: str | None = None) -> Any:
+        """Post a request that its key, or its nature, makes safe to send until it is answered."""
+        key, deadline, cause = key or f"{time.time_ns():x}-{os.urandom(8).hex()}", None, None
+        if not re.fullmatch(r"[!-~]{1,200}", key):
+            raise InputError("The idempotency key is not 1 to 200 ASCII signs without spaces.")
+        while True:
+            try:
+                return self.call("POST", route, body, key=key).json()
+            except (NoServerError, _InterruptedError) as error:
+                if deadline is None:
+                    is_unsent = isinstance(error, NoServerError)
+                    if is_unsent and not self._has_served():
+                        raise
+                    cause = error
+                    deadline = time.monotonic() + (_GAP_SECONDS if is_unsent else _RESTART_SECONDS)
+                elif isinstance(error, _InterruptedError):
+                    cause = error
+                if time.monotonic() > deadline:
+                    raise cause or error from None
+                time.sleep(_POLL_SECONDS)
+
+    def _has_served(self) -> bool:
+        """Whether a server ran at this address, and so may only be restarting."""
+        return not addresses.is_url(self.address) and os.access(self._home().server_lock, os.F_OK)
+
+    def _home(self) -> Home:
+        return Home(Path(self.address).resolve().parent)
+
     def poll(self, method: str, route: str, body: Any = None, **query: Any) -> tuple[Reply, bytes]:
         """Send a request that is safe to repeat. Waits out a restart, but never undoes a stop."""
         deadline = None
@@ -102,11 +134,13 @@ class Connection:
                     raise
                 time.sleep(_POLL_SECONDS)
 
-    def send(self, method: str, route: str, body: Any = None, **query: Any) -> Reply:
+    def send(
+        self, method: str, route: str, body: Any = None, *, key: str | None = None, **query: Any
+    ) -> Reply:
         # json.dumps escapes bytes that are not UTF-8, which an environment may hold.
-        content = None if body is None else json.dumps(body).encode()
+        content = None if body is None else json.dumps(body, default=vars).encode()
         limits.REQUEST_BYTES.check(len(content or b""), "The command and its environment")
-        given = {key: value for key, value in query.items() if value is not None}
+        given = {name: value for name, value in query.items() if value is not None}
         try:
             connection = addresses.connect(self.address)
         except OSError as error:
@@ -116,7 +150,9 @@ class Connection:
             ) from None
         with _exchanging():
             target = f"{route}?{urlencode(given, errors='replace')}"
-            connection.request(method, target, content, self._headers)
+            connection.request(
+                method, target, content, self._headers | ({KEY_HEADER: key} if key else {})
+            )
             reply = Reply(connection)
         if reply.status < 300:
             return reply
@@ -129,9 +165,7 @@ class Connection:
             self._own_home.refuse_if_used_elsewhere()
 
     def server_is_alive(self) -> bool:
-        return not addresses.is_url(self.address) and is_locked(
-            Home(Path(self.address).resolve().parent).server_lock
-        )
+        return not addresses.is_url(self.address) and is_locked(self._home().server_lock)
 
 
 @contextmanager

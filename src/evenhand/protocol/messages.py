@@ -16,8 +16,14 @@ Stream = Literal["stdout", "stderr"]
 LogStatus = Literal["open", "superseded", "complete"]
 """After `superseded`, the output goes on in the log of the next attempt."""
 
+Event = Literal[
+    "submit", "submit_held", "queue", "hold", "release", "start", "move", "settle", "evict",
+    "abort", "cancel", "stop", "requeue", "succeed", "fail",
+]  # fmt: skip
+
 UNFINISHED: tuple[State, ...] = ("waiting", "running")
 
+KEY_HEADER = "idempotency-key"
 LOG_STATUS_HEADER = "evenhand-log-status"
 LOG_ATTEMPT_HEADER = "evenhand-log-attempt"
 LONGEST_POLL = 30.0
@@ -68,6 +74,20 @@ class Accepted:
 
 
 @dataclass(frozen=True)
+class Batch:
+    """All are stored, or none. In `after` and `after_any`, `#0` names the first of them."""
+
+    jobs: list[Submission]
+    environment: dict[str, str] = field(default_factory=dict)
+    """For every job, beneath its own."""
+
+
+@dataclass(frozen=True)
+class BatchAccepted:
+    ids: list[str]
+
+
+@dataclass(frozen=True)
 class Job:
     """A job, or one task of an array. Of another's job, the command and files are left out."""
 
@@ -98,6 +118,56 @@ class Job:
     peak_memory: float | None
     forecast: Forecast | None = field(default=None, compare=False)
     """Only while it waits in line."""
+    task_number: int = 0
+    """An integer that no other task has, and that serves as its id. A plain job's is its id."""
+    command_is_cut: bool = False
+    """A listing with many very long commands has only their start."""
+
+
+@dataclass(frozen=True)
+class TaskGroup:
+    """The tasks of an array that are in one state for one reason."""
+
+    tasks: int
+    first: str
+    state: State
+    reason: str | None
+    exit_code: int | None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    attempt: int
+    machines: list[str]
+    started: float
+    ended: float | None
+    exit_code: int | None
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Transition:
+    time: float
+    event: Event
+    tasks: int
+    state: State
+    reason: str | None
+    by: str | None
+    """The account that caused it. None means the server."""
+    note: str | None
+
+
+@dataclass(frozen=True)
+class Story:
+    """Of an array, `job` is its most telling task, and the transitions are those by people."""
+
+    id: str
+    job: Job
+    groups: list[TaskGroup]
+    """Empty unless it is an array."""
+    waits_for: list[str]
+    attempts: list[Attempt]
+    transitions: list[Transition]
 
 
 @dataclass(frozen=True)
@@ -164,6 +234,8 @@ class WhyReply:
     job: Job
     why: Explanation | None
     """None unless the job is waiting in line."""
+    groups: list[TaskGroup] = field(default_factory=list)
+    """Of an array that has no task waiting."""
 
 
 @dataclass(frozen=True)
@@ -298,6 +370,8 @@ class TokenRequest:
     name: str
     account: str | None = None
     read_only: bool = False
+    lasts: float | None = None
+    """In seconds. By default it never expires."""
 
 
 @dataclass(frozen=True)
@@ -309,11 +383,18 @@ class Token:
     created: float
     secret: str | None = None
     """Given once, when the token is made."""
+    expires: float | None = None
 
 
 @dataclass(frozen=True)
 class Tokens:
     tokens: list[Token]
+
+
+@dataclass(frozen=True)
+class Health:
+    faults: list[str]
+    """Why the server cannot store or start jobs, each with its fix."""
 
 
 @dataclass(frozen=True)

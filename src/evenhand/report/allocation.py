@@ -2,7 +2,8 @@
 
 from evenhand.fairness.audit import Allocation
 from evenhand.fairness.findings import number, tasks
-from evenhand.report.terminal import percent, print_table, say, shorten
+from evenhand.model.text import shorten
+from evenhand.report.terminal import percent, print_table, say
 
 _MOST_USERS = 30
 _MOST_WITNESSES = 3

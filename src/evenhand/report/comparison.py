@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from evenhand.model.text import shorten
 from evenhand.model.units import format_amount, format_duration
 from evenhand.replay.differences import WaitChange, wait_changes
 from evenhand.replay.metrics import Summary
 from evenhand.replay.recorded import Distance, Fidelity
 from evenhand.replay.simulation import Run
 from evenhand.report.simulation import left_out
-from evenhand.report.terminal import counted, percent, print_table, say, shorten
+from evenhand.report.terminal import counted, percent, print_table, say
 
 _NAMED_USERS = 3
 _SMALL_GAP = 60.0

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from evenhand.model.text import shorten
 from evenhand.model.units import format_duration
 from evenhand.replay.differences import wait_changes
 from evenhand.replay.metrics import task_times
@@ -25,7 +26,6 @@ from evenhand.report.page import (
     time_unit,
     write_page,
 )
-from evenhand.report.terminal import shorten
 
 _STEPS = 300
 _USERS_AS_LINES = 8

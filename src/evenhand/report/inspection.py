@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from evenhand.model.amounts import describe_amounts
+from evenhand.model.text import shorten
 from evenhand.model.units import format_amount, format_duration
-from evenhand.report.terminal import counted, print_table, say, shorten
+from evenhand.report.terminal import counted, print_table, say
 from evenhand.traces.inspection import Inspection, JobTotals, MachineTotals
 
 _MOST_ROWS = 10

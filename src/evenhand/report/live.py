@@ -3,14 +3,24 @@
 import math
 import shlex
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from evenhand.model.amounts import describe_amounts
 from evenhand.model.explanation import Forecast
 from evenhand.model.machines import GPU, MEMORY
+from evenhand.model.text import shorten
 from evenhand.model.units import exact_amount, format_amount, format_duration
-from evenhand.protocol.messages import Job, MachineStatus, Shares, Size, Token, Usage, WhyReply
-from evenhand.report.terminal import Table, percent, print_table, say, shorten
+from evenhand.protocol.messages import (
+    Job,
+    MachineStatus,
+    Shares,
+    Size,
+    TaskGroup,
+    Token,
+    Usage,
+    WhyReply,
+)
+from evenhand.report.terminal import Table, counted, percent, print_table, say
 from evenhand.report.why import Why
 
 _UNITS = (86400, "d"), (3600, "h"), (60, "m")
@@ -53,10 +63,15 @@ def print_jobs(jobs: Iterable[Job], alike: Mapping[str, int]) -> None:
     print_table(*job_table(jobs, alike))
 
 
-def outcome(job: Job) -> str:
+def outcome(job: Job | TaskGroup) -> str:
     if job.reason:
         return f"{job.state} ({job.reason})"
     return f"failed (exit {job.exit_code})" if job.state == "failed" else job.state
+
+
+def summary_of(groups: Sequence[TaskGroup]) -> str:
+    total = counted(sum(group.tasks for group in groups), "task")
+    return f"Of its {total}: {', '.join(f'{each.tasks:,} {outcome(each)}' for each in groups)}."
 
 
 def why_lines(reply: WhyReply) -> list[str]:
@@ -65,6 +80,8 @@ def why_lines(reply: WhyReply) -> list[str]:
         return [*Why(reply.why, {MEMORY}, _by).lines(), *filter(None, [job.detail])]
     if job.state == "waiting":
         return [f"Job {job.id} is not in line. {job.detail}"]
+    if reply.groups:
+        return [f"Job {job.id.partition('_')[0]} is not waiting. {summary_of(reply.groups)}"]
     return [f"Job {job.id} is not waiting: it is {outcome(job)}. {job.detail or ''}".strip()]
 
 
@@ -177,9 +194,16 @@ def _flags(size: Size) -> str:
 
 def print_tokens(tokens: Iterable[Token]) -> None:
     print_table(
-        (">id", "account", "may", "made", "name"),
+        (">id", "account", "may", "made", "expires", "name"),
         (
-            (t.id, t.account, "read" if t.read_only else "act", clock(t.created), t.name)
+            (
+                t.id,
+                t.account,
+                "read" if t.read_only else "act",
+                clock(t.created),
+                clock(t.expires) if t.expires else "never",
+                t.name,
+            )
             for t in tokens
         ),
     )

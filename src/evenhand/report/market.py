@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from evenhand.market.solution import Solution
-from evenhand.report.terminal import Table, counted, percent, print_table, say, shorten
+from evenhand.model.text import shorten
+from evenhand.report.terminal import Table, counted, percent, print_table, say
 
 _MOST_ROWS = 30
 _MOST_STAGES = 6

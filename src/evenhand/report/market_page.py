@@ -7,9 +7,9 @@ import numpy as np
 from evenhand.market.outcome import Outcome
 from evenhand.market.solution import Solution
 from evenhand.model.arrays import Floats
+from evenhand.model.text import shorten
 from evenhand.report.market import tables, verdict
 from evenhand.report.page import Chart, Section, Trace, axis, line, write_page
-from evenhand.report.terminal import shorten
 
 _MOST_USERS = 8
 _MOST_MACHINES = 12

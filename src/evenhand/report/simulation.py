@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from evenhand.model.text import shorten
 from evenhand.model.units import format_amount, format_duration
 from evenhand.replay.metrics import Summary
 from evenhand.replay.simulation import Simulation
-from evenhand.report.terminal import counted, percent, print_table, say, shorten
+from evenhand.report.terminal import counted, percent, print_table, say
 from evenhand.report.why import Why
 
 _MOST_USERS = 20

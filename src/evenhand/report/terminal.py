@@ -5,18 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
+from evenhand.model.text import printable
+
 Table = tuple[Sequence[str], Sequence[Sequence[str]]]
 """Headings and rows."""
-
-
-def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def shorten(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
 def say(*lines: str) -> None:

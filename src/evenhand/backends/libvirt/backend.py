@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import libvirt
 
-from evenhand.backends.contract import Exit, Launch, Listener, LogRequest, MachineReport
+from evenhand.backends.contract import Exit, Launch, Listener, MachineReport, Moved
 from evenhand.backends.libvirt import addresses, migration
 from evenhand.backends.libvirt.host import Host
 from evenhand.model.config import Config
@@ -31,6 +31,8 @@ class LibvirtBackend:
 
     `homes` has the machine of each run that an earlier server started.
     """
+
+    fences_runs = False
 
     def __init__(
         self, hosts: Sequence[str], server: str, config: Config, homes: Mapping[str, str]
@@ -77,14 +79,11 @@ class LibvirtBackend:
             launch.run, lambda host: None if launch.run in self._ended else host.start(launch)
         )
 
-    def stop(self, machine: str, run: str, *, evicting: bool = False) -> None:
+    def stop(self, machine: str, run: str, *, evicting: bool = False, note: str = "") -> None:
         self._home.setdefault(run, machine)
         if source := self._hosts.get(self._moving.get(run, "")):
             self._threads.submit(migration.abort, run, source)
         self._order(run, lambda host: host.end(run, "stopped"))
-
-    def weigh(self, machine: str, bids: dict[str, int]) -> None:
-        raise AssertionError("no host reports CPUs that can be weighed")
 
     def forget(self, run: str) -> None:
         async def drop() -> None:
@@ -95,10 +94,10 @@ class LibvirtBackend:
         self._order(run, lambda host: host.forget(run))
         self._after_the_last(run, drop)
 
-    def migrate(self, run: str, source: str, target: str) -> None:
+    def migrate(self, run: str, source: str, target: str, moved: Moved) -> None:
         if run not in self._moving and self._home.setdefault(run, source) == source:
             self._moving[run] = source
-            self._after_the_last(run, partial(self._move, run, source, target))
+            self._after_the_last(run, partial(self._move, run, source, target, moved))
 
     async def access(self, machine: str, run: str, account: str) -> GuestAccess:
         found: list[str] = []
@@ -110,10 +109,7 @@ class LibvirtBackend:
         commands.append(["virsh", "-c", host.uri, "console", host.prefix + run])
         return GuestAccess(found, list(map(shlex.join, commands)))
 
-    async def read_log(self, request: LogRequest) -> bytes:
-        raise InputError("A guest has no log. `evenhand vm show` says how to reach its console.")
-
-    async def prune_logs(self, age: float) -> None:
+    async def prune(self, age: float) -> None:
         """What a guest leaves is its disk."""
         for host in list(self._hosts.values()):
             try:
@@ -171,7 +167,7 @@ class LibvirtBackend:
             elif run in self._ordered and run not in expected:
                 self._after_the_last(run, partial(self._remove_copy, run, host.name))
 
-    async def _move(self, run: str, source: str, target: str) -> None:
+    async def _move(self, run: str, source: str, target: str, moved: Moved) -> None:
         failure = "The move was interrupted."
         try:
             if source in self._hosts and target in self._hosts:
@@ -188,7 +184,7 @@ class LibvirtBackend:
         with suppress(libvirt.libvirtError):
             await self._remove_copy(run, other)
         del self._moving[run]
-        self._listener.moved(run, home, None if home == target else failure)
+        moved(home, None if home == target else failure)
 
     async def _locate(self, run: str, source: str, target: str) -> str | None:
         if host := self._hosts.get(source):

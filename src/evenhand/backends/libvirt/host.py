@@ -82,7 +82,7 @@ class Host:
         assert launch.guest
         run, name, volumes = launch.run, self.prefix + launch.run, self.volumes
         domain = self.find(run)
-        if not domain and volumes.find(name + OVERLAY):
+        if not domain and (launch.only_adopt or volumes.find(name + OVERLAY)):
             return self.tend(run)
         try:
             # The domain comes first: it claims the run, and has the record.

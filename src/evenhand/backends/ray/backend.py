@@ -27,6 +27,8 @@ _FENCE_MARGIN_SECONDS = 5.0
 class RayBackend:
     """`expected` are the machines that may still run jobs of an earlier server."""
 
+    fences_runs = True
+
     def __init__(
         self, address: str | None, server: str, config: Config, expected: Iterable[str]
     ) -> None:
@@ -71,9 +73,9 @@ class RayBackend:
         if link := self._links.get(launch.machine):
             link.send("start", replace(launch, environment=environment, leased=True))
 
-    def stop(self, machine: str, run: str, *, evicting: bool = False) -> None:
+    def stop(self, machine: str, run: str, *, evicting: bool = False, note: str = "") -> None:
         if link := self._links.get(machine):
-            link.send("stop", machine, run, evicting=evicting)
+            link.send("stop", machine, run, evicting=evicting, note=note)
 
     def weigh(self, machine: str, bids: dict[str, int]) -> None:
         if link := self._links.get(machine):
@@ -88,9 +90,9 @@ class RayBackend:
             raise ServiceError(f"The output is on {request.machine}, which is down.")
         return bytes(await link.call("read_log", request))
 
-    async def prune_logs(self, age: float) -> None:
+    async def prune(self, age: float) -> None:
         links = [link for link in self._links.values() if not link.report.fault]
-        await asyncio.gather(*(link.call("prune_logs", age) for link in links))
+        await asyncio.gather(*(link.call("prune", age) for link in links))
 
     def _reports(self) -> list[MachineReport]:
         return [link.report for link in self._links.values()]

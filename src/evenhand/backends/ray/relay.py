@@ -109,8 +109,8 @@ class Relay:
     async def read_log(self, request: LogRequest) -> bytes:
         return await self._local.read_log(request)
 
-    async def prune_logs(self, age: float) -> None:
-        await self._local.prune_logs(age)
+    async def prune(self, age: float) -> None:
+        await self._local.prune(age)
 
     def found(self, reports: list[MachineReport]) -> None:
         report = replace(reports[0], address=self._node.address, fault=_fault(self._terms))
@@ -128,12 +128,6 @@ class Relay:
         self._untold += exits
         self._just_started -= {exit.run for exit in exits}
         self._changed.set()
-
-    def lost(self, machine: str, detail: str) -> None:
-        raise AssertionError("a machine cannot lose itself")
-
-    def moved(self, run: str, machine: str, failure: str | None) -> None:
-        raise AssertionError("processes do not migrate")
 
     def _take_news(self) -> News:
         self._last_call = time.monotonic()

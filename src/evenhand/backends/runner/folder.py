@@ -2,7 +2,7 @@
 
 Each run has a record in `runs/`. Creating it claims the run, so that it starts once. Its keeper
 holds a lock on it for as long as it lives, and writes two lines: its process id with the run's
-TMPDIR, and the exit.
+TMPDIR, and the exit. The runner may add why it is stopped.
 """
 
 import os
@@ -55,6 +55,7 @@ class RunnerFolder:
             return False
 
     def runs(self) -> list[str]:
+        self.create()
         return [record.name for record in (self.path / "runs").iterdir()]
 
     def claim(self, run: str) -> int | None:
@@ -63,6 +64,9 @@ class RunnerFolder:
             record = open_private(self._record(run), os.O_WRONLY | os.O_APPEND | os.O_EXCL)
         except FileExistsError:
             return None
+        except FileNotFoundError:
+            self.create()
+            return self.claim(run)
         try_lock(record)
         return record
 
@@ -85,6 +89,17 @@ class RunnerFolder:
             except OSError:
                 time.sleep(1)
         os.fsync(record)
+
+    def note_stop(self, run: str, note: str) -> None:
+        """A signal cannot say why. The record's block has room for this even on a full disk."""
+        if note and not self.stop_note(run):
+            with suppress(OSError):
+                record = os.open(self._record(run), os.O_WRONLY | os.O_APPEND)
+                with os.fdopen(record, "wb") as file:
+                    file.write(encode({"stop": note}))
+
+    def stop_note(self, run: str) -> str | None:
+        return self._read(run).get("stop")
 
     def is_kept(self, run: str) -> bool:
         return is_locked(self._record(run))
@@ -114,6 +129,7 @@ class RunnerFolder:
             return b""
 
     def prune_logs(self, age: float) -> None:
+        self.create()
         before = time.time() - age
         for log in os.scandir(self.path / "logs"):
             run = log.name.rpartition(".")[0]

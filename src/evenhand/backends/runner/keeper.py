@@ -12,13 +12,14 @@ from evenhand.backends.contract import GRACE_SECONDS, Exit, Launch
 from evenhand.backends.runner import processes, tmpdirs
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limit
+from evenhand.backends.runner.output import Log
 from evenhand.backends.runner.scope import SHUTDOWN
-from evenhand.backends.runner.spawn import spawn
-from evenhand.model.units import format_amount
+from evenhand.backends.runner.spawn import append_as, spawn
+from evenhand.model.units import format_amount, format_duration
 
 # A keeper may be older than its runner, so these can never change.
 STOP, EVICT = signal.SIGTERM, signal.SIGUSR1
-AWAITED = {STOP, EVICT, SHUTDOWN, signal.SIGCHLD}
+AWAITED = {STOP, EVICT, SHUTDOWN, signal.SIGCHLD, signal.SIGIO}
 _CHECK_SECONDS = 0.5
 
 Ending = tuple[str | None, str | None]
@@ -51,6 +52,7 @@ def prepare() -> None:
 def keep(launch: Launch, folder: RunnerFolder, record: int, limit: Limit, runner: int) -> Exit:
     keeper = _Keeper(launch, folder, limit, runner)
     exit = keeper.run(record)
+    keeper.close_logs(exit)
     limit.release()
     if keeper.tmp:
         tmpdirs.remove(keeper.tmp)
@@ -70,6 +72,8 @@ class _Keeper:
         self._limit = limit
         self._children = processes.Reaper()
         self._peak = 0
+        self._logs: list[Log] = []
+        self._drain_in: float | None = None
         self.tmp: str | None = None
 
     def run(self, record: int) -> Exit:
@@ -81,7 +85,10 @@ class _Keeper:
                 self.tmp = launch.environment["TMPDIR"] = tmpdirs.create(launch)
             self._folder.note_keeper(record, self.tmp)
             self._limit.prepare()
-            job, read_failure = spawn(launch, self._folder, self._limit)
+            for stderr in (False, True) if launch.separate_stderr else (False,):
+                self._logs.append(Log(self._folder.log(launch.run, stderr), launch.most_log_bytes))
+            outlets = {1: self._logs[0].inlet, 2: self._logs[-1].inlet}
+            job, read_failure = spawn(launch, outlets, self._limit)
         except OSError as error:
             return not_started(launch.run, error)
         reason, detail = self._await_end(job)
@@ -95,12 +102,42 @@ class _Keeper:
         usage = children.cpu_seconds, max(self._peak, children.largest_resident)
         return Exit(launch.run, time.time(), children.codes[job], reason, detail, *usage)
 
+    def close_logs(self, exit: Exit) -> None:
+        """If the job did not end by itself, its output's last line says why."""
+        launch, line = self._launch, self._last_line(exit)
+        file = launch.error or (None if launch.separate_stderr else launch.output)
+        if line and file and self._logs:
+            append_as(launch.account, file, line)
+        for log in self._logs:
+            log.close(line if log is self._logs[-1] and not file else None)
+
+    def _last_line(self, exit: Exit) -> str | None:
+        if exit.reason in (None, "start"):
+            return None
+        launch, what = self._launch, "was ended"
+        if exit.reason == "timeout":
+            what = f"reached its time limit of {format_duration(launch.time_limit or 0)}"
+        elif exit.was_stopped:
+            what = self._folder.stop_note(launch.run) or "was stopped"
+        job = launch.environment.get("EVENHAND_JOB_ID", launch.run)
+        return f"job {job} {what}, at {time.strftime('%F %T')}. {exit.detail or ''}".strip()
+
+    def _wait(self, seconds: float) -> signal.struct_siginfo | None:
+        """For a signal, passing the job's output on meanwhile."""
+        if self._drain_in is None:
+            caught = signal.sigtimedwait(AWAITED, seconds)
+        else:
+            caught = signal.sigtimedwait(AWAITED - {signal.SIGIO}, min(seconds, self._drain_in))
+        delays = [delay for log in self._logs if (delay := log.drain()) is not None]
+        self._drain_in = min(delays, default=None)
+        return caught
+
     def _await_end(self, job: int) -> Ending:
         """Why the job must be stopped, unless its first process has ended by itself."""
         deadline = time.monotonic() + (self._launch.time_limit or math.inf)
         check_at = time.monotonic() + _CHECK_SECONDS
         while (now := time.monotonic()) < deadline:
-            caught = signal.sigtimedwait(AWAITED, max(min(deadline, check_at) - now, 0))
+            caught = self._wait(max(min(deadline, check_at) - now, 0))
             self._children.reap()
             if job in self._children.codes:
                 if _was_stopped_from_outside(caught, self._runner):
@@ -145,7 +182,7 @@ class _Keeper:
                 processes.send(tree, signal.SIGCONT)
             elif time.monotonic() >= (deadline or 0):
                 processes.send(processes.descendants(), signal.SIGKILL)
-            caught = signal.sigtimedwait(AWAITED, 0.05)
+            caught = self._wait(0.05)
             if deadline and caught and caught.si_signo in (STOP, SHUTDOWN):
                 deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
 

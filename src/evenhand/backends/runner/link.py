@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import resource
 import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from evenhand.backends.contract import Exit
@@ -14,7 +16,7 @@ from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.wire import Decoder, build, encode
 from evenhand.model.errors import ServiceError
 from evenhand.model.machines import Safeguard
-from evenhand.model.process_files import is_locked, open_private, socket_address
+from evenhand.model.process_files import is_locked, open_private, socket_address, usual_file_limits
 
 _MOST_FAILED_STARTS = 3
 
@@ -78,6 +80,7 @@ class RunnerLink:
         writer.close()
 
     def _start_runner(self, in_scope: bool) -> subprocess.Popen[bytes]:
+        self._folder.create()
         limits = "cgroups" if self._use_cgroups else "watchdog"
         command = [sys.executable, "-P", "-m", "evenhand.backends.runner"]
         command += [str(self._folder.path), limits]
@@ -92,4 +95,5 @@ class RunnerLink:
                 stderr=log,
                 cwd="/",
                 start_new_session=True,
+                preexec_fn=partial(resource.setrlimit, resource.RLIMIT_NOFILE, usual_file_limits()),
             )

@@ -104,8 +104,8 @@ class _Loop:
         match message:
             case {"start": launch}:
                 self._runs.start(Launch(**launch))
-            case {"stop": run, "evicting": evicting}:
-                self._runs.stop(run, evicting)
+            case {"stop": run, "evicting": evicting, "note": note}:
+                self._runs.stop(run, evicting, note)
             case {"weigh": bids, "machine": machine}:
                 self._runs.limits.weigh(machine, bids)
             case {"forget": run}:

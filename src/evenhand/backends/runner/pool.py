@@ -15,6 +15,7 @@ from evenhand.backends.contract import Exit, Launch
 from evenhand.backends.runner import keeper
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limit
+from evenhand.model.process_files import allow_many_files, usual_file_limits
 
 _IDLE_SECONDS = 2.0
 
@@ -42,9 +43,8 @@ class Pool:
         self._busy: dict[int, _Handle] = {}
         self._of_run: dict[str, _Handle] = {}
         self._idle: list[_Handle] = []
-        # One descriptor for each job is more than the usual soft limit, which jobs get back.
-        self._files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (self._files[1], self._files[1]))
+        self._files = usual_file_limits()
+        allow_many_files()
 
     @property
     def is_busy(self) -> bool:
@@ -53,6 +53,9 @@ class Pool:
     @property
     def has_idle(self) -> bool:
         return bool(self._idle)
+
+    def has(self, run: str) -> bool:
+        return run in self._of_run
 
     def pids(self) -> set[int]:
         return {each.pid for each in (*self._busy.values(), *self._idle)}

@@ -13,6 +13,8 @@ from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limits
 from evenhand.backends.runner.pool import Pool
 
+_AFTER_THE_BACKUP = "The server was restored from a backup, and how this job ended is not in it."
+
 
 class Runs:
     def __init__(self, folder: RunnerFolder, limits: Limits, pool: Pool) -> None:
@@ -33,7 +35,11 @@ class Runs:
         return self._pool.has_idle or bool(self._inherited)
 
     def start(self, launch: Launch) -> None:
-        if launch.run in self.ended:
+        # Not by its record alone, which someone may have removed.
+        if launch.run in self.ended or launch.run in self._inherited or self._pool.has(launch.run):
+            return
+        if launch.only_adopt:
+            self._end(Exit(launch.run, time.time(), None, "lost", _AFTER_THE_BACKUP))
             return
         record = None
         try:
@@ -46,7 +52,8 @@ class Runs:
             if record is not None:
                 os.close(record)
 
-    def stop(self, run: str, evicting: bool) -> None:
+    def stop(self, run: str, evicting: bool, note: str) -> None:
+        self._folder.note_stop(run, note)
         number = keeper.EVICT if evicting else keeper.STOP
         if run in self._inherited:
             if self._folder.is_kept(run) and (pid := self._folder.keeper(run)):

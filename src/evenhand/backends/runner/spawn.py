@@ -3,34 +3,37 @@
 import os
 import shutil
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import NoReturn
 
 from evenhand.backends.contract import Launch
 from evenhand.backends.runner import processes
-from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limit
+from evenhand.backends.runner.output import line_of
 from evenhand.backends.runner.scope import SHUTDOWN
 from evenhand.model.accounts import account_name, credentials
-from evenhand.model.process_files import open_private
 
 _NOT_FOUND, _CANNOT_RUN = 127, 126
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 # The keeper is briefly inside the job's limit, where it must not be taken for the job.
 _LEAST_SAFE_MEMORY = 64 << 20
+_APPEND_SECONDS = 10
+
+Outlets = dict[int, int]
+"""For stdout and stderr, the pipe to the log."""
 
 
-def spawn(launch: Launch, folder: RunnerFolder, limit: Limit) -> tuple[int, Callable[[], str]]:
+def spawn(launch: Launch, outlets: Outlets, limit: Limit) -> tuple[int, Callable[[], str]]:
     """The process id, and a call for after its end that gives the cause if it could not start."""
     launch.environment[processes.RUN_VARIABLE] = launch.run
     processes.mark(launch.run)
-    if pid := _spawn_plain(launch, folder, limit):
+    if pid := _spawn_plain(launch, outlets, limit):
         return pid, str
     failure, report = os.pipe()
     pid = os.fork()
     if not pid:
-        _become_job(launch, folder, limit.enter, report)
+        _become_job(launch, outlets, limit.enter, report)
     os.close(report)
 
     def read_failure() -> str:
@@ -40,7 +43,7 @@ def spawn(launch: Launch, folder: RunnerFolder, limit: Limit) -> tuple[int, Call
     return pid, read_failure
 
 
-def _spawn_plain(launch: Launch, folder: RunnerFolder, limit: Limit) -> int | None:
+def _spawn_plain(launch: Launch, outlets: Outlets, limit: Limit) -> int | None:
     """A job that needs no other account or files is spared a fork, which costs four times more.
 
     If this fails, the fork fails too, and says why.
@@ -51,10 +54,7 @@ def _spawn_plain(launch: Launch, folder: RunnerFolder, limit: Limit) -> int | No
         return None
     # conda's Python is built for a C library that has no `setsid` here.
     with ExitStack() as undo, suppress(OSError, ValueError, NotImplementedError):
-        redirections = []
-        for descriptor, log in _open_logs(launch, folder):
-            undo.callback(os.close, log)
-            redirections.append((os.POSIX_SPAWN_DUP2, log, descriptor))
+        redirections = [(os.POSIX_SPAWN_DUP2, log, number) for number, log in outlets.items()]
         undo.callback(os.umask, os.umask(launch.umask))
         undo.callback(os.chdir, "/")
         os.chdir(launch.folder)
@@ -75,23 +75,18 @@ def _spawn_plain(launch: Launch, folder: RunnerFolder, limit: Limit) -> int | No
     return None
 
 
-def _open_logs(launch: Launch, folder: RunnerFolder) -> Iterator[tuple[int, int]]:
-    for descriptor, stderr in ((1, False), (2, launch.separate_stderr)):
-        yield descriptor, open_private(folder.log(launch.run, stderr), _APPEND)
-
-
 def _become_job(
-    launch: Launch, folder: RunnerFolder, confine: Callable[[], None], report: int
+    launch: Launch, outlets: Outlets, confine: Callable[[], None], report: int
 ) -> NoReturn:
     code, step = _CANNOT_RUN, "open the log"
     try:
         os.setsid()
-        for descriptor, log in _open_logs(launch, folder):
+        for descriptor, log in outlets.items():
             os.dup2(log, descriptor)
         step = "apply the limits"
         confine()
         step = f"become {launch.account!r} on {launch.machine}"
-        _drop_privileges(launch.account)
+        _drop_privileges(launch.account, outlets)
 
         # Nothing that the user supplied is acted on above this line.
         step = f"enter the folder {launch.folder!r} on {launch.machine}"
@@ -120,10 +115,28 @@ def _become_job(
         os._exit(code)
 
 
-def _drop_privileges(account: str) -> None:
+def append_as(account: str, file: str, text: str) -> None:
+    """Add a line to a user's own file, with their rights, if that can be done."""
+    with suppress(OSError):
+        if child := os.fork():
+            os.waitpid(child, 0)
+            return
+        try:
+            signal.alarm(_APPEND_SECONDS)
+            _drop_privileges(account, {})
+            target, last = os.open(file, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK), b"\n"
+            with suppress(OSError):
+                if size := os.fstat(target).st_size:
+                    last = os.pread(os.open(file, os.O_RDONLY), 1, size - 1)
+            os.write(target, line_of(text, follows_a_line=last == b"\n"))
+        finally:
+            os._exit(0)
+
+
+def _drop_privileges(account: str, outlets: Outlets) -> None:
     if other := credentials(account):
         # As their owner, the job can open /dev/stdout and /dev/stderr again.
-        for descriptor in (1, 2):
+        for descriptor in outlets:
             os.fchown(descriptor, other.uid, other.gid)
         os.setgroups(other.groups)
         os.setgid(other.gid)

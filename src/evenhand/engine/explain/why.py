@@ -33,42 +33,60 @@ def explain(
     line: Line | None = None,
 ) -> Explanation:
     """`name_of` gives the driver's name for a task. `line` is a recent one, already played."""
-    original, line = engine.state.tasks[task_id], line or Line(engine, now).play()
-    place, own_ahead, ahead = _place(engine, original, line)
-    tables = dump.everything(engine.state, now, within_one_cycle(engine.state, original))
-    copy = engine.copy(now, tables)
-    state, task = copy.state, copy.state.tasks[task_id]
-    state.catch_up(now)
-    quota, levels = state.quota_block(task, now), _levels(copy, task, now)
-    _reserve_as_a_cycle_would(copy, task, now)
-    lane = task.user.lanes.get(task.shape)
-    blockers = _blockers(state.pool, task, now, name_of)
-    reservation = state.reservations.of(task)
-    expected = reservation.start if reservation and reservation.start < math.inf else None
-    trials = (
-        _try(engine.copy(now, tables), task_id, changed, now)
-        for changed in candidate_changes(state.pool, task, quota, now)[:_MOST_TRIALS]
-    )
-    concerned = {task.user.name, *ahead}
-    return Explanation(
-        name_of(task_id),
-        task.user.name,
-        _request(copy, task.shape.demand),
-        now,
-        now - task.submitted,
-        place,
-        ahead[:_MOST_USERS_AHEAD],
-        own_ahead,
-        quota,
-        blockers[:_MOST_BLOCKERS],
-        dict(Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])),
-        _start_at_next_slot(engine.copy(now, tables), task_id) if state.config.slot else expected,
-        next(filter(None, trials), None),
-        {name: factor for name, factor in state.users.boost_factors.items() if name in concerned},
-        line.of(task_id),
-        levels,
-        lane.paused_by.owner if lane and lane.paused_by and not quota else None,
-    )
+    return Question(engine, task_id, now, line or Line(engine, now).play()).answer(name_of)
+
+
+class Question:
+    """Making one takes a dump. `answer` then needs no engine, so any thread may call it."""
+
+    def __init__(self, engine: Engine, task_id: int, now: Seconds, line: Line) -> None:
+        state = engine.state
+        original = state.tasks[task_id]
+        self._task_id, self._now, self._forecast = task_id, now, line.of(task_id)
+        self._place = _place(engine, original, line)
+        self._tables = dump.everything(state, now, within_one_cycle(state, original))
+        self._rules = state.cluster, state.policy, state.config
+
+    def answer(self, name_of: Callable[[int], str]) -> Explanation:
+        task_id, now, (place, own_ahead, ahead) = self._task_id, self._now, self._place
+        copy = self._copy()
+        state, task = copy.state, copy.state.tasks[task_id]
+        state.catch_up(now)
+        quota, levels = state.quota_block(task, now), _levels(copy, task, now)
+        _reserve_as_a_cycle_would(copy, task, now)
+        lane = task.user.lanes.get(task.shape)
+        blockers = _blockers(state.pool, task, now, name_of)
+        reservation = state.reservations.of(task)
+        expected = reservation.start if reservation and reservation.start < math.inf else None
+        trials = (
+            _try(self._copy(), task_id, changed, now)
+            for changed in candidate_changes(state.pool, task, quota, now)[:_MOST_TRIALS]
+        )
+        concerned = {task.user.name, *ahead}
+        return Explanation(
+            name_of(task_id),
+            task.user.name,
+            _request(copy, task.shape.demand),
+            now,
+            now - task.submitted,
+            place,
+            ahead[:_MOST_USERS_AHEAD],
+            own_ahead,
+            quota,
+            blockers[:_MOST_BLOCKERS],
+            dict(Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])),
+            _start_at_next_slot(self._copy(), task_id) if state.config.slot else expected,
+            next(filter(None, trials), None),
+            {name: each for name, each in state.users.boost_factors.items() if name in concerned},
+            self._forecast,
+            levels,
+            lane.paused_by.owner if lane and lane.paused_by and not quota else None,
+        )
+
+    def _copy(self) -> Engine:
+        engine = Engine(*self._rules)
+        engine.load(self._tables, self._now)
+        return engine
 
 
 def within_one_cycle(state: State, kept: Task) -> list[Task]:

@@ -1,14 +1,15 @@
-"""What jobs still wait for."""
+"""What jobs still wait for. A dependency that is met is deleted."""
 
 import sqlite3
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from evenhand.service.store.records import JobId
+from evenhand.service.records import JobId
 
 
 class Dependency(NamedTuple):
+    row: int
     number: int
-    on: JobId
     needs_success: bool
 
 
@@ -16,28 +17,47 @@ class Dependencies:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def add(self, dependency: Dependency) -> None:
-        number, on, needs_success = dependency
-        self._db.execute(
-            "INSERT INTO dependencies VALUES (?, ?, ?, ?)", (number, *on, needs_success)
+    def add(self, number: int, needs_success: Mapping[JobId, bool]) -> None:
+        self._db.executemany(
+            "INSERT INTO dependencies VALUES (?, ?, ?, ?, 0)",
+            ((number, *on, needs) for on, needs in needs_success.items()),
         )
 
-    def of(self, number: int) -> list[Dependency]:
-        return self._select("number", number)
+    def of(self, number: int, most: int) -> list[JobId]:
+        query = "SELECT on_number, on_position FROM dependencies WHERE number = ? LIMIT ?"
+        return [JobId(*row) for row in self._db.execute(query, (number, most))]
 
-    def on(self, number: int) -> list[Dependency]:
-        return self._select("on_number", number)
+    def broken(self, number: int) -> JobId | None:
+        """One that the job needed to succeed, and that has not."""
+        query = "SELECT on_number, on_position FROM dependencies WHERE number = ? AND is_broken = 1"
+        row = self._db.execute(f"{query} LIMIT 1", (number,)).fetchone()
+        return JobId(*row) if row else None
 
-    def has_any(self, number: int) -> bool:
-        query = "SELECT 1 FROM dependencies WHERE number = ? LIMIT 1"
-        return bool(self._db.execute(query, (number,)).fetchall())
-
-    def remove(self, dependency: Dependency) -> None:
-        self._db.execute(
-            "DELETE FROM dependencies WHERE number = ? AND on_number = ? AND on_position IS ?",
-            (dependency.number, *dependency.on),
+    def on(self, id: JobId, most: int, *, only_for_success: bool) -> list[Dependency]:
+        """Those that are not broken."""
+        rows = self._db.execute(
+            "SELECT rowid, number, needs_success FROM dependencies WHERE on_number = ?"
+            " AND on_position IS ? AND is_broken = 0 AND needs_success >= ? LIMIT ?",
+            (*id, only_for_success, most),
         )
+        return [Dependency(*row) for row in rows]
 
-    def _select(self, column: str, value: int) -> list[Dependency]:
-        rows = self._db.execute(f"SELECT * FROM dependencies WHERE {column} = ?", (value,))
-        return [Dependency(number, JobId(*on), bool(success)) for number, *on, success in rows]
+    def awaited_in(self, number: int, first: int | None, last: int | None) -> list[JobId]:
+        """The job, and its tasks between those positions, as far as any job waits for them."""
+        awaited = "SELECT DISTINCT on_position FROM dependencies WHERE on_number = ?1"
+        rows = self._db.execute(
+            f"SELECT * FROM ({awaited} AND on_position IS NULL LIMIT 1)"
+            f" UNION ALL {awaited} AND on_position BETWEEN ?2 AND ?3",
+            (number, first, last),
+        )
+        return [JobId(number, position) for (position,) in rows]
+
+    def all_awaited(self) -> list[JobId]:
+        query = "SELECT DISTINCT on_number, on_position FROM dependencies"
+        return [JobId(*row) for row in self._db.execute(query)]
+
+    def meet(self, dependency: Dependency) -> None:
+        self._db.execute("DELETE FROM dependencies WHERE rowid = ?", (dependency.row,))
+
+    def mark_broken(self, dependency: Dependency) -> None:
+        self._db.execute("UPDATE dependencies SET is_broken = 1 WHERE rowid = ?", (dependency.row,))

@@ -1,10 +1,12 @@
-"""What users have held: by the hour for the engine, and sampled for the dashboard."""
+"""The past as the engine needs it, and as the dashboard draws it."""
 
+import json
 import sqlite3
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from evenhand.protocol.messages import Job
+from evenhand.engine.state.dump import Tables
+from evenhand.service.records import JobRecord
 
 _HOUR = 3600
 _SAMPLES_KEPT_SECONDS = 7 * 86400
@@ -22,10 +24,12 @@ class PastUse(NamedTuple):
 
 
 class History:
+    """What users have held: summed by the hour, and sampled."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def add(self, job: Job, gpu_model: str, start: float, end: float) -> None:
+    def add(self, job: JobRecord, gpu_model: str, start: float, end: float) -> None:
         end = max(end, start + 1e-6)
         rows = []
         for hour in range(int(start // _HOUR), int(end // _HOUR) + 1):
@@ -67,3 +71,22 @@ class History:
         for time, user, share in rows:
             found.setdefault(time, {})[user] = share
         return found
+
+
+class EngineMemory:
+    """What the engine has decided or learned: reservations, evictions, ageing and sizes."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def load(self) -> Tables:
+        rows = self._db.execute("SELECT name, rows FROM engine_memory")
+        return {name: json.loads(text) for name, text in rows}
+
+    def save(self, tables: Tables, saved: Tables) -> None:
+        """Only the tables that differ from `saved` are written."""
+        changed = [name for name, rows in tables.items() if rows != saved.get(name)]
+        self._db.executemany(
+            "INSERT OR REPLACE INTO engine_memory VALUES (?, ?)",
+            ((name, json.dumps(tables[name])) for name in changed),
+        )

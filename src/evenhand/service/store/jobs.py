@@ -1,39 +1,75 @@
-"""Adding jobs, and moving their tasks from phase to phase."""
+"""What was submitted, and for each job that has not ended, how many tasks are in each phase."""
 
 import json
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from functools import cached_property, lru_cache
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
-from evenhand.backends.contract import Exit
-from evenhand.engine.tasks import Start
+from evenhand.model import limits
 from evenhand.protocol.decoding import decode
 from evenhand.protocol.messages import Submission
 from evenhand.service.store.database import storable
-from evenhand.service.store.records import Phase
+from evenhand.service.transitions import Phase
+
+_LONGEST_LISTED_COMMAND = 4096
+_UNFINISHED = "new + blocked + held + queued + running"
+
+
+class Tally(NamedTuple):
+    new: int
+    blocked: int
+    held: int
+    queued: int
+    running: int
+
+
+class Backlog(NamedTuple):
+    """Of each account's jobs that have not ended."""
+
+    tasks: Counter[str]
+    bytes: Counter[str]
 
 
 class Jobs:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self.submission = lru_cache(16)(self._read_submission)
+
+    def forget_cached(self) -> None:
+        self.submission.cache_clear()
+        vars(self).pop("backlog", None)
+
+    @cached_property
+    def backlog(self) -> Backlog:
+        backlog = Backlog(Counter(), Counter())
+        query = f"SELECT account, sum({_UNFINISHED}), sum(bytes) FROM open_jobs GROUP BY account"
+        for account, tasks, size in self._db.execute(query):
+            backlog.tasks[account], backlog.bytes[account] = tasks, size
+        return backlog
 
     def add(
         self,
         submission: Submission,
         account: str,
-        positions: Sequence[int | None],
-        at_once: int | None,
+        size: tuple[int, int | None],
+        placer: str | None,
         now: float,
     ) -> int:
-        """The job's number. Its tasks start out held or blocked."""
+        """The job's number. `size` is how many tasks it has, and how many may run at once."""
+        backlog, (tasks, at_once) = self.backlog, size
         command = [storable(word) for word in submission.command]
+        whole, listed = json.dumps(command), json.dumps(_start_of(command))
+        name = storable(submission.name or PurePosixPath(command[0]).name)
         (number,) = self._db.execute(
-            "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+            "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            " RETURNING number",
             (
                 submission.user,
                 submission.team,
-                storable(submission.name or PurePosixPath(command[0]).name),
-                json.dumps(command),
+                name if submission.name else name[: limits.NAME.most],
+                listed,
                 json.dumps(submission.resources, sort_keys=True),
                 json.dumps(list(map(storable, submission.gpu_models))),
                 submission.time_limit,
@@ -42,73 +78,67 @@ class Jobs:
                 at_once,
                 json.dumps([submission.output, submission.error]),
                 now,
+                placer,
+                whole != listed,
             ),
         ).fetchone()
+        if whole != listed:
+            self._db.execute("INSERT INTO long_commands VALUES (?, ?)", (number, whole))
         content = json.dumps(submission, default=vars)
         self._db.execute("INSERT INTO submissions VALUES (?, ?)", (number, content))
-        phase = "held" if submission.hold else "blocked"
-        self._db.executemany(
-            "INSERT INTO tasks (number, position, account, phase) VALUES (?, ?, ?, ?)",
-            ((number, position, account, phase) for position in positions),
+        self._db.execute(
+            "INSERT INTO open_jobs (number, account, bytes, new) VALUES (?, ?, ?, ?)",
+            (number, account, len(content), tasks),
         )
+        backlog.tasks[account] += tasks
+        backlog.bytes[account] += len(content)
         return int(number)
 
-    def submission(self, number: int) -> Submission:
+    def count_move(self, number: int, before: Phase, after: Phase, count: int) -> str:
+        """Returns the job's account. With its last task, what only an open job needs goes."""
+        backlog = self.backlog
+        gain = "" if after == "ended" else f", {after} = {after} + :count"
+        account, size, left = self._db.execute(
+            f"UPDATE open_jobs SET {before} = {before} - :count{gain} WHERE number = :number"
+            f" RETURNING account, bytes, {_UNFINISHED}",
+            {"number": number, "count": count},
+        ).fetchone()
+        if after == "ended":
+            backlog.tasks[account] -= count
+        if not left:
+            backlog.bytes[account] -= size
+            for table in ("open_jobs", "submissions", "dependencies"):
+                self._db.execute(f"DELETE FROM {table} WHERE number = ?", (number,))
+        return str(account)
+
+    def tally(self, number: int) -> Tally | None:
+        """None once the job has ended."""
+        query = "SELECT new, blocked, held, queued, running FROM open_jobs WHERE number = ?"
+        row = self._db.execute(query, (number,)).fetchone()
+        return Tally(*row) if row else None
+
+    def account(self, number: int) -> str:
+        query = "SELECT account FROM open_jobs WHERE number = ?"
+        return str(self._db.execute(query, (number,)).fetchone()[0])
+
+    def total(self) -> Tally:
+        sums = ", ".join(f"coalesce(sum({phase}), 0)" for phase in Tally._fields)
+        return Tally(*self._db.execute(f"SELECT {sums} FROM open_jobs").fetchone())
+
+    def with_tasks_to_queue(self) -> list[int]:
+        query = "SELECT number FROM open_jobs WHERE new OR blocked OR held"
+        return [number for (number,) in self._db.execute(query)]
+
+    def _read_submission(self, number: int) -> Submission:
         query = "SELECT content FROM submissions WHERE number = ?"
         return decode(Submission, json.loads(self._db.execute(query, (number,)).fetchone()[0]))
 
-    def drop_submission(self, number: int) -> None:
-        self._db.execute("DELETE FROM submissions WHERE number = ?", (number,))
 
-    def unblock(self, number: int, now: float) -> list[int]:
-        """Queue as many of the job's blocked tasks as its array allows, and return their keys."""
-        of_job = "FROM tasks INDEXED BY unfinished_of_job WHERE number = :number AND ended IS NULL"
-        rows = self._db.execute(
-            f"""UPDATE tasks SET phase = 'queued', queued = :now WHERE key IN (
-                SELECT key {of_job} AND phase = 'blocked' ORDER BY key LIMIT (
-                    SELECT iif(at_once IS NULL, -1, max(0, at_once - (
-                        SELECT count(*) {of_job} AND phase IN ('queued', 'running'))))
-                    FROM jobs WHERE number = :number)
-            ) RETURNING key""",
-            {"number": number, "now": now},
-        )
-        return sorted(key for (key,) in rows)
-
-    def set_phase(self, keys: Iterable[int], phase: Phase) -> None:
-        query = "UPDATE tasks SET phase = ? WHERE key = ?"
-        self._db.executemany(query, ((phase, key) for key in keys))
-
-    def start(self, start: Start, now: float) -> None:
-        self._db.execute(
-            "UPDATE tasks SET phase = 'running', attempt = attempt + 1, machines = ?, devices = ?,"
-            " started = ?, reason = NULL, detail = NULL WHERE key = ?",
-            (json.dumps(start.machines), json.dumps(start.devices), now, start.task),
-        )
-
-    def set_reason(self, key: int, reason: str | None, detail: str | None = None) -> None:
-        query = "UPDATE tasks SET reason = ?, detail = ? WHERE key = ?"
-        self._db.execute(query, (reason, detail and storable(detail), key))
-
-    def requeue(self, key: int, *, failed: bool) -> None:
-        self._db.execute(
-            "UPDATE tasks SET phase = 'queued', machines = '[]', devices = '[]', started = NULL,"
-            " failures = failures + ? WHERE key = ?",
-            (failed, key),
-        )
-
-    def end(self, keys: Iterable[int], phase: Phase, exit: Exit, now: float) -> None:
-        detail = exit.detail and storable(exit.detail)
-        outcome = (
-            exit.ended,
-            now,
-            exit.code,
-            exit.reason,
-            detail,
-            exit.cpu_seconds,
-            exit.peak_memory,
-        )
-        self._db.executemany(
-            "UPDATE tasks SET phase = ?, ended = ?, released = ?, exit_code = ?, reason = ?,"
-            " detail = ?, cpu_seconds = ?, peak_memory = ? WHERE key = ?",
-            ((phase, *outcome, key) for key in keys),
-        )
+def _start_of(command: list[str]) -> list[str]:
+    words, left = [], _LONGEST_LISTED_COMMAND
+    for word in command:
+        if left <= 0:
+            break
+        words.append(word[:left])
+        left -= len(word) + 4
+    return words

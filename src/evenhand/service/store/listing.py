@@ -1,57 +1,98 @@
-"""Finding tasks. Nothing that is asked often costs more for a long queue or a long history."""
+"""Finding tasks. Those methods whose cost a caller chooses are for a reader's connection."""
 
+import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import lru_cache
 from typing import Any
 
 from evenhand.model.errors import InputError
 from evenhand.protocol.messages import UNFINISHED, JobFilter
+from evenhand.service.records import TASK_NUMBERS_FROM, JobId, JobRecord, Task, unknown_job
 from evenhand.service.store.database import storable
-from evenhand.service.store.records import TASK_COLUMNS, Brief, JobId, Task, task_of, unknown_job
+from evenhand.service.transitions import Phase, Status
 
+_COLUMNS = """tasks.*, phase = 'blocked' AND EXISTS
+    (SELECT 1 FROM dependencies WHERE dependencies.number = tasks.number) AS depends"""
 # CROSS keeps SQLite from starting with the jobs, most of which ended long ago.
 _JOIN = "CROSS JOIN jobs USING (number)"
 _OF_JOB = "INDEXED BY unfinished_of_job"
-_WAITING = "ended IS NULL AND phase != 'running'"
+_WAITING: tuple[Phase, ...] = ("queued", "blocked", "held")
 
 
 class Listing:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self.job = lru_cache(256)(self._read_job)
+
+    def forget_cached(self) -> None:
+        self.job.cache_clear()
+
+    # One job or task
+
+    def resolve(self, text: str) -> tuple[JobId, str]:
+        """The job or task that a caller named, and its account."""
+        id = JobId.parse(text)
+        is_task_number = id.position is None and id.number > TASK_NUMBERS_FROM
+        where, values = _of(id)
+        if is_task_number:
+            where, values = "key = ? AND position NOTNULL", [id.number - TASK_NUMBERS_FROM]
+        query = f"SELECT number, position, account FROM tasks WHERE {where} LIMIT 1"
+        if not (row := self._db.execute(query, values).fetchone()):
+            raise unknown_job(id)
+        return JobId(*row[:2]) if is_task_number else id, row["account"]
 
     def by_key(self, key: int) -> Task:
-        return next(self._tasks("", "key = ?", key))
+        return self._tasks("WHERE key = ?", key)[0]
 
     def first(self, id: JobId) -> Task:
         """The task of that id, or the first of that array."""
         where, values = _of(id)
-        for task in self._tasks("", f"{where} ORDER BY position LIMIT 1", *values):
-            return task
-        raise unknown_job(id)
+        return self._tasks(f"WHERE {where} ORDER BY position LIMIT 1", *values)[0]
 
-    def one(self, id: JobId) -> Task:
-        task = self.first(id)
-        if task.id != id:
+    def one(self, text: str) -> Task:
+        id, _ = self.resolve(text)
+        if (task := self.first(id)).id != id:
             raise InputError(f"Job {id} is an array. Name one of its tasks, such as {task.id}.")
         return task
 
-    def next_to_start(self, id: JobId) -> Task:
-        """For an array, the task that tells most about why it waits."""
-        for phase in ("queued", "blocked", "held", "running") if id.position is None else ():
-            where = "number = ? AND phase = ? AND ended IS NULL ORDER BY key LIMIT 1"
-            for task in self._tasks(_OF_JOB, where, id.number, phase):
+    def most_telling(self, id: JobId) -> Task:
+        """For an array, the next task to start, or else one that runs, or else one that failed."""
+        if id.position is not None:
+            return self.first(id)
+        for phase in (*_WAITING, "running"):
+            if task := self._first_in(id.number, phase):
                 return task
-        return self.first(id)
+        clause = "INDEXED BY unsuccessful_tasks WHERE number = ? AND outcome != 'done' LIMIT 1"
+        return next(iter(self._tasks(clause, id.number)), None) or self.first(id)
+
+    def whole_command(self, number: int) -> list[str]:
+        query = "SELECT command FROM long_commands WHERE number = ?"
+        return list(json.loads(self._db.execute(query, (number,)).fetchone()[0]))
+
+    def is_unfinished(self, id: JobId) -> bool:
+        if id.position is None:
+            return self._exists("open_jobs WHERE number = ?", id.number)
+        return self._exists("tasks WHERE number = ? AND position = ? AND phase != 'ended'", *id)
+
+    def has_failed(self, id: JobId) -> bool:
+        where, values = _of(id)
+        index = "unsuccessful_tasks" if id.position is None else "tasks_of_job"
+        return self._exists(
+            f"tasks INDEXED BY {index} WHERE {where} AND outcome != 'done'", *values
+        )
+
+    # What the engine is told
 
     def running(self) -> list[Task]:
-        return list(self._tasks("", "phase = 'running' ORDER BY key"))
+        return self._tasks("WHERE phase = 'running' ORDER BY key")
 
     def in_engine(self) -> Iterator[sqlite3.Row]:
         """Queued and running tasks, in the order in which the engine first heard of them."""
         return self._db.execute(
             "SELECT key, user, team, queued, resources, gpu_models, time_limit, nodes"
             f" FROM tasks {_JOIN} WHERE ended IS NULL AND phase IN ('queued', 'running')"
-            " AND stage IS NULL ORDER BY queued, key"
+            " AND placer IS NULL ORDER BY queued, key"
         )
 
     def run_times(self, most: int) -> list[sqlite3.Row]:
@@ -60,63 +101,137 @@ class Listing:
             "SELECT user, team, resources, nodes, ended - started"
             f" FROM tasks {_JOIN} WHERE key IN ("
             " SELECT key FROM tasks WHERE ended >= started ORDER BY key DESC LIMIT ?"
-            ") AND stage IS NULL ORDER BY ended, key",
+            ") AND placer IS NULL ORDER BY ended, key",
             (most,),
         ).fetchall()
 
-    def unfinished(self, wanted: JobFilter, account: str) -> list[Brief]:
-        index, where, values = _conditions(wanted, account)
-        rows = self._db.execute(
-            f"SELECT key, number, position, phase FROM tasks {index} {_JOIN}"
-            f" WHERE {where} AND ended IS NULL ORDER BY key",
-            values,
-        )
-        return [Brief(key, JobId(*id), phase) for key, *id, phase in rows]
-
-    def is_unfinished(self, id: JobId) -> bool:
-        where, values = _of(id)
-        index = _OF_JOB if id.position is None else ""
-        return self._exists(f"{index} WHERE {where} AND ended IS NULL", *values)
-
-    def has_unfinished(self, account: str) -> bool:
-        return self._exists("WHERE account = ? AND ended IS NULL", account)
-
-    def has_failed(self, id: JobId) -> bool:
-        where, values = _of(id)
-        return self._exists(f"WHERE {where} AND phase IN ('failed', 'cancelled')", *values)
-
-    def counts(self) -> dict[str, int]:
-        """Of the unfinished tasks in each phase."""
-        query = f"SELECT phase, count(*) FROM tasks {_OF_JOB} WHERE ended IS NULL GROUP BY phase"
-        return dict(self._db.execute(query))
+    # Many tasks
 
     def page(self, wanted: JobFilter, account: str, after: int, limit: int) -> list[Task]:
-        index, where, values = _conditions(wanted, account)
-        where += " AND key > ? ORDER BY key LIMIT ?"
-        return list(self._tasks(index, where, *values, after, limit))
+        index, where, values = self._conditions(wanted, account)
+        clause = f"{index} {_JOIN} WHERE {where} AND key > ? ORDER BY key LIMIT ?"
+        return self._tasks(clause, *values, after, limit)
 
     def overview(self, wanted: JobFilter, account: str, limit: int) -> list[tuple[Task, int]]:
         """Running tasks, then the first of each job's waiting tasks in a phase, with its count."""
-        _, where, values = _conditions(wanted, account)
-        running = f"{where} AND phase = 'running' ORDER BY key LIMIT ?"
+        _, where, values = self._conditions(wanted, account)
+        clause = f"INDEXED BY running_tasks {_JOIN} WHERE {where} AND phase = 'running'"
         found = [
-            (task, 1) for task in self._tasks("INDEXED BY running_tasks", running, *values, limit)
+            (task, 1) for task in self._tasks(f"{clause} ORDER BY key LIMIT ?", *values, limit)
         ]
-        rows = self._db.execute(
-            f"""SELECT {TASK_COLUMNS}, alike FROM (
-                SELECT min(key) AS key, count(*) AS alike FROM tasks {_OF_JOB} {_JOIN}
-                WHERE {where} AND {_WAITING} GROUP BY number, phase LIMIT ?
-            ) CROSS JOIN tasks USING (key) {_JOIN} ORDER BY key""",
+        if wanted.state not in (None, "waiting") or wanted.machine is not None:
+            return found
+        id = None if wanted.id is None else self.resolve(wanted.id)[0]
+        if id and id.position is not None:
+            tasks = self.page(wanted, account, 0, 1)
+            return found + [(task, 1) for task in tasks if task.status.phase in _WAITING]
+        where, values = _of_jobs(wanted, account, id)
+        jobs = self._db.execute(
+            f"SELECT number, queued, blocked, held FROM open_jobs {_JOIN}"
+            f" WHERE {where} AND queued + blocked + held > 0 ORDER BY number LIMIT ?",
             (*values, limit - len(found)),
         )
-        return found + [(task_of(row), row["alike"]) for row in rows]
+        waiting = [
+            (task, row[phase])
+            for row in jobs.fetchall()
+            for phase in _WAITING
+            if row[phase] and (task := self._first_in(row["number"], phase))
+        ]
+        return (found + sorted(waiting, key=lambda each: each[0].key))[:limit]
 
-    def _tasks(self, index: str, where: str, *values: Any) -> Iterator[Task]:
-        query = f"SELECT {TASK_COLUMNS} FROM tasks {index} {_JOIN} WHERE {where}"
-        return map(task_of, self._db.execute(query, values).fetchall())
+    def unfinished(
+        self, wanted: JobFilter, id: JobId | None, account: str, phases: Collection[Phase]
+    ) -> list[tuple[int, int, str | None]]:
+        """Each task's key, with its job's number and placer."""
+        where, values = _of_jobs(wanted, account, id, table="open_jobs")
+        index = _OF_JOB
+        if id and id.position is not None:
+            index, where, values = "", f"{where} AND position = ?", [*values, id.position]
+        cursor = self._db.cursor()
+        cursor.row_factory = None
+        return cursor.execute(
+            f"SELECT key, number, placer FROM open_jobs {_JOIN} CROSS JOIN tasks {index}"
+            f" USING (number) WHERE {where} AND ended IS NULL"
+            f" AND phase IN ({', '.join('?' * len(phases))})",
+            (*values, *phases),
+        ).fetchall()
+
+    def half_written(self) -> list[int]:
+        return [number for (number,) in self._db.execute("SELECT number FROM open_jobs WHERE new")]
+
+    def alike(self, number: int) -> list[tuple[Task, int]]:
+        """The first of each group of a job's tasks that look alike to a user, and their count."""
+        groups = self._db.execute(
+            "SELECT min(key), count(*) FROM tasks WHERE number = ?"
+            " GROUP BY phase, asked, outcome, cause, iif(cause IS NULL, exit_code, 0) ORDER BY 1",
+            (number,),
+        )
+        return [(self.by_key(key), count) for key, count in groups.fetchall()]
+
+    def _conditions(self, wanted: JobFilter, account: str) -> tuple[str, str, list[Any]]:
+        """The index to use, the condition and its values."""
+        index, (where, values) = "", _of_jobs(wanted, account, None)
+        if wanted.id is not None:
+            of_id, more = _of(self.resolve(wanted.id)[0])
+            index, where, values = "INDEXED BY tasks_of_job", f"{where} AND {of_id}", values + more
+        elif wanted.state == "running":
+            index = "INDEXED BY running_tasks"
+        elif wanted.state in UNFINISHED or not (wanted.all or wanted.state):
+            index, where = "INDEXED BY unfinished_tasks", f"{where} AND ended IS NULL"
+        if wanted.state == "waiting":
+            where += " AND phase NOT IN ('running', 'ended')"
+        elif wanted.state == "running":
+            where += " AND phase = 'running'"
+        elif wanted.state:
+            where, values = f"{where} AND outcome = ?", [*values, wanted.state]
+        if wanted.machine is not None:
+            where += " AND ? IN (SELECT value FROM json_each(machines))"
+            values.append(storable(wanted.machine))
+        return index, where, values
+
+    def _first_in(self, number: int, phase: Phase) -> Task | None:
+        clause = f"{_OF_JOB} WHERE number = ? AND phase = ? AND ended IS NULL ORDER BY key LIMIT 1"
+        return next(iter(self._tasks(clause, number, phase)), None)
+
+    def _tasks(self, clause: str, *values: Any) -> list[Task]:
+        rows = self._db.execute(f"SELECT {_COLUMNS} FROM tasks {clause}", values).fetchall()
+        return [_task(row, self.job(row["number"])) for row in rows]
 
     def _exists(self, clause: str, *values: Any) -> bool:
-        return bool(self._db.execute(f"SELECT 1 FROM tasks {clause} LIMIT 1", values).fetchall())
+        return bool(self._db.execute(f"SELECT 1 FROM {clause} LIMIT 1", values).fetchall())
+
+    def _read_job(self, number: int) -> JobRecord:
+        row = dict(self._db.execute("SELECT * FROM jobs WHERE number = ?", (number,)).fetchone())
+        for column in ("command", "resources", "gpu_models", "files"):
+            row[column] = json.loads(row[column])
+        row["command_is_cut"] = bool(row["command_is_cut"])
+        return JobRecord(**row)
+
+
+def _task(row: sqlite3.Row, job: JobRecord) -> Task:
+    command, resources = row["own_command"], row["own_resources"]
+    return Task(
+        key=row["key"],
+        id=JobId(job.number, row["position"]),
+        status=Status(row["phase"], row["asked"], row["outcome"]),
+        job=job,
+        account=row["account"],
+        command=list(map(storable, json.loads(command))) if command else job.command,
+        resources=json.loads(resources) if resources else job.resources,
+        depends=bool(row["depends"] or job.placer),
+        queued=row["queued"],
+        attempt=row["attempt"],
+        failures=row["failures"],
+        machines=json.loads(row["machines"]),
+        devices=json.loads(row["devices"]),
+        started=row["started"],
+        ended=row["ended"],
+        exit_code=row["exit_code"],
+        cause=row["cause"],
+        detail=row["detail"],
+        cpu_seconds=row["cpu_seconds"],
+        peak_memory=row["peak_memory"],
+    )
 
 
 def _of(id: JobId) -> tuple[str, list[Any]]:
@@ -125,26 +240,16 @@ def _of(id: JobId) -> tuple[str, list[Any]]:
     return "number = ? AND position = ?", list(id)
 
 
-def _conditions(wanted: JobFilter, account: str) -> tuple[str, str, list[Any]]:
-    """The index to use, the condition and its values."""
-    index, (where, values) = "", ("1", list[Any]())
-    if wanted.id is not None:
-        index, (where, values) = "INDEXED BY tasks_of_job", _of(JobId.parse(wanted.id))
-    elif wanted.state == "running":
-        index, where = "INDEXED BY running_tasks", "phase = 'running'"
-    elif wanted.state in UNFINISHED or not (wanted.all or wanted.state):
-        index, where = "INDEXED BY unfinished_tasks", "ended IS NULL"
-    if wanted.state == "waiting":
-        where += f" AND {_WAITING}"
-    for condition, value in {
-        "phase = ?": None if wanted.state == "waiting" else wanted.state,
+def _of_jobs(
+    wanted: JobFilter, account: str, id: JobId | None, table: str = ""
+) -> tuple[str, list[Any]]:
+    """The part of a filter that holds for all of a job's tasks or for none."""
+    conditions = {
         "user = ?": wanted.user,
         "team = ?": wanted.team,
         "name GLOB ?": wanted.name and wanted.name[:1000].replace("[", "[[]"),
-        "? IN (SELECT value FROM json_each(machines))": wanted.machine,
-        "account = ?": account if wanted.mine else None,
-    }.items():
-        if value is not None:
-            where += f" AND {condition}"
-            values.append(storable(value))
-    return index, where, values
+        f"{table}{'.' if table else ''}account = ?": account if wanted.mine else None,
+    }
+    given = {condition: storable(v) for condition, v in conditions.items() if v is not None}
+    where, values = " AND ".join(["1", *given]), list[Any](given.values())
+    return (f"{where} AND number = ?", [*values, id.number]) if id else (where, values)

@@ -1,0 +1,111 @@
+"""One job's request, and what has happened to it."""
+
+import shlex
+import time
+
+from evenhand.model.machines import MEMORY
+from evenhand.model.text import shorten
+from evenhand.model.units import format_amount, format_duration
+from evenhand.protocol.messages import Attempt, Event, Story
+from evenhand.report.live import amounts, outcome, summary_of
+from evenhand.report.terminal import print_table, say
+
+_TOLD: dict[Event, str] = {
+    "submit": "submitted",
+    "submit_held": "submitted, held",
+    "queue": "joined the line",
+    "hold": "held",
+    "release": "released",
+    "start": "started",
+    "move": "began to move",
+    "settle": "stopped moving",
+    "evict": "asked to give way",
+    "abort": "asked to stop",
+    "cancel": "cancelled",
+    "stop": "stopped",
+    "requeue": "back in line",
+    "succeed": "done",
+    "fail": "failed",
+}
+
+
+def print_story(story: Story) -> None:
+    job = story.job
+    say(
+        f"Job {story.id}. {summary_of(story.groups)}"
+        if story.groups
+        else f"Job {story.id}: {outcome(job)}."
+    )
+    say(*(f"  {label:11} {value}" for label, value in _facts(story).items() if value))
+    if story.groups:
+        say("")
+        print_table(
+            (">tasks", "state", "such as"),
+            ((f"{g.tasks:,}", outcome(g), g.first) for g in story.groups),
+        )
+    say("")
+    if story.transitions:
+        _print_transitions(story)
+    # The journal is pruned, and did not always exist.
+    if story.attempts and not any(each.event.startswith("submit") for each in story.transitions):
+        print_table(
+            (">attempt", "started", "ended", "with", "machine"), map(_attempt_row, story.attempts)
+        )
+
+
+def _facts(story: Story) -> dict[str, object]:
+    job, is_array = story.job, bool(story.groups)
+    request = [
+        f"{job.nodes} x " * (job.nodes > 1) + amounts(job.resources),
+        "|".join(job.gpu_models),
+        f"up to {format_duration(job.time_limit)}" if job.time_limit else "no time limit",
+    ]
+    used = [
+        job.cpu_seconds is not None and f"{format_duration(job.cpu_seconds)} of CPU",
+        job.peak_memory and f"at most {format_amount(job.peak_memory, True)} of {MEMORY}",
+    ]
+    return {
+        "name": job.name,
+        "task number": not is_array and str(job.task_number) != job.id and job.task_number,
+        "user": job.user + f" (account {job.account})" * (job.account != job.user),
+        "team": job.team,
+        "command": shorten(shlex.join(job.command), 2000),
+        "asks for": ", ".join(filter(None, request)),
+        "retries": job.retries,
+        "after": ", ".join(story.waits_for),
+        "submitted": _moment(job.submitted),
+        "used": not is_array and ", ".join(each for each in used if each),
+        "detail": not is_array and job.detail,
+    }
+
+
+def _print_transitions(story: Story) -> None:
+    counts = [">tasks"] if story.groups else []
+    print_table(
+        ("time", *counts, "what", "by", "note"),
+        (
+            (
+                _moment(each.time),
+                *[f"{each.tasks:,}"] * len(counts),
+                _TOLD.get(each.event, each.event)
+                + (
+                    f" ({each.reason})"
+                    if each.reason and each.reason != "held" and each.state != "running"
+                    else ""
+                ),
+                each.by or "evenhand",
+                each.note or "",
+            )
+            for each in story.transitions
+        ),
+    )
+
+
+def _attempt_row(attempt: Attempt) -> tuple[str, ...]:
+    ending = "" if attempt.ended is None else attempt.reason or f"exit {attempt.exit_code}"
+    ended = _moment(attempt.ended) if attempt.ended else ""
+    return str(attempt.attempt), _moment(attempt.started), ended, ending, ",".join(attempt.machines)
+
+
+def _moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

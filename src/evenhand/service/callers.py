@@ -1,0 +1,30 @@
+"""Who is asking, and what they may do."""
+
+from dataclasses import dataclass, replace
+
+from evenhand.model.errors import ForbiddenError
+from evenhand.protocol.messages import Job
+
+
+@dataclass(frozen=True)
+class Caller:
+    account: str
+    """Empty for a read-only token, which sees what any user sees of others."""
+    is_admin: bool = False
+    is_owner: bool = False
+    """The account that runs the server, which can read its files anyway."""
+    by_token: bool = False
+    request_key: str | None = None
+    """A request that repeats an earlier one's key gets its answer, and is not carried out again."""
+
+    def require_admin(self, action: str) -> None:
+        if not self.is_admin:
+            raise ForbiddenError(f"Only an admin may {action}.")
+
+    def manages(self, account: str) -> bool:
+        return self.is_admin or account == self.account
+
+    def view(self, job: Job) -> Job:
+        if self.manages(job.account):
+            return job
+        return replace(job, command=[], command_is_cut=False, detail=None)

@@ -1,0 +1,110 @@
+"""Checks on a submission that need no knowledge of the machines."""
+
+from dataclasses import replace
+
+from evenhand.model import limits
+from evenhand.model.config import Config, LimitsConfig
+from evenhand.model.errors import InputError, suggest
+from evenhand.model.machines import CPU, MEMORY, parse_gpu_models
+from evenhand.model.units import format_amount
+from evenhand.protocol.messages import Submission
+from evenhand.service.callers import Caller
+from evenhand.service.notation import anchored
+from evenhand.service.store.database import storable
+from evenhand.service.store.jobs import Backlog
+
+# So that a few accounts at their own limits cannot shut everyone else out.
+_ALWAYS_ALLOWED_TASKS = 1000
+
+
+def admitted(submission: Submission, caller: Caller, config: Config) -> Submission:
+    """The submission as it is stored, with its names in one spelling."""
+    check_submission(submission)
+    user, team = submission.user or caller.account, submission.team
+    if user != caller.account:
+        caller.require_admin("charge another user")
+    own_teams = [name for name, each in config.teams.items() if user in each.members]
+    if team is not None and team not in own_teams:
+        fix = suggest(team, own_teams) if own_teams else "Leave --team out."
+        raise InputError(f"{user} is not a member of a team {team!r:.80}. {fix}")
+    return replace(
+        submission,
+        user=storable(user),
+        team=team or next(iter(own_teams), None),
+        resources=_resources(submission, config),
+        gpu_models=_gpu_models(submission),
+        output=anchored(submission.output, submission.folder),
+        error=anchored(submission.error, submission.folder),
+    )
+
+
+def _resources(submission: Submission, config: Config) -> dict[str, float]:
+    resources = {name.lower(): amount for name, amount in submission.resources.items() if amount}
+    limits.RESOURCES.check(len(resources), "The job")
+    if config.shared and not resources.get(CPU):
+        raise InputError("On a shared server, a job needs some CPU. Ask for -c 0.1 or more.")
+    # This bounds how many tasks run at once.
+    if 0 < resources.get(CPU, 0) < config.limits.least_cpu:
+        resources[CPU] = config.limits.least_cpu
+    if config.memory_per_cpu and not resources.get(MEMORY):
+        resources[MEMORY] = config.memory_per_cpu * resources.get(CPU, 0)
+    return resources
+
+
+def _gpu_models(submission: Submission) -> list[str]:
+    models = list(parse_gpu_models("|".join(submission.gpu_models)))
+    limits.GPU_MODELS.check(len(models), "The job")
+    for model in models:
+        check_name("GPU model", model)
+        if not model.isprintable():
+            raise InputError(f"The GPU model {model!r} has a control character. Remove it.")
+    return models
+
+
+def check_name(what: str, name: str | None) -> None:
+    most = limits.NAME.most
+    if name is not None and not (name.strip() and len(name) <= most and "\0" not in name):
+        raise InputError(f"The {what} is blank or too long. Use 1 to {most} letters.")
+
+
+def check_submission(submission: Submission) -> None:
+    if not submission.command or not submission.command[0]:
+        raise InputError("There is no command. Put one after --.")
+    if not submission.folder.startswith("/"):
+        raise InputError(f"The folder {submission.folder!r:.200} is relative. Give its full path.")
+    environment = submission.environment
+    paths = (submission.folder, submission.output or "", submission.error or "")
+    if "\0" in "".join((*submission.command, *paths, *environment, *environment.values())):
+        raise InputError("The command, a path or the environment holds a NUL character. Remove it.")
+    limits.PATH.check(max(map(len, paths)), "The folder or an output file")
+    if submission.time_limit is not None and not 0 < submission.time_limit <= limits.MOST_SECONDS:
+        raise InputError("The time limit is out of range. Give one above zero, or none.")
+    for what, number, least, most in (
+        ("umask", submission.umask, 0, 0o777),
+        ("number of nodes", submission.nodes, 1, limits.MACHINES.most),
+        ("number of retries", submission.retries, 0, limits.RETRIES.most),
+    ):
+        if not least <= number <= most:
+            raise InputError(f"The {what} is out of range. Give {least} to {most:,}.")
+    check_name("name", submission.name)
+    check_name("user", submission.user)
+
+
+def check_backlog(backlog: Backlog, account: str, more: int, most: LimitsConfig) -> None:
+    """Whether the account may add so many tasks to those that have not ended."""
+    own, fix = backlog.tasks[account] + more, "Wait for some to end, or ask an admin to raise"
+    if own > most.tasks_per_account:
+        raise InputError(
+            f"{account} would have {own:,} unfinished tasks, past the limit of "
+            f"{most.tasks_per_account:,}. {fix} limits.tasks_per_account."
+        )
+    if own > _ALWAYS_ALLOWED_TASKS and backlog.tasks.total() + more > most.tasks:
+        raise InputError(
+            f"The server would have more than its limit of {most.tasks:,} unfinished tasks. "
+            f"{fix} limits.tasks."
+        )
+    if backlog.bytes[account] >= most.stored_per_account:
+        raise InputError(
+            f"The scripts and environments of {account}'s unfinished jobs have reached the limit "
+            f"of {format_amount(most.stored_per_account, True)}. {fix} limits.stored_per_account."
+        )

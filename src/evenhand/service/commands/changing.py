@@ -1,0 +1,140 @@
+"""Cancelling, holding and releasing jobs, a slice at a time."""
+
+import sqlite3
+from collections.abc import Iterator
+from functools import partial
+from typing import Literal, NamedTuple
+
+from evenhand.model.errors import ForbiddenError
+from evenhand.protocol.messages import Changed, JobFilter, Selection
+from evenhand.service import transitions
+from evenhand.service.callers import Caller
+from evenhand.service.records import TaskRef
+from evenhand.service.scheduling.controller import Controller
+from evenhand.service.scheduling.follow_up import JOB_COST, SLICE
+from evenhand.service.scheduling.scheduler import Scheduler
+from evenhand.service.store.database import StorageError
+from evenhand.service.store.listing import Listing
+from evenhand.service.store.readers import Readers
+
+Action = Literal["cancel", "hold", "release"]
+_ACTIONS = {"cancel": Scheduler.cancel, "hold": Scheduler.hold, "release": Scheduler.release}
+
+
+class _Chosen(NamedTuple):
+    tasks: list[tuple[int, int]]
+    """Each one's key and job, in order of submission."""
+    unchanged: list[str]
+    half_written: list[int]
+    """Arrays whose submission is still being stored."""
+
+
+class Changing:
+    def __init__(self, controller: Controller, readers: Readers) -> None:
+        self._controller = controller
+        self._readers = readers
+
+    async def change(self, action: Action, selection: Selection, caller: Caller) -> Changed:
+        """One id that is unknown or another's refuses the whole request."""
+        controller = self._controller
+        if selection.user not in (None, caller.account):
+            caller.require_admin("change another user's jobs")
+        choose = partial(_choose, action, selection, caller)
+        chosen = await self._readers.run(caller.account, choose)
+        if chosen.half_written:
+            for number in chosen.half_written:
+                await controller.followed_up(number)
+            chosen = await self._readers.run(caller.account, choose)
+        # Last first, so that no task starts in the room of an earlier one, or once that has ended.
+        is_backwards = action != "release"
+        tasks = chosen.tasks[::-1] if is_backwards else chosen.tasks
+        changed, ending = [], []
+        for count, keys in enumerate(_slices(tasks)):
+            if count:
+                await controller.clock.pause()
+            try:
+                done = controller.step(partial(_apply, action, keys, caller.account))
+            except StorageError as error:
+                raise (
+                    self._stop_anyway(tasks, caller, error) if action == "cancel" else error
+                ) from None
+            changed.append([str(task.id) for task in done])
+            ending.append([str(task.id) for task in done if task.status.phase == "running"])
+        for number in {number for _, number in tasks} if action == "release" else ():
+            await controller.followed_up(number)
+        order = -1 if is_backwards else 1
+        ids, running = (
+            [id for part in parts[::order] for id in part] for parts in (changed, ending)
+        )
+        return Changed(ids, running, chosen.unchanged)
+
+    def _stop_anyway(
+        self, tasks: list[tuple[int, int]], caller: Caller, error: StorageError
+    ) -> StorageError:
+        """The one exception to storing first: a job that fills the disk must be stoppable."""
+        controller, keys = self._controller, {key for key, _ in tasks}
+        if not (runs := [run for run in controller.store.runs.open() if run.key in keys]):
+            return error
+        for run in runs:
+            controller.backend.stop(
+                run.machine, run.name, note=f"was cancelled by {caller.account}"
+            )
+        running = sorted({run.key for run in runs})
+
+        def record(scheduler: Scheduler, now: float) -> None:
+            _apply("cancel", running, caller.account, scheduler, now)
+
+        controller.report(record)
+        return StorageError(
+            f"The running jobs were stopped, but that is not stored yet, and any waiting ones "
+            f"are not cancelled. {error}"
+        )
+
+
+def _choose(
+    action: Action, selection: Selection, caller: Caller, db: sqlite3.Connection
+) -> _Chosen:
+    listing, found, unchanged = Listing(db), dict[int, int](), []
+    phases = {status.phase for status, event in transitions.TRANSITIONS if event == action}
+    is_all = selection.ids is None
+    wanted = JobFilter(
+        user=selection.user, mine=is_all and not (selection.user and caller.is_admin)
+    )
+    half_written, seen = listing.half_written(), {}
+    for text in [None] if selection.ids is None else dict.fromkeys(selection.ids):
+        id = None
+        if text is not None:
+            id, owner = listing.resolve(text)
+            if not caller.manages(owner):
+                raise ForbiddenError(f"Job {id} is {owner}'s. Only they or an admin may.")
+        if id not in seen:
+            rows = listing.unfinished(wanted, id, caller.account, phases)
+            # A held task of such a job would let the next one overtake it.
+            own = {key: number for key, number, placer in rows if not (placer and action == "hold")}
+            found |= own
+            seen[id] = bool(own)
+        if text is not None and not seen[id]:
+            unchanged.append(text)
+    concerned = set(found.values()) if half_written else ()
+    return _Chosen(sorted(found.items()), unchanged, [n for n in half_written if n in concerned])
+
+
+def _slices(tasks: list[tuple[int, int]]) -> Iterator[list[int]]:
+    keys, cost, last = list[int](), 0, None
+    for key, number in tasks:
+        if cost >= SLICE:
+            yield keys
+            keys, cost = [], 0
+        keys.append(key)
+        cost, last = cost + (1 if number == last else JOB_COST // 2), number
+    if keys:
+        yield keys
+
+
+def _apply(
+    action: Action, keys: list[int], by: str, scheduler: Scheduler, now: float
+) -> list[TaskRef]:
+    found = sorted(scheduler.store.tasks.unfinished(keys))
+    tasks = [task for task in found if transitions.allows(task.status, action)]
+    _ACTIONS[action](scheduler, tasks, now, by)
+    return tasks

@@ -1,0 +1,56 @@
+"""Carrying out a request once, however often it is sent."""
+
+import json
+import re
+from typing import Any, Generic, TypeVar
+
+from evenhand.model.errors import ConflictError, InputError
+from evenhand.protocol.decoding import decode
+from evenhand.service.callers import Caller
+from evenhand.service.scheduling.controller import Change, Controller
+from evenhand.service.scheduling.scheduler import Scheduler
+
+KEPT_SECONDS = 7 * 86400
+
+_Reply = TypeVar("_Reply")
+
+
+class Receipt(Generic[_Reply]):
+    """Await nothing between `earlier` and `step`, so that a repeat cannot come between them."""
+
+    def __init__(
+        self, controller: Controller, caller: Caller, request: object, kind: type[_Reply]
+    ) -> None:
+        self._controller, self._kind = controller, kind
+        self._account, self._key = caller.account, caller.request_key
+        if self._key is not None and not re.fullmatch(r"[!-~]{1,200}", self._key):
+            raise InputError("The idempotency key is not 1 to 200 ASCII signs without spaces.")
+        self._request = self._key and json.dumps([kind.__name__, request], default=_essentials)
+
+    def earlier(self) -> _Reply | None:
+        receipts = self._controller.store.receipts
+        if not (
+            self._key and (found := receipts.find(self._account, self._key, self._request or ""))
+        ):
+            return None
+        reply, is_same = found
+        if not is_same:
+            raise ConflictError(
+                f"The idempotency key {self._key!r} was used for another request. Use a new one."
+            )
+        return decode(self._kind, json.loads(reply))
+
+    def step(self, change: Change[_Reply]) -> _Reply:
+        def recorded(scheduler: Scheduler, now: float) -> _Reply:
+            reply = change(scheduler, now)
+            if self._key and self._request:
+                text = json.dumps(reply, default=vars)
+                scheduler.store.receipts.add(self._account, self._key, self._request, text, now)
+            return reply
+
+        return self._controller.step(recorded)
+
+
+def _essentials(request: object) -> dict[str, Any]:
+    """A script that tries again from another shell has another environment."""
+    return {key: value for key, value in vars(request).items() if key != "environment" and value}

@@ -1,0 +1,83 @@
+"""Connections: whose each is, how many one account may have, and closing those that stall."""
+
+import asyncio
+import resource
+import socket
+import struct
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import h11
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from evenhand.model.config import LimitsConfig
+
+_CREDENTIALS = struct.Struct("iII")
+_CHECKS_PER_PATIENCE = 3
+# A reader such as `less` may take its time over a long answer.
+_PATIENCE_WITH_READERS = 20
+
+
+class Connections:
+    def __init__(self, limits: Callable[[], LimitsConfig]) -> None:
+        self.limits = limits
+        self.of_peer: defaultdict[object, dict[_Protocol, None]] = defaultdict(dict)
+        """By user id, or over TCP by address. Oldest first."""
+
+    def protocol(self, **arguments: Any) -> H11Protocol:
+        return _Protocol(self, **arguments)
+
+    def most_per_peer(self) -> int:
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        return min(self.limits().connections_per_account, descriptors // 4)
+
+
+class _Protocol(H11Protocol):
+    def __init__(self, everyones: Connections, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._everyones = everyones
+        self._stalled: tuple[object, int] = None, 0
+        """The request that made no progress, and in how many checks."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        peer = transport.get_extra_info("socket")
+        self._peer: object = self.client and self.client[0]
+        if peer.family == socket.AF_UNIX:
+            packed = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            self._peer = _CREDENTIALS.unpack(packed)[1]
+            self.app_state = {"uid": self._peer}
+        own = self._everyones.of_peer[self._peer]
+        own[self] = None
+        self._check_later()
+        if len(own) > self._everyones.most_per_peer():
+            # One that waits for an answer is cut off only if none is stalled, and asks again.
+            others = [each for each in own if each is not self]
+            victim = next((each for each in others if each._is_unheard()), others[0])
+            del own[victim]
+            victim.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        own = self._everyones.of_peer[self._peer]
+        own.pop(self, None)
+        if not own:
+            del self._everyones.of_peer[self._peer]
+        super().connection_lost(exc)
+
+    def _is_unheard(self) -> bool:
+        return self.conn.their_state in (h11.IDLE, h11.SEND_BODY)
+
+    def _check_later(self) -> None:
+        seconds = self._everyones.limits().request_time / _CHECKS_PER_PATIENCE
+        self._timer = self.loop.call_later(seconds, self._check)
+
+    def _check(self) -> None:
+        (request, checks), is_unread = self._stalled, self.transport.get_write_buffer_size() > 0
+        checks = checks + 1 if request is self.cycle else 1
+        self._stalled = self.cycle, checks if is_unread or self._is_unheard() else 0
+        if self._stalled[1] > _CHECKS_PER_PATIENCE * (_PATIENCE_WITH_READERS if is_unread else 1):
+            self.transport.abort()
+        else:
+            self._check_later()

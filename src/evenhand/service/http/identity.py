@@ -1,0 +1,68 @@
+"""Who is calling. On the socket the kernel says, and over TCP a token."""
+
+import base64
+import os
+import time
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import Depends, Request
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import Scope
+
+from evenhand.model.accounts import account_name
+from evenhand.model.config import Config
+from evenhand.protocol.messages import KEY_HEADER, Token
+from evenhand.service.callers import Caller
+from evenhand.service.store.access import Tokens
+
+
+def identify(scope: Scope, config: Config, tokens: Tokens) -> Caller:
+    uid, owner, headers = (
+        scope["state"].get("uid"),
+        account_name(os.geteuid()),
+        Headers(scope=scope),
+    )
+    if uid is not None:
+        account = account_name(uid)
+    elif not (token := _valid(tokens.find(_secret(headers, scope["method"])))).read_only:
+        account = token.account
+    elif scope["method"] == "GET" or scope["path"] == "/v1/wait":
+        return Caller("", by_token=True)
+    else:
+        raise HTTPException(403, "This token is read-only. Use another.")
+    if account != owner and not config.shared:
+        raise HTTPException(403, f"This server is {owner}'s own. To share it, set shared = true.")
+    is_admin = account in (owner, *config.admins)
+    return Caller(account, is_admin, account == owner, uid is None, headers.get(KEY_HEADER))
+
+
+def _valid(token: Token | None) -> Token:
+    if token and not (token.expires and token.expires <= time.time()):
+        return token
+    raise HTTPException(
+        401,
+        f"{'This token has expired. ' * bool(token)}A valid token is needed. Make one with "
+        "`evenhand token create` on the server's machine, and put it in EVENHAND_TOKEN.",
+        {"www-authenticate": 'Basic realm="evenhand"'},
+    )
+
+
+def _secret(headers: Headers, method: str) -> str:
+    scheme, _, value = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return value.strip()
+    # A browser repeats a password on requests that other sites cause, so it may only read.
+    if scheme.lower() == "basic" and method == "GET":
+        with suppress(ValueError):
+            return base64.b64decode(value).decode().partition(":")[2]
+    return ""
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+Who = Annotated[Caller, Depends(_caller)]

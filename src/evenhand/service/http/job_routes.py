@@ -1,0 +1,108 @@
+"""The routes of jobs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Response
+
+from evenhand.protocol import messages as api
+from evenhand.service.commands.changing import Changing
+from evenhand.service.commands.submitting import Submitting
+from evenhand.service.http.identity import Who
+from evenhand.service.queries.jobs import JobQueries
+from evenhand.service.queries.logs import LogQueries
+from evenhand.service.queries.why import WhyQueries
+
+_BYTES = "application/octet-stream"
+
+
+async def _filter(
+    all: bool = False,
+    id: str | None = None,
+    state: api.State | None = None,
+    user: str | None = None,
+    team: str | None = None,
+    name: str | None = None,
+    machine: str | None = None,
+    mine: bool = False,
+) -> api.JobFilter:
+    return api.JobFilter(all, id, state, user, team, name, machine, mine)
+
+
+Wanted = Annotated[api.JobFilter, Depends(_filter)]
+Limit = Annotated[int, Query(ge=1, le=api.LONGEST_PAGE)]
+Cursor = Annotated[int, Query(ge=0, lt=2**53)]
+Count = Annotated[int, Query(ge=0, lt=2**48)]
+
+
+def add_commands(router: APIRouter, submitting: Submitting, changing: Changing) -> None:
+    @router.post("/jobs")
+    async def submit(submission: api.Submission, caller: Who) -> api.Accepted:
+        """Answered once the job is stored."""
+        return api.Accepted((await submitting.submit([submission], caller)).ids[0])
+
+    @router.post("/batch")
+    async def submit_batch(batch: api.Batch, caller: Who) -> api.BatchAccepted:
+        """Up to 1,000 jobs. All are stored, or none."""
+        return await submitting.submit_batch(batch, caller)
+
+    @router.post("/cancel")
+    async def cancel(selection: api.Selection, caller: Who) -> api.Changed:
+        return await changing.change("cancel", selection, caller)
+
+    @router.post("/hold")
+    async def hold(selection: api.Selection, caller: Who) -> api.Changed:
+        return await changing.change("hold", selection, caller)
+
+    @router.post("/release")
+    async def release(selection: api.Selection, caller: Who) -> api.Changed:
+        return await changing.change("release", selection, caller)
+
+
+def add_queries(router: APIRouter, jobs: JobQueries, reasons: WhyQueries, logs: LogQueries) -> None:
+    @router.get("/jobs")
+    async def list_jobs(
+        wanted: Wanted, caller: Who, cursor: Cursor = 0, limit: Limit = api.LONGEST_PAGE
+    ) -> api.Page:
+        return await jobs.page(wanted, caller, cursor, limit)
+
+    @router.get("/overview")
+    async def overview(
+        wanted: Wanted, caller: Who, limit: Limit = api.LONGEST_PAGE
+    ) -> api.Overview:
+        return await jobs.overview(wanted, caller, limit)
+
+    @router.get("/jobs/{id}")
+    async def show_job(id: str, caller: Who) -> api.Job:
+        return await jobs.job(id, caller)
+
+    @router.get("/jobs/{id}/story")
+    async def story(id: str, caller: Who) -> api.Story:
+        return await jobs.story(id, caller)
+
+    @router.get("/jobs/{id}/why")
+    async def why(id: str, caller: Who) -> api.WhyReply:
+        return await reasons.why(id, caller)
+
+    @router.post("/wait")
+    async def wait(request: api.WaitRequest, caller: Who) -> api.WaitReply:
+        """Answered when the jobs have ended, or after the timeout, which is cut to 30 seconds."""
+        return api.WaitReply(await jobs.wait(request, caller))
+
+    @router.get(
+        "/jobs/{id}/logs", response_class=Response, responses={200: {"content": {_BYTES: {}}}}
+    )
+    async def read_log(
+        id: str,
+        caller: Who,
+        stream: api.Stream = "stdout",
+        offset: Count = 0,
+        attempt: Count = 0,
+        node: Count = 0,
+    ) -> Response:
+        """At most 1 MiB. The attempt is by default the latest.
+
+        `evenhand-log-status` is `open`, `superseded` by the next attempt, or `complete`.
+        """
+        piece = await logs.read(id, caller, stream, offset, attempt, node)
+        headers = {api.LOG_STATUS_HEADER: piece.status, api.LOG_ATTEMPT_HEADER: str(piece.attempt)}
+        return Response(piece.data, headers=headers, media_type=_BYTES)

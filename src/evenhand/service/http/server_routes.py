@@ -1,0 +1,119 @@
+"""The routes of the machines, the history, tokens and the server itself."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import IO, Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
+
+from evenhand.model.errors import ServiceError
+from evenhand.model.limits import MOST_SECONDS
+from evenhand.model.spreadsheets import csv_text
+from evenhand.protocol import messages as api
+from evenhand.service.commands.administering import Administering
+from evenhand.service.http.identity import Who
+from evenhand.service.queries.cluster import ClusterQueries
+from evenhand.service.queries.history import HistoryQueries
+from evenhand.traces.own_machines import machine_rows
+
+Last = Annotated[float, Query(ge=0, le=MOST_SECONDS, description="Seconds back from now.")]
+
+
+class _Csv(StreamingResponse):
+    media_type = "text/csv"
+
+
+class _Database(StreamingResponse):
+    media_type = "application/vnd.sqlite3"
+
+
+def add_machines(router: APIRouter, cluster: ClusterQueries, admin: Administering) -> None:
+    @router.get("/shares")
+    async def shares() -> api.Shares:
+        return cluster.shares()
+
+    @router.get("/machines")
+    async def machines(caller: Who) -> api.Machines:
+        return await cluster.machines(caller)
+
+    @router.post("/drain")
+    async def drain(change: api.MachineChange, caller: Who) -> api.Machines:
+        admin.drain(change.machines, change.reason, caller)
+        return await cluster.machines(caller)
+
+    @router.post("/resume")
+    async def resume(change: api.MachineChange, caller: Who) -> api.Machines:
+        admin.resume(change.machines, caller)
+        return await cluster.machines(caller)
+
+    @router.post("/forget")
+    async def forget(change: api.MachineChange, caller: Who) -> api.Machines:
+        admin.forget(change.machines, caller)
+        return await cluster.machines(caller)
+
+
+def add_history(router: APIRouter, cluster: ClusterQueries, history: HistoryQueries) -> None:
+    @router.get("/usage")
+    async def usage(caller: Who, last: Last = 30 * 86400, user: str | None = None) -> api.Usage:
+        return await history.usage(caller, last, user)
+
+    @router.get("/export/jobs", response_class=_Csv)
+    async def export_history(caller: Who, last: Last = MOST_SECONDS) -> Response:
+        return _Csv(history.export(caller, last))
+
+    @router.get("/export/machines", response_class=_Csv)
+    async def export_machines() -> Response:
+        if not cluster.cluster().machines:
+            raise ServiceError("The server has no machines yet.")
+        return _Csv([csv_text(machine_rows(cluster.cluster()))])
+
+    @router.get("/backup", response_class=_Database)
+    async def backup(caller: Who) -> Response:
+        """A copy of the database, for the server's owner."""
+        file = await history.backup(caller)
+        size = os.fstat(file.fileno()).st_size
+        return _Database(_pieces(file), headers={"content-length": str(size)})
+
+
+def add_tokens(router: APIRouter, cluster: ClusterQueries, admin: Administering) -> None:
+    @router.post("/tokens")
+    async def create_token(request: api.TokenRequest, caller: Who) -> api.Token:
+        return admin.create_token(request, caller)
+
+    @router.get("/tokens")
+    async def list_tokens(caller: Who) -> api.Tokens:
+        return cluster.tokens(caller)
+
+    @router.delete("/tokens/{id}")
+    async def revoke_token(id: str, caller: Who) -> api.Token:
+        return admin.revoke_token(id, caller)
+
+
+def add_server(
+    router: APIRouter,
+    cluster: ClusterQueries,
+    reload: Callable[[], api.Reloaded],
+    stop: Callable[[], None],
+) -> None:
+    @router.get("/health")
+    async def health() -> api.Health:
+        return cluster.health()
+
+    @router.post("/reload")
+    async def reload_configuration(caller: Who) -> api.Reloaded:
+        caller.require_admin("reload the configuration")
+        return reload()
+
+    @router.post("/stop")
+    async def stop_server(caller: Who) -> api.Stopped:
+        caller.require_admin("stop the server")
+        stop()
+        tally = await cluster.unfinished(caller)
+        return api.Stopped(tally.running, sum(tally) - tally.running)
+
+
+def _pieces(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        while piece := file.read(1 << 20):
+            yield piece

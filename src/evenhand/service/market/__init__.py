@@ -1,0 +1,1 @@
+"""Credits, boosts, and pipelines that bid for parts of machines."""

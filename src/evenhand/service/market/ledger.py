@@ -1,0 +1,62 @@
+"""The ledger. A balance changes only with an entry, and the schema forbids an overdraft."""
+
+import sqlite3
+
+from evenhand.engine.tasks import Boost
+from evenhand.model.config import MarketConfig
+from evenhand.protocol.market import Entry
+
+
+class Ledger:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def balance(self, user: str, config: MarketConfig | None, now: float) -> tuple[int, int]:
+        """What can be spent, with the grants that are due, and what is held."""
+        balance, held, due = self._account(user, config, now)
+        return balance + due, held
+
+    def post(self, user: str, entry: Entry, config: MarketConfig | None) -> None:
+        """Regular grants are written just before the next entry, so that no timer is needed."""
+        _, _, due = self._account(user, config, entry.time)
+        self._db.execute(
+            "INSERT INTO balances VALUES (?, 0, 0, ?) ON CONFLICT DO UPDATE SET"
+            " granted_until = max(granted_until, excluded.granted_until)",
+            (user, entry.time),
+        )
+        for each in [*[_regular(due, entry.time)] * bool(due), entry]:
+            self._db.execute(
+                "UPDATE balances SET balance = balance + ?, held = held + ? WHERE user = ?",
+                (each.change, each.held_change, user),
+            )
+            values = user, *vars(each).values()
+            self._db.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
+
+    def entries(self, user: str, config: MarketConfig, now: float, limit: int) -> list[Entry]:
+        query = "SELECT * FROM entries WHERE user = ? ORDER BY id DESC LIMIT ?"
+        written = [Entry(*row[2:]) for row in self._db.execute(query, (user, limit))]
+        _, _, due = self._account(user, config, now)
+        return [*reversed(written), *[_regular(due, now)] * bool(due)][-limit:]
+
+    def add_boost(self, boost: Boost, now: float) -> None:
+        self._db.execute("DELETE FROM boosts WHERE until <= ?", (now,))
+        self._db.execute("INSERT INTO boosts VALUES (?, ?, ?)", boost)
+
+    def boosts(self, now: float) -> list[Boost]:
+        return list(
+            map(Boost._make, self._db.execute("SELECT * FROM boosts WHERE until > ?", (now,)))
+        )
+
+    def _account(self, user: str, config: MarketConfig | None, now: float) -> tuple[int, int, int]:
+        row = self._db.execute("SELECT * FROM balances WHERE user = ?", (user,)).fetchone()
+        balance, held = (row["balance"], row["held"]) if row else (0, 0)
+        if not config:
+            return balance, held, 0
+        periods = now // config.period - row["granted_until"] // config.period if row else 1
+        # What is held counts towards the cap, or a pipeline could be used as a savings account.
+        room = config.max_balance - balance - held
+        return balance, held, max(0, min(int(periods) * config.grant, room))
+
+
+def _regular(credits: int, time: float) -> Entry:
+    return Entry(time, "grant", credits, 0, None, "regular")

@@ -1,0 +1,38 @@
+"""The routes of credits and of the market."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from evenhand.protocol import market as api
+from evenhand.protocol.messages import Accepted
+from evenhand.service.http.identity import Who
+from evenhand.service.market.commands import MarketCommands
+
+
+def add_routes(router: APIRouter, market: MarketCommands) -> None:
+    @router.get("/credits")
+    async def credits(
+        caller: Who, user: str | None = None, limit: Annotated[int, Query(ge=1, le=100_000)] = 20
+    ) -> api.Statement:
+        return await market.statement(caller, user, limit)
+
+    @router.post("/credits")
+    async def grant(request: api.Grant, caller: Who) -> api.Statement:
+        return market.grant(request, caller)
+
+    @router.post("/boost")
+    async def boost(request: api.BoostRequest, caller: Who) -> api.Boosted:
+        return market.boost(request, caller)
+
+    @router.post("/market/pipelines")
+    async def submit_pipeline(request: api.PipelineSubmission, caller: Who) -> Accepted:
+        return market.submit(request, caller)
+
+    @router.post("/market/quote")
+    async def quote(request: api.QuoteRequest, caller: Who) -> api.Quote:
+        return await market.quote(request, caller)
+
+    @router.get("/market/prices")
+    async def prices() -> api.Prices:
+        return market.prices()

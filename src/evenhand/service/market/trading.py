@@ -1,0 +1,187 @@
+"""The market's side of a step: who starts, who bids what, and the entries that pay for it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from evenhand.backends.contract import CpuWeights, Exit, Launch
+from evenhand.engine.core import Engine
+from evenhand.engine.tasks import Decision, Start
+from evenhand.market import auction
+from evenhand.model.config import Config
+from evenhand.model.errors import InputError
+from evenhand.model.machines import CPU, MEMORY
+from evenhand.model.outsiders import Outsider
+from evenhand.protocol.market import Entry, EntryKind, Stage
+from evenhand.service.market.ledger import Ledger
+from evenhand.service.market.pipelines import OpenPipeline, Pipelines
+from evenhand.service.market.venues import Venues
+from evenhand.service.records import Task, TaskRef
+from evenhand.service.scheduling.extension import Extension
+from evenhand.service.scheduling.fleet import Fleet
+from evenhand.service.scheduling.scheduler import Scheduler
+from evenhand.service.store import Store
+
+PLACER = "market"
+# A stage that overruns its estimate is taken to have this much of it left.
+_LEAST_LEFT = 0.02
+
+
+def step_of(stage: Stage) -> auction.Step:
+    return auction.Step(stage.machine or "", stage.work, stage.cpu, stage.memory)
+
+
+class Position(NamedTuple):
+    pipeline: OpenPipeline
+    task: TaskRef
+    """Its first stage that has not ended."""
+    entrant: auction.Entrant
+
+
+class Market(Extension):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.ledger = Ledger(store.database.connection)
+        self.pipelines = Pipelines(store.database.connection)
+
+    def post(
+        self,
+        config: Config,
+        user: str,
+        entry: tuple[EntryKind, int, int],
+        job: object,
+        note: str,
+        now: float,
+    ) -> None:
+        """`entry` has the changes to the balance and to what is held."""
+        about = None if job is None else str(job)
+        self.ledger.post(user, Entry(now, *entry, about, note), config.market)
+
+    def positions(self, now: float) -> list[Position]:
+        found = []
+        for pipeline in self.pipelines.all():
+            tasks = sorted(self._store.tasks.some_of(pipeline.number, -1))
+            steps = [step_of(self.pipelines.stage(task.key)) for task in tasks]
+            if pipeline.stage_key == tasks[0].key:
+                left = pipeline.work_left - pipeline.rate * (now - pipeline.updated)
+                steps[0].work = max(left, steps[0].work * _LEAST_LEFT)
+            is_running = tasks[0].status.phase == "running"
+            since = self._store.listing.by_key(tasks[0].key).queued or now
+            entrant = auction.Entrant(
+                steps, pipeline.unspent, dict(pipeline.bids), is_running, since
+            )
+            found.append(Position(pipeline, tasks[0], entrant))
+        return found
+
+    def check(self, config: Config, now: float) -> None:
+        listed = config.market.machines if config.market else {}
+        for _, task, entrant in self.positions(now):
+            if gone := [step.machine for step in entrant.steps if step.machine not in listed]:
+                raise InputError(f"market.machines: job {task.id.number} needs {gone[0]}. Keep it.")
+
+    def set_aside(self, fleet: Fleet, config: Config) -> dict[str, Outsider]:
+        return {
+            name: Outsider("the market", {CPU: venue.cpus, MEMORY: venue.memory})
+            for name, venue in Venues(fleet, config).of.items()
+        }
+
+    def warnings(self, fleet: Fleet, config: Config) -> list[str]:
+        faults = Venues(fleet, config).faults
+        return [f"The market cannot use {name}. {fault}" for name, fault in faults.items()]
+
+    def restore(self, engine: Engine, now: float) -> None:
+        for boost in self.ledger.boosts(now):
+            engine.boost(boost, now)
+
+    def decide(self, scheduler: Scheduler, decisions: Sequence[Decision], now: float) -> None:
+        config = scheduler.config
+        if not (config.market and config.market.machines and (positions := self.positions(now))):
+            return
+        # One whose earlier stage has only just ended has its turn once the next is in line.
+        positions = [each for each in positions if each.task.status.phase != "blocked"]
+        self._trade(scheduler, positions, now)
+        bids: dict[str, dict[str, int]] = {}
+        for _, task, entrant in positions:
+            if entrant.is_running:
+                if task.status.phase != "running":
+                    scheduler.attempts.start(Start(task.key, (entrant.machine,)), now)
+                (run,) = self._store.runs.of(task.key, 1)
+                bids.setdefault(entrant.machine, {})[run.name] = entrant.bid
+        if isinstance(backend := scheduler.backend, CpuWeights):
+            for machine, weights in bids.items():
+                scheduler.order(partial(backend.weigh, machine, weights))
+
+    def adapt_launch(self, scheduler: Scheduler, task: Task, launch: Launch) -> Launch:
+        if task.job.placer != PLACER:
+            return launch
+        cpus = Venues(scheduler.fleet, scheduler.config).cpus.get(launch.machine, [])
+        return replace(launch, command=self.pipelines.stage(task.key).command, market_cpus=cpus)
+
+    def attempt_ended(self, scheduler: Scheduler, task: Task, exit: Exit, now: float) -> None:
+        """A stage that failed through no fault of its own gets its bid back."""
+        if task.job.placer != PLACER or exit.reason not in ("start", "lost"):
+            return
+        pipeline, machine = self.pipelines.find(task.id.number), task.machines[0]
+        if pipeline and (bid := pipeline.bids.pop(machine, 0)):
+            self.pipelines.save(pipeline)
+            note = f"bid on {machine}"
+            self.post(scheduler.config, pipeline.user, ("refund", bid, 0), task.id, note, now)
+
+    def tasks_ended(
+        self, scheduler: Scheduler, tasks: Sequence[TaskRef], succeeded: bool, now: float
+    ) -> None:
+        first = tasks[0]
+        if first.id.position is None or not (pipeline := self.pipelines.find(first.id.number)):
+            return
+        if not (left := self._store.tasks.some_of(pipeline.number, -1)):
+            self.pipelines.remove(pipeline.number)
+            if unspent := pipeline.unspent:
+                refund: tuple[EntryKind, int, int] = "refund", unspent, -unspent
+                self.post(scheduler.config, pipeline.user, refund, pipeline.number, "unspent", now)
+        elif not succeeded and (later := [task for task in left if task.key > first.key]):
+            scheduler.abandon(later, f"Stage {first.id} did not succeed.", now)
+
+    def obstacle(self, task: Task, fleet: Fleet, config: Config) -> str | None:
+        if task.job.placer != PLACER:
+            return None
+        if task.status.phase == "blocked":
+            return "It comes after the stage before it."
+        machine = self.pipelines.stage(task.key).machine or ""
+        cause = Venues(fleet, config).faults.get(machine, "It is drained, or its memory is in use.")
+        return f"It waits for {machine}. {cause}"
+
+    def _trade(self, scheduler: Scheduler, positions: list[Position], now: float) -> None:
+        """Afterwards each entrant says whether it runs, and its bid is paid."""
+        venues = Venues(scheduler.fleet, scheduler.config)
+        entrants = [position.entrant for position in positions]
+        auction.admit(entrants, self._free_memory(scheduler.fleet, venues))
+        auction.rebid(entrants, venues.of)
+        rates = auction.rates(entrants, venues.of)
+        for (pipeline, task, entrant), rate in zip(positions, rates, strict=True):
+            if cost := pipeline.unspent - entrant.unspent:
+                note = f"bid of {entrant.bid:,} on {entrant.machine}"
+                self.post(scheduler.config, pipeline.user, ("charge", 0, -cost), task.id, note, now)
+            self.pipelines.save(
+                replace(
+                    pipeline,
+                    unspent=entrant.unspent,
+                    bids=entrant.bids,
+                    stage_key=task.key,
+                    work_left=entrant.steps[0].work,
+                    updated=now,
+                    rate=rate,
+                )
+            )
+
+    def _free_memory(self, fleet: Fleet, venues: Venues) -> dict[str, float]:
+        """Jobs from before the market was configured may still be in its part of a machine."""
+        closed = {*venues.faults, *self._store.machines.drained()}
+        own = {name: venue.memory for name, venue in venues.of.items() if name not in closed}
+        whole = {name: fleet.reports[name].machine.capacity.get(MEMORY, 0) for name in own}
+        for task in self._store.listing.running():
+            for name in own.keys() & task.machines:
+                memory = task.resources.get(MEMORY, 0)
+                own[name] -= memory if task.job.placer == PLACER else 0
+                whole[name] -= memory
+        return {name: min(own[name], whole[name]) for name in own}

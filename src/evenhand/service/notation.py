@@ -1,0 +1,62 @@
+"""Slurm's notations: the tasks of an array, and the `%` patterns of output files."""
+
+import re
+from pathlib import PurePosixPath
+
+from evenhand.model import limits
+from evenhand.model.errors import InputError
+from evenhand.service.records import Task
+
+_NUMBER = r"\s*([0-9]{1,15})\s*"
+_PART = re.compile(rf"{_NUMBER}(?:-{_NUMBER}(?::{_NUMBER})?)?")
+_FIELD = re.compile(r"%([0-9]?)(.?)", re.DOTALL)
+_LETTERS = "jAaxuN%"
+
+
+def parse_array(text: str) -> tuple[list[int], int | None]:
+    """The positions in `0-99:2,200%4`, and how many may be in line or running at once."""
+    parts, percent, at_once = text.strip().removeprefix("[").removesuffix("]").partition("%")
+    matches = [_PART.fullmatch(part) for part in parts.split(",")]
+    if not all(matches) or (percent and not (re.fullmatch(_NUMBER, at_once) and int(at_once))):
+        raise InputError(f"The array {text!r:.80} is not like 0-99, 1,5,9, 0-99:2 or 0-99%4.")
+    ranges = []
+    for match in filter(None, matches):
+        first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+        if last < first or not step:
+            raise InputError(f"The array's {match[0]!r} is empty. Count upwards, by 1 or more.")
+        ranges.append(range(first, last + 1, step))
+    limits.ARRAY_TASKS.check(sum(map(len, ranges)), "The array")
+    return sorted(set().union(*ranges)), int(at_once) if percent else None
+
+
+def anchored(pattern: str | None, folder: str) -> str | None:
+    """The pattern as a full path, so that it can be read without the job's folder."""
+    if not pattern:
+        return None
+    for match in _FIELD.finditer(pattern):
+        if not match[2] or match[2] not in _LETTERS:
+            known = ", ".join(f"%{letter}" for letter in _LETTERS)
+            raise InputError(
+                f"The file {pattern!r:.200} has the unknown {match[0]!r}. Use {known}."
+            )
+    return str(PurePosixPath(folder.replace("%", "%%"), pattern))
+
+
+def files_of(task: Task, first_machine: str) -> tuple[str | None, str | None]:
+    """For stdout and for stderr."""
+    values = {
+        "j": str(task.id),
+        "A": str(task.id.number),
+        "a": str(task.id.position or 0),
+        "x": task.job.name.replace("/", "_"),
+        "u": task.account,
+        "N": first_machine,
+        "%": "%",
+    }
+
+    def value(match: re.Match[str]) -> str:
+        text = values[match[2]]
+        return text.zfill(int(match[1] or 0)) if text.isdigit() else text
+
+    output, error = (pattern and _FIELD.sub(value, pattern) for pattern in task.job.files)
+    return output, error

@@ -1,0 +1,1 @@
+"""What callers can ask the server to show. None changes anything."""

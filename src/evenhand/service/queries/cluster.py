@@ -1,0 +1,93 @@
+"""The machines, the shares and the server itself."""
+
+from collections import Counter, defaultdict
+from typing import Literal
+
+from evenhand.engine.explain.standings import standings
+from evenhand.model.machines import Cluster
+from evenhand.protocol import messages as api
+from evenhand.service.callers import Caller
+from evenhand.service.scheduling.controller import Controller
+from evenhand.service.store.database import DISK_FULL
+from evenhand.service.store.history import History
+from evenhand.service.store.jobs import Jobs, Tally
+from evenhand.service.store.listing import Listing
+from evenhand.service.store.readers import Readers
+
+
+class ClusterQueries:
+    def __init__(self, controller: Controller, readers: Readers) -> None:
+        self._controller, self._readers = controller, readers
+
+    def cluster(self) -> Cluster:
+        return self._controller.fleet.cluster
+
+    def shares(self) -> api.Shares:
+        engine, config = self._controller.scheduler.engine, self._controller.config
+        users = [api.Share(**each._asdict()) for each in standings(engine, self._controller.now())]
+        users.sort(key=lambda share: (share.team or "", share.user))
+        teams = [api.Team(name, t.parent, t.weight, t.members) for name, t in config.teams.items()]
+        return api.Shares(engine.policy.name, engine.capacity(), users, teams)
+
+    def share_of_each_user(self) -> dict[str, float]:
+        """A user's parts in several teams are added up."""
+        totals: defaultdict[str, float] = defaultdict(float)
+        for each in self.shares().users:
+            totals[each.user] += each.share
+        return totals
+
+    async def share_history(
+        self, caller: Caller, seconds: float, points: int
+    ) -> dict[float, dict[str, float]]:
+        now = self._controller.now()
+        samples = await self._readers.run(
+            caller.account, lambda db: History(db).samples(now - seconds, seconds / points)
+        )
+        return samples | {now: self.share_of_each_user()}
+
+    async def unfinished(self, caller: Caller) -> Tally:
+        return await self._readers.run(caller.account, lambda db: Jobs(db).total())
+
+    async def machines(self, caller: Caller) -> api.Machines:
+        held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+        running = Counter[str]()
+        for task in await self._readers.run(caller.account, lambda db: Listing(db).running()):
+            running.update(task.machines)
+            for name in task.machines:
+                for resource, amount in task.resources.items():
+                    held[name][resource] = round(held[name][resource] + amount, 9)
+        controller = self._controller
+        parts = [
+            each.set_aside(controller.fleet, controller.config) for each in controller.extensions
+        ]
+        drained, statuses = controller.store.machines.drained(), []
+        for name, report in controller.fleet.reports.items():
+            state: Literal["up", "draining", "drained", "down"] = "down" if report.fault else "up"
+            if name in drained and not report.fault:
+                state = "draining" if running[name] else "drained"
+            statuses.append(
+                api.MachineStatus(
+                    machine=name,
+                    state=state,
+                    reason=report.fault or drained.get(name) or None,
+                    capacity=dict(report.machine.capacity),
+                    held=dict(held[name]),
+                    gpu_model=report.machine.gpu_model,
+                    running=running[name],
+                    limits=report.limits,
+                    outsiders=report.outsiders + [part[name] for part in parts if name in part],
+                    safeguards=report.safeguards,
+                    warnings=report.warnings,
+                )
+            )
+        return api.Machines(statuses)
+
+    def tokens(self, caller: Caller) -> api.Tokens:
+        return api.Tokens(
+            self._controller.store.tokens.all(None if caller.is_admin else caller.account)
+        )
+
+    def health(self) -> api.Health:
+        database = self._controller.store.database
+        faults = [database.fault() or self._controller.failure]
+        return api.Health(list(filter(None, [*faults, None if database.has_room() else DISK_FULL])))

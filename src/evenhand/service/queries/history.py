@@ -1,0 +1,103 @@
+"""What finished jobs used, their export, and a copy of all the state.
+
+A user gets their own jobs, and an admin everyone's.
+"""
+
+import json
+import sqlite3
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+from typing import IO
+
+from evenhand.model.errors import ForbiddenError
+from evenhand.model.machines import CPU
+from evenhand.model.spreadsheets import csv_text
+from evenhand.model.text import printable
+from evenhand.model.units import exact_amount
+from evenhand.protocol.messages import Usage
+from evenhand.service.callers import Caller
+from evenhand.service.queries.usage import read_usage
+from evenhand.service.scheduling.controller import Controller
+from evenhand.service.store import backups
+from evenhand.service.store.readers import Readers
+
+_ROWS_AT_ONCE = 5000
+_TEXT = ("job", "task", "user", "team", "submit", "start", "duration", "time_limit", "nodes")
+
+
+class HistoryQueries:
+    def __init__(self, controller: Controller, readers: Readers) -> None:
+        self._controller, self._readers = controller, readers
+
+    async def usage(self, caller: Caller, last: float, user: str | None) -> Usage:
+        if user not in (None, caller.account):
+            caller.require_admin("see another user's usage")
+        since, account = self._controller.now() - last, None if caller.is_admin else caller.account
+        return await self._readers.run(
+            caller.account, lambda db: read_usage(db, since, account, user)
+        )
+
+    async def export(self, caller: Caller, last: float) -> AsyncIterator[str]:
+        """Each finished task's last attempt. It counts as submitted when it entered the line."""
+        now, in_bytes = self._controller.now(), self._controller.fleet.in_bytes
+        resources = await self._readers.run(caller.account, _resources_used)
+        wanted = {
+            "since": now - last,
+            "now": now,
+            "account": None if caller.is_admin else caller.account,
+        }
+
+        @lru_cache(1024)
+        def request(amounts: str, gpu_models: str) -> list[str | None]:
+            asked = json.loads(amounts)
+            cells = [
+                exact_amount(asked[n], n in in_bytes) if n in asked else None for n in resources
+            ]
+            return [*cells, printable("|".join(json.loads(gpu_models))) or None]
+
+        def rows(after: int, db: sqlite3.Connection) -> tuple[str, int | None]:
+            tasks = db.execute(
+                """SELECT key, number, coalesce(position, 0), user, team, queued, started,
+                    round(max(ended - started, 0), 6), time_limit, nodes, resources, gpu_models
+                FROM tasks CROSS JOIN jobs USING (number)
+                WHERE key > :after AND ended >= :since AND coalesce(released, 0) <= :now
+                    AND started NOTNULL AND placer IS NULL
+                    AND (:account IS NULL OR account = :account)
+                ORDER BY key LIMIT :most""",
+                {**wanted, "after": after, "most": _ROWS_AT_ONCE},
+            ).fetchall()
+            text = csv_text(
+                (
+                    *t[1:3],
+                    printable(t[3]),
+                    t[4],
+                    _date(t[5]),
+                    _date(t[6]),
+                    *t[7:10],
+                    *request(*t[10:]),
+                )
+                for t in tasks
+            )
+            return text, tasks[-1][0] if len(tasks) == _ROWS_AT_ONCE else None
+
+        yield csv_text([[*_TEXT, *resources, "gpu_model"]])
+        after: int | None = 0
+        while after is not None:
+            text, after = await self._readers.run(caller.account, partial(rows, after))
+            yield text
+
+    async def backup(self, caller: Caller) -> IO[bytes]:
+        if not caller.is_owner:
+            raise ForbiddenError("Only the server's owner may back it up: it holds environments.")
+        return await self._readers.run(caller.account, backups.copy_of)
+
+
+def _resources_used(db: sqlite3.Connection) -> list[str]:
+    return sorted(
+        {CPU, *(name for (name,) in db.execute("SELECT DISTINCT resource FROM past_use"))}
+    )
+
+
+def _date(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

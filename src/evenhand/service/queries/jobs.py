@@ -1,0 +1,177 @@
+"""Listing jobs, telling one's story, and waiting for them."""
+
+import sqlite3
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import TypeVar
+
+from evenhand.model.errors import InputError
+from evenhand.protocol import messages as api
+from evenhand.service.callers import Caller
+from evenhand.service.queries.forecasts import Forecasts
+from evenhand.service.records import JobId, Run, Task
+from evenhand.service.scheduling.controller import Controller
+from evenhand.service.store.dependencies import Dependencies
+from evenhand.service.store.journal import Entry, Journal
+from evenhand.service.store.listing import Listing
+from evenhand.service.store.readers import Readers
+from evenhand.service.store.runs import Runs
+
+_Result = TypeVar("_Result")
+# Of long commands, in one reply.
+_MOST_LETTERS = 1 << 20
+_MOST_ARRAY_TRANSITIONS, _MOST_DEPENDENCIES = 1000, 100
+
+
+class JobQueries:
+    def __init__(self, controller: Controller, readers: Readers, forecasts: Forecasts) -> None:
+        self._controller, self._readers, self._forecasts = controller, readers, forecasts
+
+    async def page(
+        self, wanted: api.JobFilter, caller: Caller, cursor: int, limit: int
+    ) -> api.Page:
+        def read(listing: Listing) -> tuple[list[Task], list[api.Job]]:
+            tasks = listing.page(wanted, caller.account, cursor, limit + 1)
+            return tasks, _shown(listing, tasks[:limit], caller)
+
+        tasks, jobs = await self._read(caller, read)
+        following = tasks[limit - 1].key if len(tasks) > limit else None
+        return api.Page(await self._with_forecasts(tasks[:limit], jobs), following)
+
+    async def overview(self, wanted: api.JobFilter, caller: Caller, limit: int) -> api.Overview:
+        def read(listing: Listing) -> tuple[list[tuple[Task, int]], list[api.Job]]:
+            found = listing.overview(wanted, caller.account, limit + 1)
+            return found, _shown(listing, [task for task, _ in found[:limit]], caller)
+
+        found, jobs = await self._read(caller, read)
+        return api.Overview(
+            await self._with_forecasts([task for task, _ in found[:limit]], jobs),
+            {str(task.id): count for task, count in found[:limit] if count > 1},
+            len(found) > limit,
+        )
+
+    async def job(self, id: str, caller: Caller) -> api.Job:
+        listing = self._controller.store.listing
+        tasks = [listing.one(id)]
+        return (await self._with_forecasts(tasks, _shown(listing, tasks, caller)))[0]
+
+    async def story(self, text: str, caller: Caller) -> api.Story:
+        def read(db: sqlite3.Connection) -> tuple[Task, api.Story]:
+            listing = Listing(db)
+            id, account = listing.resolve(text)
+            task, groups, attempts = listing.most_telling(id), [], []
+            if task.id == id:
+                entries, attempts = Journal(db).of_task(id), _attempts(Runs(db).of_task(task.key))
+                entries = [entry._replace(tasks=1) for entry in entries]
+            else:
+                entries = Journal(db).of_array(id.number, _MOST_ARRAY_TRANSITIONS)
+                groups = groups_of(listing, id.number)
+            waits_for = list(map(str, Dependencies(db).of(id.number, _MOST_DEPENDENCIES)))
+            (job,) = _shown(listing, [task], caller)
+            transitions = _transitions(entries, with_notes=caller.manages(account))
+            return task, api.Story(str(id), job, groups, waits_for, attempts, transitions)
+
+        task, story = await self._readers.run(caller.account, read)
+        return replace(story, job=(await self._with_forecasts([task], [story.job]))[0])
+
+    async def wait(self, request: api.WaitRequest, caller: Caller) -> bool:
+        if not request.timeout >= 0:
+            raise InputError("The timeout is negative or not a number. Give zero or more seconds.")
+        controller, store = self._controller, self._controller.store
+        timeout = min(request.timeout, api.LONGEST_POLL)
+        if request.ids is None:
+            account = caller.account
+            return await controller.until(
+                lambda: not store.jobs.backlog.tasks[account], account, timeout
+            )
+
+        def unfinished(listing: Listing) -> list[JobId]:
+            ids = dict.fromkeys(listing.resolve(id)[0] for id in dict.fromkeys(request.ids or ()))
+            return list(filter(listing.is_unfinished, ids))
+
+        is_quick = len(request.ids) <= 10
+        pending = unfinished(store.listing) if is_quick else await self._read(caller, unfinished)
+        deadline = controller.clock.monotonic() + timeout
+        for count, id in enumerate(pending, 1):
+            left = deadline - controller.clock.monotonic()
+            if not await controller.until(partial(_has_ended, store.listing, id), id.number, left):
+                return False
+            if not count % 500:
+                await controller.clock.pause()
+        return True
+
+    async def _read(self, caller: Caller, query: Callable[[Listing], _Result]) -> _Result:
+        return await self._readers.run(caller.account, lambda db: query(Listing(db)))
+
+    async def _with_forecasts(self, tasks: Sequence[Task], jobs: list[api.Job]) -> list[api.Job]:
+        found = await self._forecasts.of(tasks)
+        return [
+            replace(job, forecast=found[task.key]) if task.key in found else job
+            for task, job in zip(tasks, jobs, strict=True)
+        ]
+
+
+def groups_of(listing: Listing, number: int) -> list[api.TaskGroup]:
+    shown = ((task.public(), count) for task, count in listing.alike(number))
+    return [
+        api.TaskGroup(count, job.id, job.state, job.reason, None if job.reason else job.exit_code)
+        for job, count in shown
+    ]
+
+
+def _has_ended(listing: Listing, id: JobId) -> bool:
+    return not listing.is_unfinished(id)
+
+
+def _shown(listing: Listing, tasks: Sequence[Task], caller: Caller) -> list[api.Job]:
+    jobs, letters = [], 0
+    for task in tasks:
+        job = caller.view(task.public())
+        if job.command_is_cut and letters < _MOST_LETTERS:
+            job = replace(job, command=listing.whole_command(task.id.number), command_is_cut=False)
+            letters += sum(len(word) + 4 for word in job.command)
+        jobs.append(job)
+    return jobs
+
+
+def _attempts(runs: list[Run]) -> list[api.Attempt]:
+    attempts = []
+    for number, group in groupby(runs, lambda run: run.attempt):
+        members = list(group)
+        exits = [run.exit for run in members if run.exit]
+        ending: tuple[float | None, int | None, str | None] = None, None, None
+        if len(exits) == len(members):
+            cause = min(exits, key=lambda exit: exit.precedence)
+            ending = max(exit.ended for exit in exits), cause.code, cause.reason
+        machines = [run.machine for run in members]
+        attempts.append(api.Attempt(number, machines, members[0].started, *ending))
+    return attempts
+
+
+def _transitions(entries: list[Entry], *, with_notes: bool) -> list[api.Transition]:
+    """One request that took several entries is told as one."""
+    told: list[api.Transition] = []
+    last = None
+    for entry in entries:
+        kind, status = (entry.event, entry.status, entry.by), entry.status
+        if (
+            told
+            and last
+            and kind == last[0]
+            and entry.first != last[1].first
+            and entry.time - last[1].time < 1
+        ):
+            told[-1] = replace(told[-1], tasks=told[-1].tasks + entry.tasks)
+        else:
+            # Why a task was blocked is not recorded.
+            reason = None if status.phase == "blocked" else status.reason(entry.cause, False)
+            note = entry.note if with_notes else None
+            told.append(
+                api.Transition(
+                    entry.time, entry.event, entry.tasks, status.state, reason, entry.by, note
+                )
+            )
+        last = kind, entry
+    return told

@@ -1,0 +1,66 @@
+"""Reading a job's output."""
+
+from typing import NamedTuple
+
+from evenhand.backends.contract import LogRequest, Logs
+from evenhand.model.errors import ForbiddenError, InputError, UnknownError
+from evenhand.model.units import format_duration
+from evenhand.protocol.messages import LogStatus, Stream
+from evenhand.service.callers import Caller
+from evenhand.service.notation import files_of
+from evenhand.service.records import Run, Task
+from evenhand.service.scheduling.controller import Controller
+
+_CHUNK = 1 << 20
+
+
+class Piece(NamedTuple):
+    data: bytes
+    status: LogStatus
+    attempt: int
+
+
+class LogQueries:
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._backend = controller.backend if isinstance(controller.backend, Logs) else None
+
+    async def read(
+        self, id: str, caller: Caller, stream: Stream, offset: int, attempt: int, node: int
+    ) -> Piece:
+        store = self._controller.store
+        task = store.listing.one(id)
+        if task.account != caller.account and not caller.is_owner:
+            raise ForbiddenError(
+                f"Job {task.id} is {task.account}'s. Only they may read its output."
+            )
+        if node >= task.job.nodes:
+            raise InputError(f"Job {task.id} has no node {node}. Its last is {task.job.nodes - 1}.")
+        attempt = attempt or max(task.attempt, 1)
+        runs = store.runs.of(task.key, attempt)
+        data, file = b"", None
+        if runs:
+            if not self._backend:
+                raise InputError(
+                    "A guest has no log. `evenhand vm show` says how to reach its console."
+                )
+            run, stderr = runs[node], stream == "stderr"
+            file = None if node else files_of(task, run.machine)[stderr]
+            request = LogRequest(run.name, run.machine, task.account, stderr, file, offset, _CHUNK)
+            data = await self._backend.read_log(request)
+            if not (data or file or offset or stderr):
+                self._refuse_if_pruned(task, run)
+        # Attempts share a file of the user's, so the next one goes on where this one ends.
+        has_ended = task.ended is not None
+        status: LogStatus = "open"
+        if (has_ended or (runs and runs[node].exit and not file)) and len(data) < _CHUNK:
+            is_last = has_ended and (file or attempt >= task.attempt)
+            status = "complete" if is_last else "superseded"
+        return Piece(data, status, attempt)
+
+    def _refuse_if_pruned(self, task: Task, run: Run) -> None:
+        kept = self._controller.config.keep_logs
+        if run.exit and run.exit.ended < self._controller.now() - kept:
+            raise UnknownError(
+                f"The output of job {task.id} is gone: logs are kept for {format_duration(kept)}."
+            )

@@ -1,0 +1,65 @@
+"""What finished jobs asked for against what they used, and the size to ask for next time."""
+
+import json
+import math
+import sqlite3
+
+from evenhand.model.machines import CPU, MEMORY
+from evenhand.protocol.messages import Size, Usage, UsageRow
+from evenhand.service.store.database import storable
+
+_MOST_ROWS = 200
+_MEMORY_MARGIN, _TIME_MARGIN = 1.25, 1.5
+_GIB = 1 << 30
+
+
+def read_usage(
+    db: sqlite3.Connection, since: float, account: str | None, user: str | None
+) -> Usage:
+    """The groups that held CPUs longest come first."""
+    groups = db.execute(
+        """SELECT user, name, count(*), count(cause = 'oom' OR NULL),
+            count(cause = 'timeout' OR NULL), resources, time_limit,
+            max(cpu_seconds / max(ended - started, 1)), max(peak_memory), max(ended - started)
+        FROM tasks CROSS JOIN jobs USING (number)
+        WHERE ended >= :since AND (outcome = 'done' OR cause IN ('oom', 'timeout'))
+            AND placer IS NULL
+            AND (:account IS NULL OR account = :account) AND (:user IS NULL OR user = :user)
+        GROUP BY user, name, resources, time_limit
+        ORDER BY sum(ended - started) * json_extract(resources, '$.cpu') DESC LIMIT :most""",
+        {
+            "since": since,
+            "account": account,
+            "user": user and storable(user),
+            "most": _MOST_ROWS,
+        },
+    ).fetchall()
+    rows = []
+    for who, name, jobs, oom, timeouts, resources, time_limit, *most in groups:
+        amounts, used = json.loads(resources), Size(*most)
+        asked = Size(amounts.get(CPU), amounts.get(MEMORY), time_limit)
+        size = suggest_size(asked, used, out_of_memory=oom > 0, out_of_time=timeouts > 0)
+        rows.append(UsageRow(who, name, jobs, oom, timeouts, asked, used, size))
+    return Usage(since, rows)
+
+
+def suggest_size(asked: Size, used: Size, *, out_of_memory: bool, out_of_time: bool) -> Size:
+    """A job that hit a limit shows only that it needs more, so that limit is doubled."""
+    cpu = asked.cpu
+    if cpu and used.cpu is not None:
+        cpu = min(cpu, max(1, math.ceil(used.cpu - 0.05)))
+    memory = used.memory and used.memory * _MEMORY_MARGIN
+    if out_of_memory:
+        memory = 2 * max(asked.memory or 0, used.memory or 0)
+    time = (used.time or 0) * _TIME_MARGIN
+    if out_of_time:
+        time = 2 * (asked.time or 0)
+    return Size(
+        cpu,
+        _round_up(memory, _GIB if memory > _GIB else _GIB / 16) if memory else asked.memory,
+        _round_up(time, 3600 if time > 3600 else 300),
+    )
+
+
+def _round_up(value: float, step: float) -> float:
+    return max(1, math.ceil(value / step)) * step

@@ -1,0 +1,155 @@
+"""What the server keeps of a job.
+
+A job is what was submitted, and a task is one member of its array. An attempt of a task holds an
+allocation on one or more machines, and a step is a set of processes inside it. A run is one step on
+one machine, which is what a back end starts.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evenhand.backends.contract import Exit
+from evenhand.model.errors import UnknownError
+from evenhand.protocol.messages import Job
+from evenhand.service.transitions import Cause, Status
+
+# Jobs are numbered from 1 with no gaps, so the integer ids of arrays' tasks lie above them all.
+TASK_NUMBERS_FROM = 1_000_000_000
+MAIN_STEP = 0
+"""The job's own command. The attempt lasts as long as it does."""
+
+
+class JobId(NamedTuple):
+    number: int
+    position: int | None = None
+    """None for a plain job, or for the whole of an array."""
+
+    @classmethod
+    def parse(cls, text: str) -> "JobId":
+        if match := re.fullmatch(r"([0-9]{1,18})(?:_([0-9]{1,18}))?", text.strip()):
+            return cls(int(match[1]), int(match[2]) if match[2] else None)
+        raise unknown_job(text)
+
+    def __str__(self) -> str:
+        return f"{self.number}" if self.position is None else f"{self.number}_{self.position}"
+
+
+def unknown_job(id: object) -> UnknownError:
+    return UnknownError(f"There is no job {str(id)!r:.80}. `evenhand queue --all` lists the ids.")
+
+
+@dataclass(frozen=True, slots=True)
+class JobRecord:
+    number: int
+    user: str
+    team: str | None
+    name: str
+    command: list[str]
+    command_is_cut: bool
+    resources: dict[str, float]
+    gpu_models: list[str]
+    time_limit: float | None
+    nodes: int
+    retries: int
+    at_once: int | None
+    files: list[str | None]
+    """The patterns for stdout and stderr."""
+    submitted: float
+    placer: str | None
+    """The extension that starts its tasks, one after another, in place of the engine."""
+
+
+class TaskRef(NamedTuple):
+    """Enough to change many tasks at once."""
+
+    key: int
+    """What the engine calls it."""
+    id: JobId
+    status: Status
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    key: int
+    id: JobId
+    status: Status
+    job: JobRecord
+    account: str
+    command: list[str]
+    resources: dict[str, float]
+    depends: bool
+    queued: float | None
+    attempt: int
+    failures: int
+    machines: list[str]
+    devices: list[list[int]]
+    started: float | None
+    ended: float | None
+    exit_code: int | None
+    cause: Cause | None
+    detail: str | None
+    cpu_seconds: float | None
+    peak_memory: float | None
+
+    @property
+    def ref(self) -> TaskRef:
+        return TaskRef(self.key, self.id, self.status)
+
+    @property
+    def task_number(self) -> int:
+        return self.id.number if self.id.position is None else TASK_NUMBERS_FROM + self.key
+
+    def public(self) -> Job:
+        job = self.job
+        return Job(
+            id=str(self.id),
+            name=job.name,
+            user=job.user,
+            account=self.account,
+            team=job.team,
+            state=self.status.state,
+            command=self.command,
+            resources=self.resources,
+            gpu_models=job.gpu_models,
+            time_limit=job.time_limit,
+            nodes=job.nodes,
+            machines=self.machines,
+            devices=self.devices,
+            attempt=self.attempt,
+            retries=job.retries,
+            submitted=job.submitted,
+            started=self.started,
+            ended=self.ended,
+            exit_code=self.exit_code,
+            reason=self.status.reason(self.cause, self.depends),
+            detail=self.detail,
+            cpu_seconds=self.cpu_seconds,
+            peak_memory=self.peak_memory,
+            task_number=self.task_number,
+            command_is_cut=job.command_is_cut and self.command is job.command,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    key: int
+    attempt: int
+    node: int
+    machine: str
+    port: int | None
+    """Where the members of a gang meet."""
+    started: float
+    step: int = MAIN_STEP
+    moving_to: str | None = None
+    moved: float | None = None
+    is_restored: bool = False
+    """It is known from a backup, so it may have ended since, and must not be started again."""
+    exit: Exit | None = None
+
+    @property
+    def name(self) -> str:
+        # With the time in it, a database that was restored or replaced reuses no name.
+        # Logs, control groups and guests' disks are found by it, so it can never change.
+        name = f"{self.key}.{self.attempt}.{self.node}.{int(self.started * 1000):x}"
+        return name if self.step == MAIN_STEP else f"{name}.{self.step}"

@@ -1,0 +1,1 @@
+"""The controller, and the changes that it makes to tasks in the store and the engine together."""

@@ -1,0 +1,165 @@
+"""An attempt's start and end: the orders for its runs, and what its exits make of the task."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from evenhand.backends.contract import Exit
+from evenhand.engine.tasks import Start
+from evenhand.service import metrics, transitions
+from evenhand.service.records import Run, Task
+from evenhand.service.scheduling.launches import launch_of
+from evenhand.service.store import Store
+
+if TYPE_CHECKING:
+    from evenhand.service.scheduling.scheduler import Scheduler
+
+# Below the range from which Linux gives out ports by itself.
+_GANG_PORTS = range(20_000, 30_000)
+_STOP_NOTES = {
+    "cancel": "was cancelled",
+    "evict": "was evicted, to give a user their share",
+    "abort": "was stopped, since another of its machines failed",
+}
+
+Verdict = Literal["done", "failed", "cancelled", "evicted", "retry"]
+
+
+class Attempts:
+    def __init__(self, scheduler: "Scheduler", store: Store) -> None:
+        self._scheduler = scheduler
+        self._store = store
+
+    def start(self, start: Start, now: float) -> None:
+        store = self._store
+        waiting = store.listing.by_key(start.task)
+        columns: dict[str, Any] = {"attempt": waiting.attempt + 1, "started": now}
+        columns |= {"machines": list(start.machines), "devices": list(map(list, start.devices))}
+        note = f"Attempt {waiting.attempt + 1}, on {', '.join(start.machines)}."
+        store.tasks.apply(
+            "start", [waiting.ref], now, None, note, cause=None, detail=None, **columns
+        )
+        task, port = replace(waiting, status=transitions.RUNNING, **columns), None
+        metrics.WAITS.observe(now - (task.queued or now))
+        if task.job.nodes > 1:
+            taken = {run.port for run in store.runs.open(start.machines[0])}
+            port = random.choice([each for each in _GANG_PORTS if each not in taken])
+        for node, machine in enumerate(start.machines):
+            run = Run(task.key, task.attempt, node, machine, port, now)
+            store.runs.add(run)
+            self.realise(task, run)
+
+    def ask(
+        self,
+        event: Literal["cancel", "evict", "abort"],
+        key: int,
+        now: float,
+        by: str | None = None,
+    ) -> None:
+        """The task stays running until its processes are gone."""
+        task = self._store.listing.by_key(key)
+        if transitions.allows(task.status, event):
+            note = None if event == "cancel" else f"It {_STOP_NOTES[event]}."
+            self._store.tasks.apply(event, [task.ref], now, by, note, detail=None)
+            task = replace(task, status=transitions.after(task.status, event))
+            for run in self._store.runs.of(key, task.attempt):
+                if not run.exit:
+                    self.realise(task, run, by)
+
+    def realise(self, task: Task, run: Run, by: str | None = None) -> None:
+        """Order the run to be what the store says that it should be."""
+        scheduler, asked = self._scheduler, task.status.asked
+        if asked and task.status.is_being_stopped:
+            note = _STOP_NOTES[asked] + (f" by {by}" if by else "")
+            stop = partial(scheduler.backend.stop, evicting=asked == "evict", note=note)
+            scheduler.order(partial(stop, run.machine, run.name))
+        elif not run.moving_to:
+            first = scheduler.fleet.reports.get(task.machines[0])
+            submission = self._store.jobs.submission(task.id.number)
+            master = first.address if first else "127.0.0.1"
+            launch = launch_of(task, run, submission, master, scheduler.config)
+            for extension in scheduler.extensions:
+                launch = extension.adapt_launch(scheduler, task, launch)
+            scheduler.order(partial(scheduler.backend.start, launch))
+
+    def exited(self, exit: Exit, now: float) -> None:
+        store, scheduler = self._store, self._scheduler
+        scheduler.order(partial(scheduler.backend.forget, exit.run))
+        if not (run := store.runs.named(exit.run)):
+            return
+        # The time is from the clock of the run's machine.
+        exit = replace(exit, ended=max(run.started, min(exit.ended, max(now, run.started))))
+        store.runs.end(run, exit)
+        task = store.listing.by_key(run.key)
+        exits = [exit]
+        if task.job.nodes > 1:
+            exits = [each.exit for each in store.runs.of(run.key, run.attempt) if each.exit]
+        if len(exits) == task.job.nodes:
+            self._conclude(task, exits, now)
+        elif exit.failed:
+            self.ask("abort", task.key, now)
+
+    def _conclude(self, task: Task, exits: list[Exit], now: float) -> None:
+        scheduler, store = self._scheduler, self._store
+        verdict, exit = verdict_on(task, exits)
+        metrics.ATTEMPTS.labels(verdict).inc()
+        for extension in scheduler.extensions:
+            extension.attempt_ended(scheduler, task, exit, now)
+        for name in () if task.job.placer else task.machines:
+            report = scheduler.fleet.reports.get(name)
+            model = (report and report.machine.gpu_model) or ""
+            store.history.add(task.job, model.lower(), task.started or now, exit.ended)
+        how = exit.reason or f"exit {exit.code}"
+        if verdict in ("evicted", "retry"):
+            detail = f"Attempt {task.attempt} ended with {how}."
+            store.tasks.apply(
+                "requeue",
+                [task.ref],
+                now,
+                note=" ".join(filter(None, [detail, exit.detail])),
+                cause=verdict,
+                detail=detail,
+                failures=task.failures + (verdict == "retry"),
+                machines=[],
+                devices=[],
+                started=None,
+            )
+            scheduler.engine.requeue(task.key, now)
+            return
+        store.tasks.apply(
+            "succeed" if verdict == "done" else "fail" if verdict == "failed" else "stop",
+            [task.ref],
+            now,
+            note=exit.detail or (None if exit.code is None else f"Its exit code was {exit.code}."),
+            ended=exit.ended,
+            exit_code=exit.code,
+            cause=exit.reason,
+            detail=exit.detail,
+            cpu_seconds=exit.cpu_seconds,
+            peak_memory=exit.peak_memory,
+        )
+        scheduler.ended([task.ref], now, succeeded=verdict == "done")
+
+
+def verdict_on(task: Task, exits: Sequence[Exit]) -> tuple[Verdict, Exit]:
+    """A gang takes the exit of the member that failed first by itself."""
+    cause = min(exits, key=lambda each: each.precedence)
+    exit = replace(
+        cause,
+        ended=max(each.ended for each in exits),
+        cpu_seconds=max((e.cpu_seconds for e in exits if e.cpu_seconds is not None), default=None),
+        peak_memory=max((e.peak_memory for e in exits if e.peak_memory is not None), default=None),
+    )
+    asked, was_stopped = task.status.asked, any(each.was_stopped for each in exits)
+    if asked == "cancel" and (was_stopped or exit.reason == "lost"):
+        return "cancelled", replace(exit, reason=None)
+    if asked == "evict" and was_stopped:
+        return "evicted", exit
+    if exit.was_stopped:
+        exit = replace(exit, reason="lost", detail="It was ended from outside, as in a shutdown.")
+    if not exit.failed:
+        return "done", exit
+    may_retry = task.failures < task.job.retries and asked != "cancel"
+    return "retry" if may_retry else "failed", exit

@@ -1,0 +1,228 @@
+"""One step at a time: tell the engine what happened, store what it decides, and then act."""
+
+import asyncio
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from evenhand.backends.contract import Backend, Exit, MachineReport
+from evenhand.model.config import Config
+from evenhand.model.errors import InputError
+from evenhand.model.notices import notice
+from evenhand.service import metrics
+from evenhand.service.scheduling.clock import Clock, SteadyTime, Timer
+from evenhand.service.scheduling.extension import Extension
+from evenhand.service.scheduling.fleet import Fleet
+from evenhand.service.scheduling.scheduler import Scheduler
+from evenhand.service.store import Store
+from evenhand.service.store.database import StorageError, is_lack_of_space
+
+_Result = TypeVar("_Result")
+Change = Callable[[Scheduler, float], _Result]
+"""It may be called again after a failure, so it must read all that it acts on."""
+
+_RETRY_SECONDS = 2.0
+_BURST_SECONDS = 0.01
+_BETWEEN_SLICES_SECONDS = 0.002
+
+
+class Controller:
+    """Runs on one event loop. The store is the truth, and the scheduler is rebuilt from it."""
+
+    def __init__(
+        self,
+        store: Store,
+        backend: Backend,
+        clock: Clock,
+        extensions: Sequence[Extension],
+        fleet: Fleet,
+        config: Config,
+    ) -> None:
+        self.store, self.backend, self.clock, self.extensions = store, backend, clock, extensions
+        self._time = SteadyTime(clock, store.journal.last_time())
+        self._began = self._last_step = self.now()
+        self._closing = False
+        self._wakeup: tuple[float, Timer] | None = None
+        self._watchers: defaultdict[int | str, set[asyncio.Event]] = defaultdict(set)
+        self._unstored: list[Change[None]] = [_save_machines]
+        """What has been reported. It is kept until a step has stored it."""
+        self.failure: str | None = None
+        """Why the last step was not stored."""
+        self._retry_at = 0.0
+        self._is_stale = False
+        self.scheduler = Scheduler(store, backend, extensions, fleet, config, self._began)
+        self._wake_in(0)
+
+    @property
+    def fleet(self) -> Fleet:
+        return self.scheduler.fleet
+
+    @property
+    def config(self) -> Config:
+        return self.scheduler.config
+
+    def now(self) -> float:
+        return self._time.now()
+
+    # Steps
+
+    def step(self, change: Change[_Result], *, with_backlog: bool = False) -> _Result:
+        """One instant: the change and the decisions that follow are stored together, or not at all.
+
+        Refuse a request before the step, since a failure within it costs a new engine.
+        """
+        database = self.store.database
+        while not (failure := database.fault()):
+            try:
+                return self._try_step(change, with_backlog)
+            except sqlite3.Error as error:
+                failure = database.describe(error)
+                if not (is_lack_of_space(error) and database.give_up_reserve()):
+                    break
+        if failure != self.failure:
+            notice(failure)
+        self.failure = failure
+        self._wake_in(_RETRY_SECONDS)
+        raise StorageError(failure)
+
+    def _try_step(self, change: Change[_Result], with_backlog: bool) -> _Result:
+        if self._is_stale:
+            self._rebuild()
+        now, scheduler = self.now(), self.scheduler
+        may_start = self.store.database.has_room() and not self._closing
+        try:
+            with metrics.STEPS.time(), self.store.transaction():
+                # The change comes first, since it was checked against the state before the step.
+                result = change(scheduler, now)
+                for event in self._unstored:
+                    event(scheduler, now)
+                scheduler.finish_step(now, may_start=may_start, with_backlog=with_backlog)
+        except Exception:
+            # In case the rebuild fails too: orders that were rolled back must never be given.
+            self._is_stale = True
+            self._wake_in(_RETRY_SECONDS)
+            self._rebuild()
+            self._retry_at = self.now() + max(_RETRY_SECONDS, 10 * (self.now() - now))
+            raise
+        self._unstored.clear()
+        self.failure, self._retry_at, self._last_step = None, 0.0, now
+        scheduler.give_orders()
+        if self._is_stale:
+            self._rebuild()
+        self._set_timer(may_start)
+        self._announce(self.store.tasks.changed)
+        self.store.tasks.changed.clear()
+        return result
+
+    def _rebuild(self) -> None:
+        parts = self.store, self.backend, self.extensions, self.fleet, self.config
+        self.scheduler, self._is_stale = Scheduler(*parts, self.now()), False
+
+    def reconfigure(self, fleet: Fleet, config: Config) -> None:
+        """Changes nothing if the two do not go together."""
+        self.scheduler.reconfigure(fleet, config, self.now())
+        self._wake_in(0)
+
+    def report(self, *events: Change[None]) -> None:
+        """Reports that come together share a step, and so one write to the disk."""
+        self._unstored += events
+        # With no task waiting for the room, they may go with the next of a burst of requests.
+        is_urgent = self.scheduler.engine.count_waiting() > 0
+        self._wake_in(0 if is_urgent else _BURST_SECONDS - (self.now() - self._last_step))
+
+    def close(self) -> None:
+        """Start nothing more, and answer those who wait."""
+        self._closing = True
+        self._announce(list(self._watchers))
+
+    # What the back end reports
+
+    def found(self, reports: list[MachineReport]) -> None:
+        fleet = self.fleet.updated(reports)
+        if fleet == self.fleet:
+            return
+        try:
+            self.reconfigure(fleet, self.config)
+        except InputError as error:
+            notice(f"A new machine cannot be used. {error}")
+            self.found([each for each in reports if each.machine in self.fleet.cluster.machines])
+        self.report(_save_machines)
+
+    def connected(self, machine: str | None) -> None:
+        self.report(lambda scheduler, _: scheduler.repeat_orders(machine))
+
+    def exited(self, exits: list[Exit]) -> None:
+        self.now()
+        shifted = (replace(exit, ended=exit.ended + self._time.lead) for exit in exits)
+        self.report(*(partial(self._record_exit, exit) for exit in shifted))
+
+    def lost(self, machine: str, detail: str) -> None:
+        runs = [run for run in self.store.runs.open(machine) if run.machine == machine]
+        self.exited([Exit(run.name, self.clock.wall(), None, "lost", detail) for run in runs])
+
+    def _record_exit(self, exit: Exit, scheduler: Scheduler, now: float) -> None:
+        # The engine has charged it for all the time that no server ran.
+        self._is_stale |= exit.ended < self._began and bool(self.store.runs.named(exit.run))
+        scheduler.attempts.exited(exit, now)
+
+    # Waiting
+
+    async def until(self, condition: Callable[[], bool], topic: int | str, timeout: float) -> bool:
+        """The condition is looked at when the tasks of a job, or of an account, have changed."""
+        changed = asyncio.Event()
+        self._watchers[topic].add(changed)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    while not condition() and not self._closing:
+                        await changed.wait()
+                        changed.clear()
+        finally:
+            self._watchers[topic].discard(changed)
+            if not self._watchers[topic]:
+                del self._watchers[topic]
+        return condition()
+
+    async def followed_up(self, number: int) -> None:
+        """Wait until the job's tasks have gone as far as they can, or nothing can be stored."""
+        while self.scheduler.follow_up.is_pending(number) and not (self.failure or self._closing):
+            await self.clock.pause()
+
+    def _announce(self, topics: Iterable[int | str]) -> None:
+        for topic in topics if self._watchers else ():
+            for watcher in self._watchers.get(topic, ()):
+                watcher.set()
+
+    def _set_timer(self, may_start: bool) -> None:
+        if self._wakeup:
+            self._wakeup[1].cancel()
+        self._wakeup = None
+        if self.scheduler.follow_up.has_backlog:
+            self._wake_in(_BETWEEN_SLICES_SECONDS)
+        if not may_start:
+            self._wake_in(_RETRY_SECONDS)
+        elif (wakeup := self.scheduler.engine.next_wakeup()) is not None:
+            self._wake_in(wakeup - self.now())
+
+    def _wake_in(self, seconds: float) -> None:
+        if self._retry_at:
+            seconds = max(seconds, self._retry_at - self.now())
+        due = self.clock.monotonic() + seconds
+        if self._wakeup and self._wakeup[0] <= due:
+            return
+        if self._wakeup:
+            self._wakeup[1].cancel()
+        self._wakeup = due, self.clock.call_later(seconds, self._catch_up)
+
+    def _catch_up(self) -> None:
+        self._wakeup = None
+        with suppress(StorageError):
+            self.step(lambda *_: None, with_backlog=True)
+
+
+def _save_machines(scheduler: Scheduler, _: float) -> None:
+    scheduler.store.machines.save(scheduler.fleet.reports.values())

@@ -1,0 +1,60 @@
+"""How the market and guests take part in scheduling, without the rest knowing of them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from evenhand.backends.contract import Exit, Launch
+from evenhand.engine.core import Engine
+from evenhand.engine.tasks import Decision
+from evenhand.model.config import Config
+from evenhand.model.outsiders import Outsider
+from evenhand.protocol.messages import Submission
+from evenhand.service.records import Run, Task, TaskRef
+from evenhand.service.scheduling.fleet import Fleet
+
+if TYPE_CHECKING:
+    from evenhand.service.scheduling.scheduler import Scheduler
+
+
+class Extension:
+    """Each method does nothing unless it is overridden. One with a scheduler runs inside a step."""
+
+    def check(self, config: Config, now: float) -> None:
+        """Raise `InputError` for a configuration that it cannot work with."""
+
+    def set_aside(self, fleet: Fleet, config: Config) -> dict[str, Outsider]:
+        """The parts of machines that it takes from the queue."""
+        return {}
+
+    def warnings(self, fleet: Fleet, config: Config) -> list[str]:
+        return []
+
+    def restore(self, engine: Engine, now: float) -> None:
+        """Tell a new engine what it has stored."""
+
+    def inform(self, engine: Engine, fleet: Fleet, now: float) -> None:
+        """The machines have changed, or been drained or resumed."""
+
+    def admit(self, submission: Submission, config: Config) -> Submission:
+        return submission
+
+    def decide(self, scheduler: "Scheduler", decisions: Sequence[Decision], now: float) -> None:
+        """After the engine's cycle, whose starts and evictions have been carried out."""
+
+    def adapt_launch(self, scheduler: "Scheduler", task: Task, launch: Launch) -> Launch:
+        return launch
+
+    def repeat_orders(self, scheduler: "Scheduler", run: Run) -> None:
+        """Those for this run may have been lost."""
+
+    def attempt_ended(self, scheduler: "Scheduler", task: Task, exit: Exit, now: float) -> None:
+        """Before the task's status changes."""
+
+    def tasks_ended(
+        self, scheduler: "Scheduler", tasks: Sequence[TaskRef], succeeded: bool, now: float
+    ) -> None:
+        """They are of one job."""
+
+    def obstacle(self, task: Task, fleet: Fleet, config: Config) -> str | None:
+        """Why a task that it places still waits."""
+        return None

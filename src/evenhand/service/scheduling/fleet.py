@@ -1,0 +1,68 @@
+"""The machines as the back end last reported them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from evenhand.backends.contract import MachineReport
+from evenhand.engine.core import Engine
+from evenhand.model.errors import UnknownError, suggest
+from evenhand.model.machines import Cluster
+from evenhand.model.outsiders import Outsider
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """A machine that is no longer reported stays, as down, so that jobs for it keep waiting."""
+
+    reports: Mapping[str, MachineReport]
+    in_bytes: frozenset[str]
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        machines = tuple(report.machine for report in self.reports.values())
+        return Cluster(machines, "the machines", self.in_bytes)
+
+    def updated(self, reports: Iterable[MachineReport]) -> "Fleet":
+        missing = {
+            name: replace(report, fault=report.fault or "It does not answer.", outsiders=[])
+            for name, report in self.reports.items()
+        }
+        fresh = {each.machine.name: each for each in reports}
+        for name in fresh.keys() & missing.keys():
+            if not fresh[name].machine.capacity:
+                fresh[name] = replace(fresh[name], machine=missing[name].machine)
+        return replace(self, reports=missing | fresh)
+
+    def without(self, names: Iterable[str]) -> "Fleet":
+        gone = set(names)
+        return replace(self, reports={n: r for n, r in self.reports.items() if n not in gone})
+
+    def report(self, name: str) -> MachineReport:
+        if name not in self.reports:
+            raise UnknownError(f"There is no machine {name!r:.80}. {suggest(name, self.reports)}")
+        return self.reports[name]
+
+    def warnings(self) -> list[str]:
+        return [f"{name}: {text}" for name, each in self.reports.items() for text in each.warnings]
+
+    def less(self, parts: Iterable[Mapping[str, Outsider]]) -> Cluster:
+        """What is left for the queue."""
+        machines = {machine.name: machine for machine in self.cluster.machines}
+        for name, part in (each for found in parts for each in found.items()):
+            if machine := machines.get(name):
+                left = {
+                    r: max(n - part.resources.get(r, 0), 0) for r, n in machine.capacity.items()
+                }
+                machines[name] = replace(machine, capacity=left)
+        return replace(self.cluster, machines=tuple(machines.values()))
+
+    def tell(self, engine: Engine, drained: Mapping[str, str], now: float) -> None:
+        for name, report in self.reports.items():
+            engine.set_machine_up(name, not (report.fault or name in drained), now)
+            amounts: dict[str, float] = {}
+            for outsider in report.outsiders:
+                for resource, amount in outsider.resources.items():
+                    amounts[resource] = amounts.get(resource, 0) + amount
+            devices = {device for outsider in report.outsiders for device in outsider.devices}
+            engine.set_outside_use(name, amounts, tuple(sorted(devices)), now)

@@ -1,0 +1,113 @@
+"""What a change leads to for other tasks: arrays are written and let into the line, and
+dependencies are met or broken.
+
+There may be any amount of this, so a step does only a slice. All of it can be found again from the
+store, so a crash between slices loses nothing.
+"""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from evenhand.service.notation import parse_array
+from evenhand.service.records import JobId
+from evenhand.service.store import Store
+
+if TYPE_CHECKING:
+    from evenhand.service.scheduling.scheduler import Scheduler
+
+SLICE = 1000
+"""The work of one step, in tasks."""
+JOB_COST = 20
+"""A job of its own costs as much as this many tasks of an array."""
+
+Work = int | JobId
+"""A job whose tasks may be able to move on, or something that other jobs wait for."""
+
+
+class FollowUp:
+    """What a step causes comes before what earlier ones left over."""
+
+    def __init__(self, scheduler: "Scheduler", store: Store) -> None:
+        self._scheduler = scheduler
+        self._store = store
+        self._fresh: OrderedDict[Work, None] = OrderedDict()
+        awaited, jobs = store.dependencies.all_awaited(), store.jobs.with_tasks_to_queue()
+        self._left: OrderedDict[Work, None] = OrderedDict.fromkeys([*awaited, *jobs])
+        self._positions: dict[int, Sequence[int | None]] = {}
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._left)
+
+    def is_pending(self, work: Work) -> bool:
+        return work in self._left
+
+    def add(self, *work: Work) -> None:
+        self._fresh.update(dict.fromkeys(work))
+
+    def run(self, now: float, *, with_backlog: bool) -> None:
+        budget = 2 * SLICE + 2 * JOB_COST
+        while budget > 0 and (queue := self._fresh or (with_backlog and self._left)):
+            work, _ = queue.popitem(last=False)
+            if work in self._left:
+                del self._left[work]
+            if isinstance(work, JobId):
+                cost, is_done = self._review(work)
+            else:
+                cost, is_done = self._advance(work, now)
+                self._store.tasks.changed.add(work)
+            budget -= cost
+            if not is_done:
+                self._left[work] = None
+        self._left.update(self._fresh)
+        self._fresh.clear()
+
+    def write_tasks(self, number: int, new: int, now: float) -> int:
+        """The next slice of the job's tasks, of which `new` are still to be written."""
+        submission = self._store.jobs.submission(number)
+        if number not in self._positions:
+            array = submission.array
+            self._positions[number] = [None] if array is None else parse_array(array)[0]
+        positions = self._positions[number] if new > SLICE else self._positions.pop(number)
+        start = len(positions) - new
+        self._store.tasks.add(
+            number, positions[start : start + SLICE], held=submission.hold, now=now
+        )
+        return min(new, SLICE)
+
+    def _advance(self, number: int, now: float) -> tuple[int, bool]:
+        """Returns the cost, and whether nothing is left to do."""
+        store, cost = self._store, JOB_COST
+        if (tally := store.jobs.tally(number)) and tally.new:
+            cost += self.write_tasks(number, tally.new, now)
+            if tally.new > SLICE:
+                return cost, False
+            tally = store.jobs.tally(number)
+        if not tally or not (tally.blocked or tally.held):
+            return cost, True
+        if store.dependencies.of(number, 1):
+            if not (failed := store.dependencies.broken(number)):
+                return cost, True
+            tasks = store.tasks.some_of(number, SLICE)
+            self._scheduler.abandon(tasks, f"Job {failed} did not succeed.", now)
+            return cost + len(tasks), True
+        job = store.listing.job(number)
+        room = tally.blocked if job.at_once is None else job.at_once - tally.queued - tally.running
+        if (count := min(room, tally.blocked, SLICE)) > 0:
+            self._scheduler.enqueue(job, store.tasks.first_in(number, "blocked", count), now)
+        return cost + max(count, 0), count == min(room, tally.blocked)
+
+    def _review(self, id: JobId) -> tuple[int, bool]:
+        listing, dependencies = self._store.listing, self._store.dependencies
+        is_over, has_failed = not listing.is_unfinished(id), listing.has_failed(id)
+        if not (is_over or has_failed):
+            return JOB_COST // 4, True
+        found = dependencies.on(id, SLICE, only_for_success=not is_over)
+        for dependency in found:
+            if has_failed and dependency.needs_success:
+                dependencies.mark_broken(dependency)
+            else:
+                dependencies.meet(dependency)
+            self.add(dependency.number)
+        return JOB_COST // 4 + len(found), len(found) < SLICE

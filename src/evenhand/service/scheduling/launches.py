@@ -1,0 +1,100 @@
+"""What a back end needs in order to start one run."""
+
+import math
+import re
+
+from evenhand.backends.contract import Launch
+from evenhand.model.config import Config
+from evenhand.model.machines import CPU, GPU, MEMORY
+from evenhand.protocol.messages import Submission
+from evenhand.service.notation import files_of
+from evenhand.service.records import JobRecord, Run, Task
+
+# A job that submits another must not pass its own identity on.
+_NOT_INHERITED = ("EVENHAND_JOB_", "EVENHAND_ARRAY_", "SLURM_ARRAY_", "EVENHAND_TOKEN")
+
+
+def launch_of(task: Task, run: Run, submission: Submission, master: str, config: Config) -> Launch:
+    """`master` is the address of the task's first machine."""
+    job = task.job
+    environment = {
+        name: value
+        for name, value in submission.environment.items()
+        if not name.startswith(_NOT_INHERITED)
+    }
+    environment |= _own_variables(task)
+    if run.port:
+        environment |= _gang_variables(job, run, master)
+    if submission.slurm_variables:
+        environment |= _slurm_variables(task, run, submission)
+    output, error = (None, None) if run.node else files_of(task, run.machine)
+    return Launch(
+        run=run.name,
+        machine=run.machine,
+        account=task.account,
+        command=submission.command,
+        folder=submission.folder,
+        environment=environment,
+        script=submission.script,
+        umask=submission.umask,
+        output=output,
+        error=error,
+        append=run.attempt > 1,
+        separate_stderr=submission.separate_stderr,
+        cpu=task.resources.get(CPU, 0),
+        memory=task.resources.get(MEMORY, 0),
+        devices=task.devices[run.node] if task.devices else [],
+        time_limit=job.time_limit,
+        eviction_grace=config.grace,
+        most_log_bytes=int(config.limits.log_size),
+        only_adopt=run.is_restored,
+        guest=submission.guest,
+    )
+
+
+def _own_variables(task: Task) -> dict[str, str]:
+    variables = {
+        "EVENHAND_JOB_ID": str(task.id),
+        "EVENHAND_JOB_TASK_NUMBER": str(task.task_number),
+        "EVENHAND_JOB_ATTEMPT": str(task.attempt),
+    }
+    if task.id.position is not None:
+        variables["EVENHAND_ARRAY_JOB_ID"] = str(task.id.number)
+        variables["EVENHAND_ARRAY_TASK_ID"] = str(task.id.position)
+    return variables
+
+
+def _gang_variables(job: JobRecord, run: Run, master: str) -> dict[str, str]:
+    """torchrun reads its options from `PET_*`. With no launcher, PyTorch reads `RANK`."""
+    options = {
+        "MASTER_ADDR": master,
+        "MASTER_PORT": str(run.port),
+        "NODE_RANK": str(run.node),
+        "NNODES": str(job.nodes),
+        "NPROC_PER_NODE": str(max(1, int(job.resources.get(GPU, 0)))),
+    }
+    for_torchrun = {f"PET_{name}": value for name, value in options.items()}
+    return options | for_torchrun | {"WORLD_SIZE": str(job.nodes), "RANK": str(run.node)}
+
+
+def _slurm_variables(task: Task, run: Run, submission: Submission) -> dict[str, str]:
+    job, cpus = task.job, math.ceil(task.job.resources.get(CPU, 0))
+    tasks = submission.environment.get("SLURM_NTASKS", "")
+    tasks_here = int(tasks) // job.nodes if re.fullmatch("[0-9]{1,9}", tasks) else 1
+    variables = {
+        "JOB_ID": task.id,
+        "JOBID": task.id,
+        "JOB_NAME": job.name,
+        "SUBMIT_DIR": submission.folder,
+        "CPUS_PER_TASK": max(cpus // max(tasks_here, 1), 1),
+        "CPUS_ON_NODE": cpus,
+        "JOB_NUM_NODES": job.nodes,
+        "NNODES": job.nodes,
+        "NODEID": run.node,
+        "JOB_NODELIST": ",".join(task.machines),
+        "MEM_PER_NODE": int(job.resources.get(MEMORY, 0)) >> 20 or None,
+        "RESTART_COUNT": run.attempt - 1 or None,
+        "ARRAY_JOB_ID": None if task.id.position is None else task.id.number,
+        "ARRAY_TASK_ID": task.id.position,
+    }
+    return {f"SLURM_{name}": str(value) for name, value in variables.items() if value is not None}

@@ -1,0 +1,72 @@
+"""Telling an engine what the store holds."""
+
+import json
+from collections.abc import Mapping
+from functools import cache
+
+from evenhand.engine.core import Engine
+from evenhand.engine.tasks import Demand, Start
+from evenhand.model.amounts import Amounts
+from evenhand.model.errors import InputError
+from evenhand.protocol.messages import Submission
+from evenhand.service.records import JobRecord, Task
+from evenhand.service.scheduling.fleet import Fleet
+from evenhand.service.store import Store
+
+# A run this many half-lives ago counts for a thousandth of what it did.
+_HALF_LIVES = 10
+_RUN_TIMES = 10_000
+
+
+def demand_of(engine: Engine, job: JobRecord | Submission) -> Demand:
+    amounts = engine.resources.to_units(job.resources)
+    return Demand(amounts, job.time_limit, tuple(job.gpu_models), job.nodes)
+
+
+def remember_past_use(engine: Engine, store: Store, now: float) -> None:
+    config = engine.config
+    owners = (*config.users.values(), *config.teams.values())
+    reach = max([_HALF_LIVES * config.half_life, *(o.period for o in owners if o.allowance)])
+    for use in store.history.since(now - reach):
+        # A clock that was wrong may have left times in the future.
+        ahead, amounts = max(use.last - now, 0), _known(engine, {use.resource: use.amount})
+        times = use.first - ahead, use.last - ahead, now
+        engine.remember(use.user, amounts, use.gpu_model, *times, use.team or None)
+
+
+def report_tasks(engine: Engine, store: Store, fleet: Fleet, now: float) -> dict[int, str]:
+    """Returns the queued tasks that the engine cannot take, and why."""
+
+    @cache
+    def demand(resources: str, gpu_models: str, time_limit: float | None, nodes: int) -> Demand:
+        amounts = engine.resources.to_units(json.loads(resources))
+        return Demand(amounts, time_limit, tuple(json.loads(gpu_models)), nodes)
+
+    for user, team, resources, nodes, seconds in store.listing.run_times(_RUN_TIMES):
+        size = Demand(_known(engine, json.loads(resources)), nodes=nodes)
+        engine.remember_run_time(user, size, seconds, team)
+    refused, running = {}, {task.key: task for task in store.listing.running()}
+    for key, user, team, queued, *request in store.listing.in_engine():
+        if key in running:
+            _adopt(engine, fleet, running[key], now)
+            continue
+        try:
+            engine.submit(key, user, demand(*request), min(queued, now), team)
+        except InputError as error:
+            refused[key] = str(error)
+    return refused
+
+
+def _known(engine: Engine, amounts: Mapping[str, float]) -> Amounts:
+    return engine.resources.to_units({n: amounts.get(n, 0.0) for n in engine.resources.names})
+
+
+def _adopt(engine: Engine, fleet: Fleet, task: Task, now: float) -> None:
+    job = task.job
+    # A computer's machines may have been declared anew. What runs is on it all the same.
+    names = (name if name in fleet.reports else next(iter(fleet.reports)) for name in task.machines)
+    places = dict(zip(names, map(tuple, task.devices or [[]] * job.nodes), strict=True))
+    demand = Demand(_known(engine, job.resources), job.time_limit, tuple(job.gpu_models), job.nodes)
+    start = Start(task.key, tuple(places), tuple(places.values()))
+    queued, started = (min(time or now, now) for time in (task.queued, task.started))
+    engine.adopt(start, job.user, demand, queued, started, now, job.team)

@@ -1,0 +1,215 @@
+"""Every change to a task, made in the store and in the engine together."""
+
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+
+from evenhand.backends.contract import Backend
+from evenhand.engine.core import Engine
+from evenhand.engine.policy import Policy
+from evenhand.engine.state.dump import Tables
+from evenhand.engine.tasks import Evict, Start
+from evenhand.model.config import Config
+from evenhand.model.errors import InputError
+from evenhand.model.machines import Cluster
+from evenhand.protocol.messages import Submission
+from evenhand.service.records import JobId, JobRecord, TaskRef
+from evenhand.service.scheduling import recovery
+from evenhand.service.scheduling.attempts import Attempts
+from evenhand.service.scheduling.extension import Extension
+from evenhand.service.scheduling.fleet import Fleet
+from evenhand.service.scheduling.follow_up import FollowUp
+from evenhand.service.store import Store
+
+
+class Scheduler:
+    """Use it inside a transaction, and give its orders only after the commit.
+
+    All that it holds comes from the store, so a new one takes its place after a failure.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        backend: Backend,
+        extensions: Sequence[Extension],
+        fleet: Fleet,
+        config: Config,
+        now: float,
+    ) -> None:
+        self.store, self.backend, self.extensions = store, backend, extensions
+        self.fleet, self.config = fleet, config
+        self.attempts = Attempts(self, store)
+        self.follow_up = FollowUp(self, store)
+        self._orders: list[Callable[[], None]] = []
+        self._to_repeat: set[str | None] = set()
+        self._saved_memory: Tables = {}
+        self._cluster = self._checked_cluster(fleet, config, now)
+        self.refused: dict[int, str]
+        """Queued tasks that these machines and rules could never start, and why."""
+        self.engine, self.refused = self._recover(self._cluster, fleet, config, now)
+
+    # Machines and rules
+
+    def reconfigure(self, fleet: Fleet, config: Config, now: float) -> None:
+        """Changes nothing if the two do not go together."""
+        cluster = self._checked_cluster(fleet, config, now)
+        has_new_rules = config.rules() != self.config.rules()
+        if has_new_rules or cluster != self._cluster:
+            if self.refused:
+                # They are not in the engine, and only the store knows their places.
+                self.engine, self.refused = self._recover(cluster, fleet, config, now)
+            else:
+                policy = Policy.named(config.policy)
+                with _no_collections():
+                    self.refused = self.engine.reconfigure(
+                        cluster, policy, config, now, has_new_rules
+                    )
+                if has_new_rules:
+                    # They may weigh the past differently, or charge it to other teams.
+                    recovery.remember_past_use(self.engine, self.store, now)
+        self.fleet, self.config, self._cluster = fleet, config, cluster
+        self._tell_machines(self.engine, fleet, now)
+
+    def set_drained(self, names: Sequence[str], reason: str | None, now: float) -> None:
+        for name in names:
+            self.store.machines.set_drained(name, reason)
+        self._tell_machines(self.engine, self.fleet, now)
+
+    def _checked_cluster(self, fleet: Fleet, config: Config, now: float) -> Cluster:
+        for extension in self.extensions:
+            extension.check(config, now)
+        return fleet.less(each.set_aside(fleet, config) for each in self.extensions)
+
+    def _recover(
+        self, cluster: Cluster, fleet: Fleet, config: Config, now: float
+    ) -> tuple[Engine, dict[int, str]]:
+        engine, store = Engine(cluster, Policy.named(config.policy), config), self.store
+        self._tell_machines(engine, fleet, now)
+        recovery.remember_past_use(engine, store, now)
+        with _no_collections():
+            refused = recovery.report_tasks(engine, store, fleet, now)
+        for extension in self.extensions:
+            extension.restore(engine, now)
+        # Its timers would be useless if they were set by a clock that was far ahead.
+        engine.recall(store.engine_memory.load() if store.journal.last_time() <= now else {}, now)
+        return engine, refused
+
+    def _tell_machines(self, engine: Engine, fleet: Fleet, now: float) -> None:
+        fleet.tell(engine, self.store.machines.drained(), now)
+        for extension in self.extensions:
+            extension.inform(engine, fleet, now)
+
+    # Tasks
+
+    def add(
+        self,
+        submission: Submission,
+        account: str,
+        size: tuple[int, int | None],
+        needs_success: Mapping[JobId, bool],
+        now: float,
+        placer: str | None = None,
+    ) -> int:
+        """`size` is how many tasks the job has, and how many may run at once."""
+        number = self.store.jobs.add(submission, account, size, placer, now)
+        self.store.dependencies.add(number, needs_success)
+        self.follow_up.add(number, *needs_success)
+        return number
+
+    def enqueue(self, job: JobRecord, tasks: Sequence[TaskRef], now: float) -> None:
+        self.store.tasks.apply("queue", tasks, now, queued=now)
+        if job.placer:
+            return
+        try:
+            demand = recovery.demand_of(self.engine, job)
+            for task in tasks:
+                self.engine.submit(task.key, job.user, demand, now, job.team)
+        except InputError as error:
+            self.refused |= dict.fromkeys((task.key for task in tasks), str(error))
+
+    def cancel(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
+        for task in tasks:
+            if task.status.phase == "running":
+                self.attempts.ask("cancel", task.key, now, by)
+        waiting = [task for task in tasks if task.status.phase != "running"]
+        self.store.tasks.apply("cancel", waiting, now, by, cause=None, detail=None)
+        self.ended(waiting, now, succeeded=False)
+
+    def abandon(self, tasks: Sequence[TaskRef], why: str, now: float) -> None:
+        """Cancel waiting tasks, since what had to come first has failed."""
+        self.store.tasks.apply("cancel", tasks, now, note=why, cause="dependency", detail=why)
+        self.ended(tasks, now, succeeded=False)
+
+    def hold(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
+        self.store.tasks.apply("hold", tasks, now, by)
+        self._let_go(tasks, now)
+
+    def release(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
+        self.store.tasks.apply("release", tasks, now, by)
+        self._let_go(tasks, now)
+
+    def ended(self, tasks: Sequence[TaskRef], now: float, *, succeeded: bool) -> None:
+        """Call once the store has them as ended."""
+        self._let_go(tasks, now)
+        for number, group in groupby(sorted(tasks), lambda task: task.id.number):
+            own = list(group)
+            span = own[0].id.position, own[-1].id.position
+            self.follow_up.add(*self.store.dependencies.awaited_in(number, *span))
+            for extension in self.extensions:
+                extension.tasks_ended(self, own, succeeded, now)
+
+    def _let_go(self, tasks: Sequence[TaskRef], now: float) -> None:
+        self.follow_up.add(*sorted({task.id.number for task in tasks}))
+        for task in tasks:
+            self.refused.pop(task.key, None)
+            if self.engine.knows(task.key):
+                self.engine.finish(task.key, now)
+
+    # The end of a step
+
+    def repeat_orders(self, machine: str | None) -> None:
+        """They are made at the end of the step, or one could be stale by the commit."""
+        self._to_repeat.add(machine)
+
+    def finish_step(self, now: float, *, may_start: bool, with_backlog: bool) -> None:
+        self.follow_up.run(now, with_backlog=with_backlog)
+        while self._to_repeat:
+            for run in self.store.runs.open(self._to_repeat.pop()):
+                for extension in self.extensions:
+                    extension.repeat_orders(self, run)
+                self.attempts.realise(self.store.listing.by_key(run.key), run)
+        if may_start:
+            self._decide(now)
+        memory = self.engine.memory()
+        self.store.engine_memory.save(memory, self._saved_memory)
+        self._saved_memory = memory
+
+    def _decide(self, now: float) -> None:
+        decisions = self.engine.decide(now)
+        for decision in decisions:
+            if isinstance(decision, Start):
+                self.attempts.start(decision, now)
+            elif isinstance(decision, Evict):
+                self.attempts.ask("evict", decision.task, now)
+        for extension in self.extensions:
+            extension.decide(self, decisions, now)
+
+    def order(self, order: Callable[[], None]) -> None:
+        self._orders.append(order)
+
+    def give_orders(self) -> None:
+        orders, self._orders = self._orders, []
+        for order in orders:
+            order()
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Building a long queue makes no garbage, and looking for some would double its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

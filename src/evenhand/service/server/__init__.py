@@ -1,0 +1,1 @@
+"""Starting a server: its options, its configuration, and putting its parts together."""

@@ -1,0 +1,96 @@
+"""A controller with its extensions and its upkeep: all of a server but its routes."""
+
+import asyncio
+import sqlite3
+from functools import partial
+from itertools import count
+
+from evenhand.backends.contract import Backend
+from evenhand.model.config import Config
+from evenhand.model.errors import EvenhandError
+from evenhand.model.notices import notice
+from evenhand.service.commands import receipts
+from evenhand.service.guests.hosting import Hosting
+from evenhand.service.market.trading import Market
+from evenhand.service.queries.cluster import ClusterQueries
+from evenhand.service.scheduling.clock import Clock
+from evenhand.service.scheduling.controller import Controller
+from evenhand.service.scheduling.fleet import Fleet
+from evenhand.service.store import Store, backups
+from evenhand.service.store.database import describe_damage
+from evenhand.service.store.readers import Readers
+
+_SAMPLE_SECONDS = 60
+_SAMPLES_PER_PRUNING = 60
+# No account has this name.
+_SERVER = " "
+
+
+class Core:
+    def __init__(
+        self,
+        store: Store,
+        readers: Readers,
+        backend: Backend,
+        clock: Clock,
+        fleet: Fleet,
+        config: Config,
+    ) -> None:
+        self.readers = readers
+        self.market = Market(store)
+        self.hosting = Hosting(store, backend, lambda event: self.controller.report(event))
+        self.controller: Controller = Controller(
+            store, backend, clock, [self.market, self.hosting], fleet, config
+        )
+
+    def warnings(self) -> list[str]:
+        controller = self.controller
+        found = controller.fleet.warnings()
+        if refused := controller.scheduler.refused:
+            found.append(
+                f"{len(refused):,} waiting jobs cannot start. {next(iter(refused.values()))}"
+            )
+        for extension in controller.extensions:
+            found += extension.warnings(controller.fleet, controller.config)
+        return found
+
+    async def keep_house(self) -> None:
+        """What the server does by the clock."""
+        controller, store = self.controller, self.controller.store
+        cluster = ClusterQueries(controller, self.readers)
+        for turn in count():
+            try:
+                if not turn:
+                    await self._check_database()
+                if not turn % _SAMPLES_PER_PRUNING:
+                    await controller.backend.prune(controller.config.keep_logs)
+                    await self.prune_records()
+                if self._may_write():
+                    with store.transaction():
+                        store.history.sample(cluster.share_of_each_user(), controller.now())
+            except (OSError, sqlite3.Error, EvenhandError) as error:
+                notice(f"Housekeeping failed, and will be tried again: {error}")
+            await asyncio.sleep(_SAMPLE_SECONDS)
+
+    async def prune_records(self) -> None:
+        controller, store = self.controller, self.controller.store
+        now = controller.now()
+        prune_journal = partial(store.journal.prune, now - controller.config.keep_journal)
+        after: int | None = 0
+        has_more = True
+        while (after is not None or has_more) and self._may_write():
+            with store.transaction():
+                after = None if after is None else prune_journal(after)
+                has_more = store.receipts.prune(now - receipts.KEPT_SECONDS)
+            await controller.clock.pause()
+
+    async def _check_database(self) -> None:
+        """It reads all of it, so the server does not wait for this in order to start."""
+        database = self.controller.store.database
+        if damage := await self.readers.run(_SERVER, backups.damage_in):
+            database.damage = describe_damage(database.path, damage)
+            notice(database.damage)
+
+    def _may_write(self) -> bool:
+        database = self.controller.store.database
+        return database.has_room() and not database.fault()

@@ -1,0 +1,62 @@
+"""The server's configuration: reading it, and reading it again while the server runs."""
+
+import os
+from pathlib import Path
+
+from evenhand.engine.policy import checked
+from evenhand.model.accounts import strangers
+from evenhand.model.config import Config
+from evenhand.model.errors import InputError, located
+from evenhand.model.machines import MEMORY, Cluster
+from evenhand.model.notices import notice
+from evenhand.protocol.messages import Reloaded
+from evenhand.service.scheduling.controller import Controller
+from evenhand.traces.formats import read_cluster
+
+_NEED_A_RESTART = (
+    "shared",
+    "listen",
+    "tls_certificate",
+    "tls_key",
+    "cgroups",
+    "max_threads",
+    "job_tmp",
+    "gpus",
+    "ray",
+    "libvirt",
+)
+
+
+def read_config(file: Path | None) -> Config:
+    config = checked(Config.read(file) if file else Config(), str(file))
+    if config.shared and os.geteuid() != 0:
+        raise InputError(
+            f"{file}, shared: only root can run jobs as other accounts. "
+            "Start the server as root, or remove the key."
+        )
+    # Not an error: an account may be made later, and an admin may charge any name.
+    for key, name in strangers(config.accounts_named()) if config.shared else ():
+        notice(f"{file}, {key}: this machine has no account {name!r}. Check its spelling.")
+    return config
+
+
+def read_declared(file: Path) -> Cluster:
+    cluster = read_cluster(file)
+    if cluster.totals.get(MEMORY) and MEMORY not in cluster.in_bytes:
+        raise InputError(f"{cluster.source}, column memory: real machines need a unit. Write 16G.")
+    return cluster
+
+
+def reload(controller: Controller, file: Path | None) -> Reloaded:
+    if file is None:
+        raise InputError("The server was started without --config. Restart it with one.")
+    try:
+        old, new = controller.config, read_config(file)
+        changed = [key for key in Config.model_fields if getattr(old, key) != getattr(new, key)]
+        if fixed := [key for key in changed if key in _NEED_A_RESTART]:
+            raise InputError(f"{file}: a change to {', '.join(fixed)} needs a restart.")
+        with located(str(file)):
+            controller.reconfigure(controller.fleet, new)
+    except InputError as error:
+        raise InputError(f"{error} The old configuration stays in force.") from None
+    return Reloaded(changed)

@@ -1,0 +1,119 @@
+"""Changing tasks. A change of status is checked, counted and put in the journal, all here."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from evenhand.protocol.messages import Event
+from evenhand.service import transitions
+from evenhand.service.records import JobId, TaskRef
+from evenhand.service.store.database import storable
+from evenhand.service.store.jobs import Jobs
+from evenhand.service.store.journal import Entry, Journal
+from evenhand.service.transitions import Phase, Status
+
+_REFS = "SELECT key, number, position, phase, asked FROM tasks"
+_OF_JOB = f"{_REFS} INDEXED BY unfinished_of_job WHERE number = ? AND ended IS NULL"
+
+
+class Tasks:
+    def __init__(self, db: sqlite3.Connection, jobs: Jobs, journal: Journal) -> None:
+        self._db = db
+        self._jobs = jobs
+        self._journal = journal
+        self.changed: set[int | str] = set()
+        """The numbers and the accounts of jobs whose tasks changed phase, for those who wait."""
+
+    def add(self, number: int, positions: Sequence[int | None], *, held: bool, now: float) -> None:
+        event: Event = "submit_held" if held else "submit"
+        status = transitions.after(transitions.NEW, event)
+        account = self._jobs.count_move(number, "new", status.phase, len(positions))
+        self._db.execute(
+            "INSERT INTO tasks (number, position, account, phase)"
+            " SELECT ?, value, ?, ? FROM json_each(?)",
+            (number, account, status.phase, json.dumps(positions)),
+        )
+        span = positions[0], positions[-1], len(positions)
+        self._journal.add(number, Entry(now, *span, event, status, None, account, None))
+        self.changed.add(number)
+
+    def apply(
+        self,
+        event: Event,
+        tasks: Iterable[TaskRef],
+        now: float,
+        by: str | None = None,
+        note: str | None = None,
+        **columns: Any,
+    ) -> None:
+        """`columns` are set as well. `by` is the account that caused it, if any did."""
+        for run in _runs_alike(tasks):
+            first, last = run[0], run[-1]
+            number, before = first.id.number, first.status
+            after = transitions.after(before, event)
+            values = {**columns, **after._asdict()}
+            if after.phase == "ended":
+                values = {"ended": now, "released": now, **values}
+            changed = self._db.execute(
+                f"UPDATE tasks SET {_assignments(values)}"
+                " WHERE key BETWEEN ? AND ? AND phase = ? AND asked IS ?",
+                (*map(_stored, values.values()), first.key, last.key, *before[:2]),
+            ).rowcount
+            assert changed == len(run), f"task {first.id} is no longer {before}"
+            if after.phase != before.phase:
+                account = self._jobs.count_move(number, before.phase, after.phase, len(run))
+                self.changed |= {number, account}
+            if after != before:
+                span, cause = (first.id.position, last.id.position, len(run)), columns.get("cause")
+                self._journal.add(number, Entry(now, *span, event, after, cause, by, note))
+
+    def amend(self, key: int, **columns: Any) -> None:
+        """For what is no part of a task's status."""
+        assert not columns.keys() & set(Status._fields)
+        query = f"UPDATE tasks SET {_assignments(columns)} WHERE key = ?"
+        self._db.execute(query, (*map(_stored, columns.values()), key))
+
+    def unfinished(self, keys: Sequence[int]) -> list[TaskRef]:
+        query = f"{_REFS} WHERE key IN (SELECT value FROM json_each(?)) AND phase != 'ended'"
+        return self._refs(query, json.dumps(keys))
+
+    def first_in(self, number: int, phase: Phase, most: int) -> list[TaskRef]:
+        return self._refs(f"{_OF_JOB} AND phase = ? ORDER BY key LIMIT ?", number, phase, most)
+
+    def some_of(self, number: int, most: int) -> list[TaskRef]:
+        return self._refs(f"{_OF_JOB} LIMIT ?", number, most)
+
+    def _refs(self, query: str, *values: Any) -> list[TaskRef]:
+        return [
+            TaskRef(key, JobId(number, position), Status(phase, asked))
+            for key, number, position, phase, asked in self._db.execute(query, values).fetchall()
+        ]
+
+
+def _runs_alike(tasks: Iterable[TaskRef]) -> Iterator[list[TaskRef]]:
+    """Neighbours in one job with one status, which take one statement and one entry."""
+    run: list[TaskRef] = []
+    for task in sorted(tasks):
+        if run:
+            last = run[-1]
+            if (task.key - 1, task.id.number, task.status) != (
+                last.key,
+                last.id.number,
+                last.status,
+            ):
+                yield run
+                run = []
+        run.append(task)
+    if run:
+        yield run
+
+
+def _assignments(columns: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = ?" for name in columns)
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, str):
+        return storable(value)
+    return json.dumps(value) if isinstance(value, list | tuple | dict) else value

@@ -1,0 +1,80 @@
+"""What can happen to a task. The store makes no change of status that is not in this table."""
+
+from typing import Literal, NamedTuple
+
+from evenhand.protocol.messages import Event, State
+
+Phase = Literal["new", "blocked", "held", "queued", "running", "ended"]
+"""A blocked task waits for other tasks. The engine knows the queued and the running."""
+
+Asked = Literal["cancel", "evict", "abort", "move"]
+"""What has been asked of a running task. `abort` is for the rest of a gang that has failed."""
+
+Outcome = Literal["done", "failed", "cancelled"]
+
+Cause = Literal["start", "timeout", "oom", "lost", "dependency", "evicted", "retry"]
+"""Why a task ended as it did, or waits again."""
+
+
+class Status(NamedTuple):
+    phase: Phase
+    asked: Asked | None = None
+    outcome: Outcome | None = None
+
+    @property
+    def state(self) -> State:
+        return self.outcome or ("running" if self.phase == "running" else "waiting")
+
+    @property
+    def is_being_stopped(self) -> bool:
+        return self.asked in ("cancel", "evict", "abort")
+
+    def reason(self, cause: Cause | None, depends: bool) -> str | None:
+        """As users see it."""
+        if self.phase == "blocked":
+            return "dependency" if depends else "array_limit"
+        if self.phase == "held":
+            return "held"
+        return _UNDER_WAY[self.asked] if self.asked else cause
+
+
+NEW, BLOCKED, HELD, QUEUED = Status("new"), Status("blocked"), Status("held"), Status("queued")
+RUNNING, MOVING = Status("running"), Status("running", "move")
+CANCELLING, EVICTING = Status("running", "cancel"), Status("running", "evict")
+ABORTING = Status("running", "abort")
+DONE, FAILED = Status("ended", outcome="done"), Status("ended", outcome="failed")
+CANCELLED = Status("ended", outcome="cancelled")
+
+_UNDER_WAY = {"cancel": "cancelling", "evict": "evicting", "abort": "stopping", "move": "moving"}
+_MAY_RUN_AGAIN = RUNNING, MOVING, EVICTING, ABORTING
+
+_TABLE: list[tuple[Event, tuple[Status, ...], Status]] = [
+    ("submit",      (NEW,),                         BLOCKED),
+    ("submit_held", (NEW,),                         HELD),
+    ("queue",       (BLOCKED,),                     QUEUED),
+    ("hold",        (BLOCKED, QUEUED, HELD),        HELD),
+    ("release",     (HELD,),                        BLOCKED),
+    ("start",       (QUEUED,),                      RUNNING),
+    ("move",        (RUNNING,),                     MOVING),
+    ("settle",      (MOVING,),                      RUNNING),
+    ("evict",       (RUNNING, MOVING),              EVICTING),
+    ("abort",       (RUNNING, MOVING),              ABORTING),
+    ("cancel",      (BLOCKED, HELD, QUEUED),        CANCELLED),
+    ("cancel",      (*_MAY_RUN_AGAIN, CANCELLING),  CANCELLING),
+    ("stop",        (CANCELLING,),                  CANCELLED),
+    ("requeue",     _MAY_RUN_AGAIN,                 QUEUED),
+    ("succeed",     (*_MAY_RUN_AGAIN, CANCELLING),  DONE),
+    ("fail",        (*_MAY_RUN_AGAIN, CANCELLING),  FAILED),
+]  # fmt: skip
+
+TRANSITIONS = {(before, event): after for event, sources, after in _TABLE for before in sources}
+
+
+def allows(status: Status, event: Event) -> bool:
+    return (status, event) in TRANSITIONS
+
+
+def after(status: Status, event: Event) -> Status:
+    if not allows(status, event):
+        raise AssertionError(f"a task that is {status} cannot {event}")
+    return TRANSITIONS[status, event]

@@ -23,19 +23,21 @@ def fill(database):
         db.executescript(f"""
             {numbers} INSERT INTO jobs SELECT i, 'user' || (i % {USERS}), team, name, command,
                 json_object('cpu', 1 + i % 5, 'memory', (1 + i % 7) << 30), gpu_models, time_limit,
-                nodes, retries, at_once, files, {now} - ({total} - i) * 5
+                nodes, retries, at_once, files, {now} - ({total} - i) * 5, NULL, 0
                 FROM n, jobs WHERE number = 2;
-            INSERT INTO tasks (number, account, phase, queued, attempt, started, ended, released)
-                SELECT number, user, 'done', submitted, 1, submitted, submitted + 4, submitted + 4
+            INSERT INTO tasks (number, account, phase, outcome, queued, attempt, started, ended)
+                SELECT number, user, 'ended', 'done', submitted, 1, submitted, submitted + 4
                 FROM jobs WHERE number BETWEEN 3 AND {FINISHED + 2};
             INSERT INTO runs (key, attempt, node, machine, started, ended)
-                SELECT key, 1, 0, 'box', started, ended FROM tasks WHERE phase = 'done';
+                SELECT key, 1, 0, 'box', started, ended FROM tasks WHERE outcome = 'done';
             INSERT INTO past_use SELECT CAST(started / 3600 AS INTEGER) AS hour, account, '', '',
                 value, count(*) * 4, min(started), max(ended)
-                FROM tasks, json_each('["cpu", "memory"]') WHERE phase = 'done'
+                FROM tasks, json_each('["cpu", "memory"]') WHERE outcome = 'done'
                 GROUP BY hour, account, value;
             INSERT INTO tasks (number, account, phase, queued)
                 SELECT number, user, 'queued', submitted FROM jobs WHERE number > {FINISHED + 2};
+            INSERT INTO open_jobs (number, account, bytes, new, queued)
+                SELECT number, user, 500, 0, 1 FROM jobs WHERE number > {FINISHED + 2};
             INSERT INTO submissions SELECT jobs.number, content FROM jobs, submissions
                 WHERE jobs.number > {FINISHED + 2} AND submissions.number = 2;
         """)

@@ -128,7 +128,7 @@ def test_drain_reload_pruning_and_export_across_a_restart(site):
     eventually(lambda: time.time() > old.ended + 2)
     site.serve_again()
     logs = site.home / "runner" / "logs"
-    eventually(lambda: len(list(logs.iterdir())) == 2)
+    eventually(lambda: not any(logs.iterdir()))
     with pytest.raises(InputError, match="logs are kept for 1s"):
         site.output(old.id)
     (site.folder / "go").touch()

@@ -71,9 +71,11 @@ def test_work_is_stopped_and_that_is_stored_on_a_disk_with_no_byte_free(small_di
     )
 
 
-def test_a_long_command_is_whole_for_its_job_and_cut_in_a_long_listing(served):
+def test_long_commands_are_whole_for_their_user_and_cut_in_anothers_listing(served):
     command = ["x" * 100_000, *["y" * 100_000] * 2]
-    id = served.client.submit(command, array="1-100", hold=True)
+    own = served.client.submit(command, array="1-10", hold=True)
+    assert [job.command for job in served.client.queue(id=own)] == [command] * 10
+    id = served.client.submit(command, array="1-100", hold=True, user="ana")
     jobs = served.client.queue(id=id)
     assert (jobs[0].command, jobs[-1].command_is_cut, len(jobs[0].name)) == (command, True, 256)
     assert sum(len(word) for job in jobs for word in job.command) < 2 << 20

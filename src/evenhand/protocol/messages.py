@@ -121,7 +121,7 @@ class Job:
     task_number: int = 0
     """An integer that no other task has, and that serves as its id. A plain job's is its id."""
     command_is_cut: bool = False
-    """A listing with many very long commands has only their start."""
+    """An overview, or an admin's listing, has only the start of many very long commands."""
 
 
 @dataclass(frozen=True)

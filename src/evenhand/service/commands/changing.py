@@ -41,8 +41,8 @@ class Changing:
             caller.require_admin("change another user's jobs")
         choose = partial(_choose, action, selection, caller)
         chosen = await self._readers.run(caller.account, choose)
-        if chosen.half_written:
-            for number in chosen.half_written:
+        if awaited := set(chosen.half_written):
+            for number in awaited:
                 await controller.followed_up(number)
             chosen = await self._readers.run(caller.account, choose)
         # Last first, so that no task starts in the room of an earlier one, or once that has ended.
@@ -62,6 +62,8 @@ class Changing:
             ending.append([str(task.id) for task in done if task.status.phase == "running"])
         for number in {number for _, number in tasks} if action == "release" else ():
             await controller.followed_up(number)
+        if unfinished := awaited.intersection(chosen.half_written):
+            raise StorageError(f"Job {min(unfinished)} is not wholly stored yet. Try again.")
         order = -1 if is_backwards else 1
         ids, running = (
             [id for part in parts[::order] for id in part] for parts in (changed, ending)

@@ -102,7 +102,6 @@ class MarketCommands:
 
         def add(scheduler: Scheduler, now: float) -> Accepted:
             number = scheduler.add(submission, caller.account, (len(stages), 1), {}, now, PLACER)
-            scheduler.follow_up.write_tasks(number, len(stages), now)
             tasks = scheduler.store.tasks
             for task, stage in zip(sorted(tasks.some_of(number, -1)), stages, strict=True):
                 tasks.amend(

@@ -34,11 +34,11 @@ class JobQueries:
     ) -> api.Page:
         def read(listing: Listing) -> tuple[list[Task], list[api.Job]]:
             tasks = listing.page(wanted, caller.account, cursor, limit + 1)
-            return tasks, _shown(listing, tasks[:limit], caller)
+            return tasks, _shown(listing, tasks[:limit], caller, has_next_page=True)
 
         tasks, jobs = await self._read(caller, read)
-        following = tasks[limit - 1].key if len(tasks) > limit else None
-        return api.Page(await self._with_forecasts(tasks[:limit], jobs), following)
+        following = tasks[len(jobs) - 1].key if len(tasks) > len(jobs) else None
+        return api.Page(await self._with_forecasts(tasks[: len(jobs)], jobs), following)
 
     async def overview(self, wanted: api.JobFilter, caller: Caller, limit: int) -> api.Overview:
         def read(listing: Listing) -> tuple[list[tuple[Task, int]], list[api.Job]]:
@@ -125,13 +125,18 @@ def _has_ended(listing: Listing, id: JobId) -> bool:
     return not listing.is_unfinished(id)
 
 
-def _shown(listing: Listing, tasks: Sequence[Task], caller: Caller) -> list[api.Job]:
+def _shown(
+    listing: Listing, tasks: Sequence[Task], caller: Caller, *, has_next_page: bool = False
+) -> list[api.Job]:
+    """Too many long commands end the page if they are the caller's own, and are cut otherwise."""
     jobs, letters = [], 0
     for task in tasks:
         job = caller.view(task.public())
         if job.command_is_cut and letters < _MOST_LETTERS:
             job = replace(job, command=listing.whole_command(task.id.number), command_is_cut=False)
             letters += sum(len(word) + 4 for word in job.command)
+        elif job.command_is_cut and has_next_page and job.user == caller.account:
+            break
         jobs.append(job)
     return jobs
 

@@ -63,24 +63,23 @@ class FollowUp:
         self._left.update(self._fresh)
         self._fresh.clear()
 
-    def write_tasks(self, number: int, new: int, now: float) -> int:
-        """The next slice of the job's tasks, of which `new` are still to be written."""
+    def write_tasks(self, number: int, new: int, most: int, now: float) -> int:
+        """The next of the job's tasks, of which `new` are still to be written."""
         submission = self._store.jobs.submission(number)
         if number not in self._positions:
             array = submission.array
             self._positions[number] = [None] if array is None else parse_array(array)[0]
-        positions = self._positions[number] if new > SLICE else self._positions.pop(number)
+        positions = self._positions[number] if new > most else self._positions.pop(number)
         start = len(positions) - new
-        self._store.tasks.add(
-            number, positions[start : start + SLICE], held=submission.hold, now=now
-        )
-        return min(new, SLICE)
+        written = positions[start : start + most]
+        self._store.tasks.add(number, written, held=submission.hold, now=now)
+        return len(written)
 
     def _advance(self, number: int, now: float) -> tuple[int, bool]:
         """Returns the cost, and whether nothing is left to do."""
         store, cost = self._store, JOB_COST
         if (tally := store.jobs.tally(number)) and tally.new:
-            cost += self.write_tasks(number, tally.new, now)
+            cost += self.write_tasks(number, tally.new, SLICE, now)
             if tally.new > SLICE:
                 return cost, False
             tally = store.jobs.tally(number)

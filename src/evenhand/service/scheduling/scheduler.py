@@ -19,7 +19,7 @@ from evenhand.service.scheduling import recovery
 from evenhand.service.scheduling.attempts import Attempts
 from evenhand.service.scheduling.extension import Extension
 from evenhand.service.scheduling.fleet import Fleet
-from evenhand.service.scheduling.follow_up import FollowUp
+from evenhand.service.scheduling.follow_up import JOB_COST, FollowUp
 from evenhand.service.store import Store
 
 
@@ -114,6 +114,8 @@ class Scheduler:
     ) -> int:
         """`size` is how many tasks the job has, and how many may run at once."""
         number = self.store.jobs.add(submission, account, size, placer, now)
+        # A job is known by its tasks, so some are written at once. A placer needs them all.
+        self.follow_up.write_tasks(number, size[0], size[0] if placer else JOB_COST, now)
         self.store.dependencies.add(number, needs_success)
         self.follow_up.add(number, *needs_success)
         return number

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections import Counter
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from evenhand.service.store.database import storable
 from evenhand.service.transitions import Phase
 
 _LONGEST_LISTED_COMMAND = 4096
+_SUBMISSIONS_KEPT = 32
 _UNFINISHED = "new + blocked + held + queued + running"
 
 
@@ -35,10 +36,10 @@ class Backlog(NamedTuple):
 class Jobs:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self.submission = lru_cache(16)(self._read_submission)
+        self._recent: dict[int, Submission] = {}
 
     def forget_cached(self) -> None:
-        self.submission.cache_clear()
+        self._recent.clear()
         vars(self).pop("backlog", None)
 
     @cached_property
@@ -90,6 +91,7 @@ class Jobs:
             "INSERT INTO open_jobs (number, account, bytes, new) VALUES (?, ?, ?, ?)",
             (number, account, len(content), tasks),
         )
+        self._keep(number, submission)
         backlog.tasks[account] += tasks
         backlog.bytes[account] += len(content)
         return int(number)
@@ -129,9 +131,17 @@ class Jobs:
         query = "SELECT number FROM open_jobs WHERE new OR blocked OR held"
         return [number for (number,) in self._db.execute(query)]
 
-    def _read_submission(self, number: int) -> Submission:
-        query = "SELECT content FROM submissions WHERE number = ?"
-        return decode(Submission, json.loads(self._db.execute(query, (number,)).fetchone()[0]))
+    def submission(self, number: int) -> Submission:
+        if number not in self._recent:
+            query = "SELECT content FROM submissions WHERE number = ?"
+            (content,) = self._db.execute(query, (number,)).fetchone()
+            self._keep(number, decode(Submission, json.loads(content)))
+        return self._recent[number]
+
+    def _keep(self, number: int, submission: Submission) -> None:
+        if len(self._recent) >= _SUBMISSIONS_KEPT:
+            del self._recent[next(iter(self._recent))]
+        self._recent[number] = submission
 
 
 def _start_of(command: list[str]) -> list[str]:

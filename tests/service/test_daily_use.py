@@ -142,3 +142,10 @@ def test_drain_reload_pruning_and_export_across_a_restart(site):
     assert ",'=ana," in (site.folder / "jobs.csv").read_text()
     replayed = simulate(site.folder / "jobs.csv", site.folder / "cluster.csv").to_dict()
     assert (replayed["jobs"]["finished"], replayed["users"][0]["user"]) == (4, "=ana")
+
+
+def test_cancelled_tasks_are_one_group_whether_or_not_they_had_started(served):
+    id = served.client.submit(["sleep", "600"], array="1-2%1")
+    eventually(lambda: served.client.job(f"{id}_1").state == "running")
+    served.drain()
+    assert "Of its 2 tasks: 2 cancelled." in served.cli("show", id).stdout

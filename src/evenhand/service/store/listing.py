@@ -163,7 +163,8 @@ class Listing:
         """The first of each group of a job's tasks that look alike to a user, and their count."""
         groups = self._db.execute(
             "SELECT min(key), count(*) FROM tasks WHERE number = ?"
-            " GROUP BY phase, asked, outcome, cause, iif(cause IS NULL, exit_code, 0) ORDER BY 1",
+            " GROUP BY phase, asked, outcome, cause,"
+            " iif(outcome = 'failed' AND cause IS NULL, exit_code, 0) ORDER BY 1",
             (number,),
         )
         return [(self.by_key(key), count) for key, count in groups.fetchall()]

@@ -46,9 +46,8 @@ class LocalBackend:
                 listener.found(await asyncio.to_thread(self._reports))
 
     def start(self, launch: Launch) -> None:
-        rules = self._rules
-        launch = replace(launch, max_threads=rules.max_threads, tmp_parent=rules.tmp_parent)
-        self._link.send({"start": vars(self._with_gpus(launch))})
+        rules = {"max_threads": self._rules.max_threads, "tmp_parent": self._rules.tmp_parent}
+        self._link.send({"start": vars(self._with_gpus(launch)) | rules})
 
     def stop(self, machine: str, run: str, *, evicting: bool = False, note: str = "") -> None:
         self._link.send({"stop": run, "evicting": evicting, "note": note})

@@ -39,7 +39,7 @@ def unknown_job(id: object) -> UnknownError:
     return UnknownError(f"There is no job {str(id)!r:.80}. `evenhand queue --all` lists the ids.")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class JobRecord:
     number: int
     user: str
@@ -69,7 +69,7 @@ class TaskRef(NamedTuple):
     status: Status
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Task:
     key: int
     id: JobId
@@ -131,7 +131,7 @@ class Task:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Run:
     key: int
     attempt: int

@@ -6,8 +6,8 @@ import signal
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from evenhand.backends.runner import device_filter
 
@@ -18,39 +18,42 @@ _CONTROLLERS = ("cpu", "memory")
 _OWN_LEAF = "evenhand-daemons"
 
 
-@dataclass(frozen=True)
-class Group:
-    """v1 has a tree for each controller. v2 has one tree, so its folders are all the same."""
+class Group(NamedTuple):
+    """v1 has a tree for each controller. v2 has one tree, so its folders are all the same.
 
-    cpu: Path
-    memory: Path
-    pids: Path | None = None
-    devices: Path | None = None
+    They are strings, since `Path` would be a tenth of the cost of a short job.
+    """
+
+    cpu: str
+    memory: str
+    pids: str | None = None
+    devices: str | None = None
 
     @property
     def version(self) -> int:
         return 2 if self.cpu == self.memory else 1
 
     @property
-    def _folders(self) -> set[Path]:
-        return {each for each in vars(self).values() if each}
+    def folders(self) -> set[str]:
+        return {each for each in self if each}
 
     def child(self, name: str) -> "Group":
-        return replace(self, **{key: each / name for key, each in vars(self).items() if each})
+        return Group._make(each and f"{each}/{name}" for each in self)
 
     def create(self, *, as_parent: bool = False) -> None:
-        for folder in self._folders:
-            folder.mkdir(exist_ok=True)
+        for folder in self.folders:
+            with suppress(FileExistsError):
+                os.mkdir(folder)
         if as_parent and self.version == 2:
-            _hand_down(self.cpu)
+            _hand_down(Path(self.cpu))
 
     def limit_cpu(self, cpus: float) -> None:
         quota = max(round(cpus * _PERIOD), _LEAST_QUOTA)
         if self.version == 2:
-            _write(self.cpu / "cpu.max", f"{quota} {_PERIOD}")
+            _write(f"{self.cpu}/cpu.max", f"{quota} {_PERIOD}")
             return
         try:
-            _write(self.cpu / "cpu.cfs_quota_us", quota)
+            _write(f"{self.cpu}/cpu.cfs_quota_us", quota)
         except OSError as error:
             # v1 refuses a quota above an ancestor's, which then holds anyway.
             if error.errno != errno.EINVAL:
@@ -59,11 +62,12 @@ class Group:
     def weigh(self, fraction: float) -> None:
         """Against its siblings. 1 is the most that either version takes."""
         name = "cpu.weight" if self.version == 2 else "cpu.shares"
-        _write(self.cpu / name, max(round(fraction * _MOST_WEIGHT), 3 - self.version))
+        _write(f"{self.cpu}/{name}", max(round(fraction * _MOST_WEIGHT), 3 - self.version))
 
     def find(self, pattern: str) -> list["Group"]:
         return [
-            self.child(str(each.relative_to(self.cpu))) for each in self.cpu.glob(f"{pattern}/")
+            self.child(str(each.relative_to(self.cpu)))
+            for each in Path(self.cpu).glob(f"{pattern}/")
         ]
 
     def limit_memory(self, size: float) -> None:
@@ -76,58 +80,57 @@ class Group:
         for name, value in settings.items():
             # The files for swap exist only if the kernel counts it.
             with suppress(FileNotFoundError):
-                _write(self.memory / f"memory.{name}", value)
+                _write(f"{self.memory}/memory.{name}", value)
 
     def limit_threads(self, most: int) -> None:
         if self.pids:
-            _write(self.pids / "pids.max", most)
+            _write(f"{self.pids}/pids.max", most)
 
     def hide_devices(self, devices: Sequence[tuple[int, int]]) -> None:
         if not self.devices:
             raise OSError(errno.ENOTSUP, "this machine cannot hide the other jobs' GPUs")
         if self.version == 2:
-            device_filter.hide(self.devices, devices)
+            device_filter.hide(Path(self.devices), devices)
             return
         for major, minor in devices:
-            _write(self.devices / "devices.deny", f"c {major}:{minor} rwm")
+            _write(f"{self.devices}/devices.deny", f"c {major}:{minor} rwm")
 
     def join(self) -> None:
         """Call with one thread. In v1, moving only that thread spares a wait in the kernel."""
-        for folder in self._folders:
-            _write(folder / ("cgroup.procs" if self.version == 2 else "tasks"), 0)
+        for folder in self.folders:
+            _write(f"{folder}/cgroup.procs" if self.version == 2 else f"{folder}/tasks", 0)
 
     def resident(self) -> int:
         """Without the page cache, which fills any limit."""
-        counts = _counts(self.memory / "memory.stat")
+        counts = _counts(f"{self.memory}/memory.stat")
         keys = ("anon", "shmem") if self.version == 2 else ("rss", "shmem")
         return sum(counts.get(key, 0) for key in keys)
 
     def reached_memory_limit(self) -> bool:
         """v1 does not count the times, so a page cache that filled the limit counts as well."""
         if self.version == 2:
-            return bool(_counts(self.memory / "memory.events").get("oom"))
+            return bool(_counts(f"{self.memory}/memory.events").get("oom"))
         peak, most = (
-            int((self.memory / f"memory.{name}_in_bytes").read_text())
-            for name in ("max_usage", "limit")
+            int(_read(f"{self.memory}/memory.{name}_in_bytes")) for name in ("max_usage", "limit")
         )
         return peak >= 0.95 * most
 
     def reached_thread_limit(self) -> bool:
-        return bool(self.pids and _counts(self.pids / "pids.events").get("max"))
+        return bool(self.pids and _counts(f"{self.pids}/pids.events").get("max"))
 
     def had_oom_kill(self) -> bool:
         events = "memory.events" if self.version == 2 else "memory.oom_control"
-        return bool(_counts(self.memory / events).get("oom_kill"))
+        return bool(_counts(f"{self.memory}/{events}").get("oom_kill"))
 
     def remove(self) -> None:
         """Leaves a group that is still in use."""
-        for folder in self._folders:
+        for folder in self.folders:
             with suppress(OSError):
-                folder.rmdir()
+                os.rmdir(folder)
 
     def kill(self) -> None:
         with suppress(FileNotFoundError):
-            while pids := _members(self.memory):
+            while pids := _members(Path(self.memory)):
                 for pid in pids:
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
@@ -141,10 +144,11 @@ def create_parent(name: str) -> Group | None:
     try:
         if all(controller in own for controller in _CONTROLLERS):
             others = (own.get("pids"), own.get("devices"))
-            writable = (each if each and os.access(each, os.W_OK) else None for each in others)
-            group = Group(own["cpu"], own["memory"], *writable).child(name)
+            writable = (str(each) if each and os.access(each, os.W_OK) else None for each in others)
+            group = Group(str(own["cpu"]), str(own["memory"]), *writable).child(name)
         elif "" in own and (base := _make_way(own[""])):
-            group = Group(base, base, base if "pids" in _available(base) else None, base).child(
+            tree = str(base)
+            group = Group(tree, tree, tree if "pids" in _available(base) else None, tree).child(
                 name
             )
         if group:
@@ -201,11 +205,16 @@ def _members(folder: Path) -> set[int]:
     return set(map(int, (folder / "cgroup.procs").read_text().split()))
 
 
-def _counts(path: Path) -> dict[str, int]:
-    return {key: int(count) for key, count in map(str.split, path.read_text().splitlines())}
+def _read(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return file.read().decode()
 
 
-def _write(path: Path, value: object) -> None:
+def _counts(path: str) -> dict[str, int]:
+    return {key: int(count) for key, count in map(str.split, _read(path).splitlines())}
+
+
+def _write(path: Path | str, value: object) -> None:
     descriptor = os.open(path, os.O_WRONLY)
     try:
         os.write(descriptor, str(value).encode())

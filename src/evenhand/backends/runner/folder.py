@@ -78,17 +78,17 @@ class RunnerFolder:
         os.close(folder)
 
     def note_exit(self, record: int, exit: Exit) -> None:
-        """Waits out a full disk. The time of the logs becomes that of the exit, for pruning."""
-        for stderr in (False, True):
-            with suppress(OSError):
-                os.utime(self.log(exit.run, stderr))
+        """Waits out a full disk."""
         unwritten = encode({"exit": vars(exit)})
         while unwritten:
             try:
                 unwritten = unwritten[os.write(record, unwritten) :]
             except OSError:
                 time.sleep(1)
-        os.fsync(record)
+
+    def sync(self, run: str) -> None:
+        with suppress(OSError), self._record(run).open("rb") as record:
+            os.fsync(record)
 
     def note_stop(self, run: str, note: str) -> None:
         """A signal cannot say why. The record's block has room for this even on a full disk."""

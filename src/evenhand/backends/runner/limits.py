@@ -7,7 +7,6 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Literal, Protocol
@@ -117,7 +116,7 @@ class Limits:
         # The quota is for a task that unpins itself, and is loose enough never to slow the rest.
         market.limit_cpu(len(launch.market_cpus) + 0.1)
         group = market.child(launch.run)
-        replace(group, devices=None).create()
+        group._replace(devices=None).create()
         cpus = [last_first[each] for each in launch.market_cpus]
         return _InGroup(launch, group, self._parent.child(_KEEPERS), cpus)
 
@@ -134,7 +133,7 @@ class _InGroup:
         self._launch = launch
         if not launch.hidden_devices:
             # In v1, each tree that a job joins slows its start.
-            group, outside = replace(group, devices=None), replace(outside, devices=None)
+            group, outside = group._replace(devices=None), outside._replace(devices=None)
         self._group = group
         self._outside = outside
 

@@ -54,6 +54,8 @@ class Log:
         if last_line:
             self._say(last_line)
         if self._file is not None:
+            # It is pruned by the time of the run's end.
+            os.utime(self._file)
             os.close(self._file)
 
     def _take(self, data: bytes) -> bool:

@@ -13,6 +13,7 @@ from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limits
 from evenhand.backends.runner.pool import Pool
 
+_SYNC_SECONDS = 0.2
 _AFTER_THE_BACKUP = "The server was restored from a backup, and how this job ended is not in it."
 
 
@@ -25,14 +26,16 @@ class Runs:
         """Runs of an earlier runner. Their keepers are not our children, so they are polled."""
         self.ended: dict[str, Exit] = {}
         self._unreported: list[Exit] = []
+        self._unsynced: dict[str, float] = {}
+        """When each ended. A server usually stores an exit first, which spares a sync here."""
 
     @property
     def busy(self) -> bool:
-        return self._pool.is_busy or bool(self._inherited)
+        return self._pool.is_busy or bool(self._inherited or self._unsynced)
 
     @property
     def needs_polling(self) -> bool:
-        return self._pool.has_idle or bool(self._inherited)
+        return self._pool.has_idle or bool(self._inherited or self._unsynced)
 
     def start(self, launch: Launch) -> None:
         # Not by its record alone, which someone may have removed.
@@ -64,6 +67,7 @@ class Runs:
             self._end(Exit(run, time.time(), None, "stopped"))
 
     def forget(self, run: str) -> None:
+        self._unsynced.pop(run, None)
         if self.ended.pop(run, None):
             self._folder.forget(run)
 
@@ -74,12 +78,16 @@ class Runs:
         for run, exit in over:
             self._inherited.discard(run)
             self._end(exit or self._folder.exit(run) or self._lose(run))
+        due = time.monotonic() - _SYNC_SECONDS
+        for run in [run for run, ended in self._unsynced.items() if ended < due]:
+            self._folder.sync(run)
+            del self._unsynced[run]
         exits, self._unreported = self._unreported, []
         return exits
 
     def _end(self, exit: Exit) -> None:
         self.limits.ended(exit.run, lost=exit.reason == "lost")
-        self.ended[exit.run] = exit
+        self.ended[exit.run], self._unsynced[exit.run] = exit, time.monotonic()
         self._unreported.append(exit)
 
     def _lose(self, run: str) -> Exit:

@@ -4,6 +4,7 @@ import base64
 import os
 import time
 from contextlib import suppress
+from functools import lru_cache
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -17,15 +18,17 @@ from evenhand.protocol.messages import KEY_HEADER, Token
 from evenhand.service.callers import Caller
 from evenhand.service.store.access import Tokens
 
+_NAME_SECONDS = 2
+
 
 def identify(scope: Scope, config: Config, tokens: Tokens) -> Caller:
     uid, owner, headers = (
         scope["state"].get("uid"),
-        account_name(os.geteuid()),
+        _name(os.geteuid()),
         Headers(scope=scope),
     )
     if uid is not None:
-        account = account_name(uid)
+        account = _name(uid)
     elif not (token := _valid(tokens.find(_secret(headers, scope["method"])))).read_only:
         account = token.account
     elif scope["method"] == "GET" or scope["path"] == "/v1/wait":
@@ -36,6 +39,16 @@ def identify(scope: Scope, config: Config, tokens: Tokens) -> Caller:
         raise HTTPException(403, f"This server is {owner}'s own. To share it, set shared = true.")
     is_admin = account in (owner, *config.admins)
     return Caller(account, is_admin, account == owner, uid is None, headers.get(KEY_HEADER))
+
+
+def _name(uid: int) -> str:
+    return _remembered_name(uid, time.monotonic() // _NAME_SECONDS)
+
+
+@lru_cache(4096)
+def _remembered_name(uid: int, period: float) -> str:
+    """Asking may mean a trip to a directory server, on the loop."""
+    return account_name(uid)
 
 
 def _valid(token: Token | None) -> Token:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from evenhand.protocol import messages as api
 from evenhand.service.commands.changing import Changing
@@ -36,9 +36,10 @@ Count = Annotated[int, Query(ge=0, lt=2**48)]
 
 def add_commands(router: APIRouter, submitting: Submitting, changing: Changing) -> None:
     @router.post("/jobs")
-    async def submit(submission: api.Submission, caller: Who) -> api.Accepted:
+    async def submit(submission: api.Submission, request: Request) -> api.Accepted:
         """Answered once the job is stored."""
-        return api.Accepted((await submitting.submit([submission], caller)).ids[0])
+        # Not through `Who`, since resolving a dependency would slow each short job.
+        return api.Accepted((await submitting.submit([submission], request.state.caller)).ids[0])
 
     @router.post("/batch")
     async def submit_batch(batch: api.Batch, caller: Who) -> api.BatchAccepted:

@@ -104,6 +104,8 @@ class Attempts:
     def _conclude(self, task: Task, exits: list[Exit], now: float) -> None:
         scheduler, store = self._scheduler, self._store
         verdict, exit = verdict_on(task, exits)
+        # A member's exit may have been stored before a restart that found the clock set back.
+        exit = replace(exit, ended=min(exit.ended, max(now, task.started or now)))
         metrics.ATTEMPTS.labels(verdict).inc()
         for extension in scheduler.extensions:
             extension.attempt_ended(scheduler, task, exit, now)

@@ -37,7 +37,7 @@ class Database:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._folder = path, path.parent
         self.damage: str | None = None
         self._log = path.with_name(f"{path.name}-wal")
         self._reserve = path.with_name("reserve")
@@ -76,7 +76,7 @@ class Database:
     def has_room(self) -> bool:
         """The last of the disk is kept for recording the work that was already accepted."""
         try:
-            disk = shutil.disk_usage(self.path.parent)
+            disk = shutil.disk_usage(self._folder)
         except FileNotFoundError:
             return False
         least = min(_LEAST_FREE, disk.total / 20)
@@ -125,7 +125,7 @@ class Database:
             os.posix_fallocate(opened.fileno(), 0, self._part_of_disk(size))
 
     def _part_of_disk(self, size: int) -> int:
-        return min(size, shutil.disk_usage(self.path.parent).total // 10)
+        return min(size, shutil.disk_usage(self._folder).total // 10)
 
     def _files_in_place(self) -> list[int]:
         try:

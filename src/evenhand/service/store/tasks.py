@@ -55,9 +55,10 @@ class Tasks:
             values = {**columns, **after._asdict()}
             if after.phase == "ended":
                 values = {"ended": now, "released": now, **values}
+            # The signs keep SQLite from planning anew for each phase, as partial indexes make it.
             changed = self._db.execute(
                 f"UPDATE tasks SET {_assignments(values)}"
-                " WHERE key BETWEEN ? AND ? AND phase = ? AND asked IS ?",
+                " WHERE key BETWEEN ? AND ? AND +phase = ? AND +asked IS ?",
                 (*map(_stored, values.values()), first.key, last.key, *before[:2]),
             ).rowcount
             assert changed == len(run), f"task {first.id} is no longer {before}"
@@ -79,7 +80,7 @@ class Tasks:
         return self._refs(query, json.dumps(keys))
 
     def first_in(self, number: int, phase: Phase, most: int) -> list[TaskRef]:
-        return self._refs(f"{_OF_JOB} AND phase = ? ORDER BY key LIMIT ?", number, phase, most)
+        return self._refs(f"{_OF_JOB} AND phase = '{phase}' ORDER BY key LIMIT ?", number, most)
 
     def some_of(self, number: int, most: int) -> list[TaskRef]:
         return self._refs(f"{_OF_JOB} LIMIT ?", number, most)

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from evenhand.api.market import solve_market as solve_market
     from evenhand.api.simulate import simulate as simulate
     from evenhand.client import Client as Client
+    from evenhand.client.executor import Executor as Executor
+    from evenhand.client.executor import JobError as JobError
     from evenhand.engine.policy import Policy as Policy
     from evenhand.fairness.audit import Allocation as Allocation
     from evenhand.model.errors import EvenhandError as EvenhandError
@@ -24,7 +26,9 @@ _HOMES = {
     "Client": "client",
     "Comparison": "api.compare",
     "EvenhandError": "model.errors",
+    "Executor": "client.executor",
     "InputError": "model.errors",
+    "JobError": "client.executor",
     "MarketSolution": "api.market",
     "Policy": "engine.policy",
     "ServiceError": "model.errors",

@@ -88,7 +88,10 @@ class Processes:
 def local(folder):
     yield Processes(
         lambda: LocalBackend(
-            folder / "runner", ThisMachine([Machine("m", {"cpu": 2})]), HostRules()
+            folder / "runner",
+            ThisMachine([Machine("m", {"cpu": 2})]),
+            HostRules(),
+            folder / "socket",
         ),
         folder,
     )

@@ -154,9 +154,10 @@ def _result_facts(kind, seen):
 def calls():
     exports = {name: getattr(evenhand, name) for name in evenhand.__all__}
     yield from ((name, each) for name, each in exports.items() if inspect.isfunction(each))
-    for kind in evenhand.Policy, evenhand.Client:
+    for kind in evenhand.Policy, evenhand.Executor, evenhand.Client:
         yield kind.__name__, kind
-        yield from ((f"{kind.__name__}.{name}", each) for name, each in methods(kind))
+        if kind is not evenhand.Executor:
+            yield from ((f"{kind.__name__}.{name}", each) for name, each in methods(kind))
 
 
 def _python_facts():
@@ -182,6 +183,21 @@ def facts():
         for part in (_command_facts, _key_facts, _route_facts, _python_facts)
         for fact in part()
     }
+
+
+def broken(promised, present):
+    """The facts that no longer hold. To require less than before is no break."""
+
+    def required(fact):
+        subject, found, names = fact.partition("requires:")
+        return (subject, set(filter(None, map(str.strip, names.split(","))))) if found else None
+
+    now = dict(filter(None, map(required, present)))
+    return sorted(
+        fact
+        for fact in promised - present
+        if not ((was := required(fact)) and was[0] in now and now[was[0]] <= was[1])
+    )
 
 
 def recorded():

@@ -7,7 +7,14 @@ from tests.public import reference, surface
 
 
 def test_nothing_public_is_removed_or_changed():
-    assert sorted(surface.recorded() - surface.facts()) == []
+    assert surface.broken(surface.recorded(), surface.facts()) == []
+
+
+def test_an_argument_may_become_optional_but_not_required():
+    one, none = {"command hold requires: ids"}, {"command hold requires:"}
+    assert surface.broken(one, none) == []
+    assert surface.broken(none, one) == list(none)
+    assert surface.broken(one, set()) == list(one)
 
 
 def test_everything_public_is_recorded():

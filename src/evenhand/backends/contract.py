@@ -1,15 +1,17 @@
 """What the controller asks of a back end, and what it hears from it."""
 
+import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 from evenhand.model.guests import Guest, GuestAccess
 from evenhand.model.machines import Machine, Safeguard
 from evenhand.model.outsiders import Outsider
+from evenhand.model.signals import Recipients
 
 GRACE_SECONDS = 5.0
-"""Between SIGTERM and SIGKILL, except in an eviction."""
+"""Between SIGTERM and SIGKILL, unless a job asks for another time."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,21 @@ class Launch:
     most_log_bytes: int = 1 << 30
     only_adopt: bool = False
     """It may have run and been forgotten. If the back end does not know it, it is lost."""
+    limit_is_edited: bool = False
+    """If it runs already, it takes `time_limit` in place of the one that it started with."""
+    kill_after: float = GRACE_SECONDS
+    warning_signal: str | None = None
+    warning_lead: float = 0
+    warning_to: Recipients = "handlers"
+    requeues_at_limit: bool = False
+    """If it ends after the warning, that counts as reaching its limit."""
+    only_steps: bool = False
+    """It has no command here, and holds the machine for steps until it is stopped."""
+    stdin: Literal["pipe", "terminal"] | None = None
+    window: list[int] = field(default_factory=list)
+    """The terminal's rows and columns."""
+    reattach_time: float = 600
+    rlimits: dict[str, list[int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -150,6 +167,21 @@ class Backend(Protocol):
 @runtime_checkable
 class Logs(Protocol):
     async def read_log(self, request: LogRequest) -> bytes: ...
+
+
+@runtime_checkable
+class Keepers(Protocol):
+    async def reach(self, machine: str, run: str) -> socket.socket:
+        """A connection to the run's keeper. Raises `ServiceError` if it is worth trying again."""
+
+
+Called = Callable[[str, socket.socket], None]
+"""An account on another machine has connected, as that machine's kernel says."""
+
+
+@runtime_checkable
+class Gateways(Protocol):
+    def take_calls(self, called: Called) -> None: ...
 
 
 @runtime_checkable

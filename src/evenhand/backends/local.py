@@ -1,6 +1,7 @@
 """Jobs as processes on this machine, through its runner."""
 
 import asyncio
+import socket
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.link import RunnerLink
 from evenhand.backends.this_machine import Part, ThisMachine
 from evenhand.backends.user_files import read_as
+from evenhand.model.errors import InputError, ServiceError
 from evenhand.model.machines import GPU, Safeguard
 from evenhand.model.outsiders import Outsider
+from evenhand.model.process_files import socket_address
 
 _GPU_POLL_SECONDS = 2.0
 
@@ -21,7 +24,9 @@ _GPU_POLL_SECONDS = 2.0
 class LocalBackend:
     fences_runs = False
 
-    def __init__(self, folder: Path, computer: ThisMachine, rules: HostRules) -> None:
+    def __init__(self, folder: Path, computer: ThisMachine, rules: HostRules, server: Path) -> None:
+        """`server` is the socket on this machine that jobs call."""
+        self._server = {"EVENHAND_SERVER": str(server)}
         self.folder = RunnerFolder(folder)
         self.folder.create()
         self._link = RunnerLink(self.folder, rules.use_cgroups)
@@ -47,7 +52,9 @@ class LocalBackend:
 
     def start(self, launch: Launch) -> None:
         rules = {"max_threads": self._rules.max_threads, "tmp_parent": self._rules.tmp_parent}
-        self._link.send({"start": vars(self._with_gpus(launch)) | rules})
+        launch = self._with_gpus(launch)
+        environment = {"environment": launch.environment | self._server}
+        self._link.send({"start": vars(launch) | rules | environment})
 
     def stop(self, machine: str, run: str, *, evicting: bool = False, note: str = "") -> None:
         self._link.send({"stop": run, "evicting": evicting, "note": note})
@@ -62,6 +69,24 @@ class LocalBackend:
         if request.file:
             return await read_as(request.account, request.file, request.offset, request.most)
         return self.folder.read_log(request.run, request.stderr, request.offset, request.most)
+
+    async def reach(self, machine: str, run: str) -> socket.socket:
+        if not (self.folder.is_kept(run) and (pid := self.folder.keeper(run))):
+            raise ServiceError(f"The job is starting or ending on {machine}. Try again.")
+        connection = socket.socket(socket.AF_UNIX)
+        connection.setblocking(False)
+        try:
+            connection.connect(socket_address(self.folder.keeper_socket(pid)))
+        except FileNotFoundError:
+            connection.close()
+            raise InputError(
+                "The job was started by an older evenhand, or on a full disk, so it can only be "
+                "cancelled or requeued."
+            ) from None
+        except OSError as error:
+            connection.close()
+            raise ServiceError(f"The job does not answer on {machine}: {error.strerror}.") from None
+        return connection
 
     async def prune(self, age: float) -> None:
         await asyncio.to_thread(self.folder.prune_logs, age)

@@ -11,6 +11,7 @@ import typer
 
 from evenhand.cli import (
     access,
+    changes,
     credits,
     demo,
     files,
@@ -19,6 +20,7 @@ from evenhand.cli import (
     host,
     jobs,
     market,
+    processes,
     replay,
     server,
     submit,
@@ -29,6 +31,8 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions
 for group in (
     submit,
     jobs,
+    changes,
+    processes,
     history,
     host,
     server,

@@ -31,10 +31,10 @@ _SHORT = {
     "D": "chdir",
     "H": "hold",
     "A": "account",
+    "b": "begin",
 }
 _HINTS = {
     "account": " Use --team to choose who pays.",
-    "requeue": " Use --retries.",
     "constraint": " Use --gpus MODEL:N to choose a GPU model.",
 }
 _AS_GIVEN = {
@@ -43,7 +43,10 @@ _AS_GIVEN = {
     "output": "output",
     "error": "error",
     "chdir": "folder",
+    "begin": "begin",
+    "signal": "signal",
 }
+_FLAGS = "hold", "requeue", "no-requeue"
 
 
 def script_arguments(command: list[str]) -> dict[str, Any]:
@@ -60,9 +63,7 @@ def script_arguments(command: list[str]) -> dict[str, Any]:
         with located(str(path)):
             arguments = {"slurm_variables": True, **_arguments(options)}
         if re.search(r"^[^#\n]*\bsrun\b", text, re.MULTILINE):
-            notice(
-                f"{path} calls srun, which evenhand lacks. Remove that word, and keep its command."
-            )
+            notice(f"{path} calls srun, which evenhand lacks. Use `evenhand step` in its place.")
         if arguments.get("nodes", 1) > 1:
             notice(f"{path} will run on each of its machines, and not only on the first.")
     if options is not None and by_shell:
@@ -78,9 +79,9 @@ def slurm_arguments(dependency: str | None, gres: str | None) -> dict[str, Any]:
     """The two of Slurm's own options that the command line takes as well."""
     arguments: dict[str, Any] = {}
     if dependency is not None:
-        arguments |= {"after": [], "after_any": []} | _parse(
-            "--dependency", "dependency", dependency
-        )
+        arguments |= {"after": [], "after_any": []}
+        if dependency.lower() != "none":
+            arguments |= _parse("--dependency", "dependency", dependency)
     if gres is not None:
         asked = _arguments({"gres": _parse("--gres", "gres", gres)})
         arguments |= {key: asked[key] for key in ("gpu", "gpu_model", "resources")}
@@ -115,6 +116,9 @@ def _read_options(path: Path, text: str) -> dict[str, Any] | None:
             with located(place):
                 for spelling, name, value in _split(directive[1]):
                     if name in _PARSERS:
+                        options.pop(
+                            name.removeprefix("no-") if name[:3] == "no-" else f"no-{name}", None
+                        )
                         options[name] = _parse(spelling, name, value)
                     else:
                         hint = _HINTS.get(name, "")
@@ -144,7 +148,7 @@ def _split(line: str) -> Iterator[tuple[str, str, str]]:
 
 def _parse(spelling: str, name: str, value: str) -> Any:
     with located(spelling):
-        if not value and name != "hold":
+        if not value and name not in _FLAGS:
             raise InputError("there is no value. Add one.")
         return _PARSERS[name](value)
 
@@ -209,7 +213,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "gres": _gres,
     "time": _time,
     "dependency": _dependencies,
-    "hold": lambda _: True,
+    **dict.fromkeys(_FLAGS, lambda _: True),
 }
 
 
@@ -239,5 +243,7 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
         "time_limit": options.get("time"),
         "nodes": nodes,
         "hold": "hold" in options,
+        **({"requeue": False} if "no-requeue" in options else {}),
+        **({"requeue_on": ["lost"]} if "requeue" in options else {}),
         "environment": os.environ | {"SLURM_NTASKS": str(tasks * nodes)},
     }

@@ -1,7 +1,5 @@
-"""Commands that watch and change jobs."""
+"""Commands that watch jobs."""
 
-import sys
-from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
@@ -13,7 +11,7 @@ from evenhand.model.errors import InputError, ServiceError, suggest
 from evenhand.model.notices import notice
 
 if TYPE_CHECKING:
-    from evenhand.protocol.messages import Changed, Job, Stream
+    from evenhand.protocol.messages import Changed, Job
 
 commands = typer.Typer()
 
@@ -21,10 +19,7 @@ Id = Annotated[str, typer.Argument(metavar="ID", **JOB_IDS)]
 Ids = Annotated[
     list[str], typer.Argument(metavar="ID...", help="Ids of jobs, or `all` for yours.", **JOB_IDS)
 ]
-Whose = Annotated[
-    str | None,
-    typer.Option("-u", "--user", metavar="NAME", help="For admins: whose `all` is meant."),
-]
+
 _FAILURES_SHOWN = 20
 
 
@@ -99,25 +94,17 @@ def logs(
     id: Id,
     follow: Annotated[bool, typer.Option("-f", "--follow", help="Go on until it ends.")] = False,
     attempt: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Default: the latest.")
+        int | None, typer.Option(metavar="N", min=1, help="Default: all since the last crash.")
     ] = None,
     node: Annotated[int, typer.Option(metavar="N", min=0, help="Of a gang, from 0.")] = 0,
 ) -> None:
     """Print a job's output."""
+    from evenhand.client.interactive import write_out
+
     client = evenhand.Client()
     pieces = client.logs(id, follow=follow, attempt=attempt, node=node)
-    if not print_logs(pieces) and (job := client.job(id)).reason == "start":
+    if not write_out(pieces) and (job := client.job(id)).reason == "start":
         report_failure(job)
-
-
-def print_logs(pieces: Iterable[tuple["Stream", bytes]]) -> int:
-    """Returns the number of bytes."""
-    printed = 0
-    for stream, data in pieces:
-        target = sys.stderr if stream == "stderr" else sys.stdout
-        printed += target.buffer.write(data)
-        target.buffer.flush()
-    return printed
 
 
 def report_failure(job: "Job") -> None:
@@ -138,7 +125,7 @@ def wait(
     """Wait for jobs to end. Exits with 1 if a job named by its id failed or was cancelled."""
     seconds = duration("--timeout", timeout, bare_seconds=True)
     client = evenhand.Client()
-    named = [] if _means_all(ids) else ids
+    named = [] if [id.lower() for id in ids] == ["all"] else ids
     try:
         if not named:
             client.wait_all(timeout=seconds)
@@ -155,47 +142,15 @@ def wait(
     raise typer.Exit(int(bool(failed)))
 
 
-@commands.command()
-def cancel(ids: Ids, user: Whose = None, json: Json = False) -> None:
-    """Cancel jobs, and return when all their processes are gone."""
-    client = evenhand.Client()
-    changed = client.cancel_all(user=user) if _means_all(ids, user) else client.cancel(*ids)
-    client.wait(*changed.ending)
-    _report(changed, "had already ended", json)
-
-
-@commands.command()
-def hold(ids: Ids, user: Whose = None, json: Json = False) -> None:
-    """Keep waiting jobs from starting."""
-    client = evenhand.Client()
-    changed = client.hold_all(user=user) if _means_all(ids, user) else client.hold(*ids)
-    _report(changed, "is not waiting in the queue", json)
-
-
-@commands.command()
-def release(ids: Ids, user: Whose = None, json: Json = False) -> None:
-    """Let held jobs start."""
-    client = evenhand.Client()
-    changed = client.release_all(user=user) if _means_all(ids, user) else client.release(*ids)
-    _report(changed, "is not held", json)
-
-
 def _as_json(job: "Job") -> dict[str, Any]:
     """As `asdict` gives it, but fast enough for a million."""
     return vars(job) | {"forecast": job.forecast and vars(job.forecast)}
 
 
-def _report(changed: "Changed", why_not: str, json: bool) -> None:
+def report_changes(changed: "Changed", why_not: str, json: bool) -> None:
     if not (changed.ids or changed.unchanged):
         notice("No job was changed. `all` means your own jobs, or with --user that user's.")
     for id in changed.unchanged:
         notice(f"Job {id} {why_not}.")
     if json:
         print_json({"ids": changed.ids, "unchanged": changed.unchanged})
-
-
-def _means_all(ids: list[str], user: str | None = None) -> bool:
-    is_all = [id.lower() for id in ids] == ["all"]
-    if user and not is_all:
-        raise InputError("--user goes with `all`. Leave it out, or write `all` for the ids.")
-    return is_all

@@ -10,6 +10,8 @@ import typer
 from evenhand.model.errors import EvenhandError, InputError, located
 from evenhand.model.units import parse_duration
 
+TAKES_A_COMMAND = {"allow_interspersed_args": False}
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="An evenhand.toml.")

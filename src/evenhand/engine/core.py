@@ -9,7 +9,7 @@ from typing import final
 from evenhand.engine.cycle import Cycle
 from evenhand.engine.policies.migration import Migration
 from evenhand.engine.policy import Policy
-from evenhand.engine.state import dump, load, validate
+from evenhand.engine.state import dump, edits, load, validate
 from evenhand.engine.state.dump import Tables
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
@@ -68,12 +68,24 @@ class Engine:
     # Events
 
     def submit(
-        self, task: int, user: str, demand: Demand, now: Seconds, team: str | None = None
+        self,
+        task: int,
+        user: str,
+        demand: Demand,
+        now: Seconds,
+        team: str | None = None,
+        priority: int = 0,
     ) -> None:
-        """Queue a task, or raise `UnplaceableError` if it could never start."""
+        """Queue a task, or raise `UnplaceableError` if it could never start.
+
+        `priority` orders it among its user's own tasks, highest first.
+        """
         state = self.state
         owner, shape = state.admit(user, demand, team)
-        state.queue.add(state.add(task, owner, team, shape, now))
+        record = state.add(task, owner, team, shape, now)
+        if priority:
+            record.set_priority(priority)
+        state.queue.add(record)
         if state.popularity is not None:
             state.popularity.observe((demand.amounts, demand.gpu_models))
         state.request_cycle(now)
@@ -91,12 +103,14 @@ class Engine:
         started: Seconds,
         now: Seconds,
         team: str | None = None,
+        priority: int = 0,
     ) -> None:
         """Count a task that is already running, even if it overfills its machine."""
         state = self.state
         owner, shape = state.users.get(user, team), state.shapes.of(demand)
         spot = state.pool.spot(start.machines, start.devices)
         task = state.add(start.task, owner, team, shape, submitted)
+        task.set_priority(priority)
         state.occupy(task, spot, started, now)
         state.remember_so_far(task, now)
 
@@ -120,6 +134,16 @@ class Engine:
     ) -> None:
         """Learn from a task that ran before this engine. Report the oldest first."""
         self.state.users.get(user, team).run_times.learn((demand.amounts, demand.nodes), seconds)
+
+    def edit(self, task: int, demand: Demand, priority: int, now: Seconds) -> None:
+        """A waiting task keeps its place. Of a running one's demand, only the limit may differ."""
+        record = self.state.tasks[task]
+        if record.spot is None:
+            edits.change_waiting(self.state, record, demand, priority, now)
+        else:
+            edits.change_time_limit(self.state, record, demand.time_limit, now)
+            record.set_priority(priority)
+        self.state.request_cycle(now)
 
     def finish(self, task: int, now: Seconds) -> None:
         """The task is gone: it ended, failed to start, or was withdrawn while it waited."""
@@ -249,6 +273,10 @@ class Engine:
 
     def knows(self, task: int) -> bool:
         return task in self.state.tasks
+
+    def objection_to_limit(self, task: int, limit: Seconds | None, now: Seconds) -> str | None:
+        """What others could lose if the running task had that time limit."""
+        return edits.objection_to_limit(self.state, self.state.tasks[task], limit, now)
 
     def count_waiting(self) -> int:
         return self.state.queue.size

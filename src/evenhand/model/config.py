@@ -112,6 +112,8 @@ class LimitsConfig(Document):
     dependencies: Annotated[int, Field(ge=1)] = 20_000
     connections_per_account: Annotated[int, Field(ge=4)] = 2000
     request_time: Period = 30.0
+    kill_after: Duration = 600.0
+    requeues: Annotated[int, Field(ge=0)] = 1000
 
 
 class Config(Document):
@@ -139,6 +141,9 @@ class Config(Document):
     job_tmp: Annotated[str, AfterValidator(_full_path)] | None = None
     gpus: GpusConfig = GpusConfig()
     memory_per_cpu: Size = 0.0
+    kill_after: Duration = 5.0
+    reattach_time: Period = 600.0
+    keep_failed: Duration = 7 * _DAY
     keep_logs: Period = 30 * _DAY
     keep_journal: Period = 400 * _DAY
     limits: LimitsConfig = LimitsConfig()

@@ -1,6 +1,8 @@
 """Sockets, locks and private files, through which evenhand's own processes meet."""
 
 import os
+import socket
+import struct
 import time
 from functools import cache
 from pathlib import Path
@@ -18,6 +20,12 @@ def socket_address(path: Path) -> str:
 @cache
 def _open_folder(folder: Path) -> int:
     return os.open(folder, os.O_PATH)
+
+
+def peer_uid(connection: socket.socket) -> int:
+    """Of the process that connected to a Unix socket, as the kernel says."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int(struct.unpack("iII", credentials)[1])
 
 
 def open_private(path: Path | str, flags: int) -> int:

@@ -1,9 +1,11 @@
 """Reaching the server, and starting a personal one where there is none."""
 
 import http.client
+import io
 import json
 import os
 import re
+import socket
 import sys
 import time
 from collections.abc import Iterator
@@ -13,12 +15,13 @@ from typing import Any
 from urllib.parse import urlencode
 
 from evenhand.model import limits
-from evenhand.model.errors import InputError, ServiceError
+from evenhand.model.errors import InputError, ServiceError, UnknownError
 from evenhand.model.home import SHARED_SOCKET, Home, clients_use_shared_server
 from evenhand.model.notices import notice
 from evenhand.model.process_files import is_locked
 from evenhand.protocol import addresses
 from evenhand.protocol.messages import KEY_HEADER
+from evenhand.protocol.steps import PROTOCOL
 
 _START_SECONDS = 120.0
 _RESTART_SECONDS = 60.0
@@ -116,7 +119,9 @@ class Connection:
 
     def _has_served(self) -> bool:
         """Whether a server ran at this address, and so may only be restarting."""
-        return not addresses.is_url(self.address) and os.access(self._home().server_lock, os.F_OK)
+        if addresses.is_url(self.address):
+            return False
+        return "EVENHAND_JOB_ID" in os.environ or os.access(self._home().server_lock, os.F_OK)
 
     def _home(self) -> Home:
         return Home(Path(self.address).resolve().parent)
@@ -141,13 +146,7 @@ class Connection:
         content = None if body is None else json.dumps(body, default=vars).encode()
         limits.REQUEST_BYTES.check(len(content or b""), "The command and its environment")
         given = {name: value for name, value in query.items() if value is not None}
-        try:
-            connection = addresses.connect(self.address)
-        except OSError as error:
-            fix = "Start one with `evenhand serve`." if self._own_home else "Ask its admin."
-            raise NoServerError(
-                f"No server answers at {self.address} ({error.strerror or error}). {fix}"
-            ) from None
+        connection = self._connect()
         with _exchanging():
             target = f"{route}?{urlencode(given, errors='replace')}"
             connection.request(
@@ -156,9 +155,29 @@ class Connection:
             reply = Reply(connection)
         if reply.status < 300:
             return reply
-        is_ours = reply.headers.get("content-type") == "application/json"
-        message = reply.json()["error"] if is_ours else "The server failed. See its log."
-        raise (InputError if reply.status < 500 else ServiceError)(message)
+        raise _refusal(reply)
+
+    def upgrade(self, route: str, **query: Any) -> socket.socket:
+        """A connection that the route has switched to a step's channel."""
+        connection = self._connect()
+        with closing(connection), _exchanging():
+            headers = self._headers | {"connection": "upgrade", "upgrade": PROTOCOL}
+            connection.response_class = _Unbuffered
+            connection.request("POST", f"{route}?{urlencode(query)}", headers=headers)
+            if (reply := Reply(connection)).status != 101:
+                raise _refusal(reply)
+            upgraded: socket.socket = connection.sock
+            connection.sock = None
+            return upgraded
+
+    def _connect(self) -> http.client.HTTPConnection:
+        try:
+            return addresses.connect(self.address)
+        except OSError as error:
+            fix = "Start one with `evenhand serve`." if self._own_home else "Ask its admin."
+            raise NoServerError(
+                f"No server answers at {self.address} ({error.strerror or error}). {fix}"
+            ) from None
 
     def refuse_if_elsewhere(self) -> None:
         if self._own_home:
@@ -166,6 +185,22 @@ class Connection:
 
     def server_is_alive(self) -> bool:
         return not addresses.is_url(self.address) and is_locked(self._home().server_lock)
+
+
+class _Unbuffered(http.client.HTTPResponse):
+    """It must not read past the head of a reply, where the channel's bytes begin."""
+
+    def __init__(self, sock: socket.socket, *arguments: Any, **options: Any) -> None:
+        super().__init__(sock, *arguments, **options)
+        self.fp = io.BufferedReader(self.fp.detach(), 1)
+
+
+def _refusal(reply: Reply) -> Exception:
+    is_ours = reply.headers.get("content-type") == "application/json"
+    message = reply.json()["error"] if is_ours else "The server failed. See its log."
+    if reply.status >= 500:
+        return ServiceError(message)
+    return (UnknownError if reply.status == 404 else InputError)(message)
 
 
 @contextmanager

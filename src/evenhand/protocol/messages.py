@@ -10,6 +10,8 @@ from evenhand.model.explanation import Explanation, Forecast
 from evenhand.model.guests import Guest, GuestAccess
 from evenhand.model.machines import Safeguard
 from evenhand.model.outsiders import Outsider
+from evenhand.model.signals import Forewarning, Recipients
+from evenhand.protocol.steps import Step
 
 State = Literal["waiting", "running", "done", "failed", "cancelled"]
 Stream = Literal["stdout", "stderr"]
@@ -18,8 +20,10 @@ LogStatus = Literal["open", "superseded", "complete"]
 
 Event = Literal[
     "submit", "submit_held", "queue", "hold", "release", "start", "move", "settle", "evict",
-    "abort", "cancel", "stop", "requeue", "succeed", "fail",
+    "abort", "cancel", "stop", "requeue", "succeed", "fail", "ask_requeue", "retry", "block",
+    "update", "signal",
 ]  # fmt: skip
+RequeueCause = Literal["timeout", "lost"]
 
 UNFINISHED: tuple[State, ...] = ("waiting", "running")
 
@@ -66,6 +70,23 @@ class Submission:
     slurm_variables: bool = False
     guest: Guest | None = None
     """A virtual machine in place of the command."""
+    begin: float | None = None
+    """It joins the line no earlier."""
+    priority: int = 0
+    """Among its user's own jobs, the highest goes first."""
+    signal: Forewarning | None = None
+    kill_after: float | None = None
+    """Between SIGTERM and SIGKILL. By default, as the admin has set."""
+    requeue: bool = True
+    """If false, it is never requeued, and an eviction ends it."""
+    requeue_on: list[RequeueCause] = field(default_factory=list)
+    first_node_only: bool = False
+    """The command runs on the first machine alone, and starts steps on the others."""
+    stdin: Literal["pipe", "terminal"] | None = None
+    """What a client feeds, through the channel of step 0."""
+    window: list[int] = field(default_factory=lambda: [24, 80])
+    rlimits: dict[str, list[int]] = field(default_factory=dict)
+    """Soft and hard values by name, such as `STACK`. -1 is unlimited."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +143,12 @@ class Job:
     """An integer that no other task has, and that serves as its id. A plain job's is its id."""
     command_is_cut: bool = False
     """An overview, or an admin's listing, has only the start of many very long commands."""
+    priority: int = 0
+    begin: float | None = None
+    """Only until that time has come."""
+    has_terminal: bool = False
+    output_from: int = 0
+    """The attempt with which its output begins. One that was requeued goes on with it."""
 
 
 @dataclass(frozen=True)
@@ -168,6 +195,8 @@ class Story:
     waits_for: list[str]
     attempts: list[Attempt]
     transitions: list[Transition]
+    steps: list[Step] = field(default_factory=list)
+    """The last 1,000."""
 
 
 @dataclass(frozen=True)
@@ -204,8 +233,37 @@ class Overview:
 @dataclass(frozen=True)
 class Selection:
     ids: list[str] | None = None
-    """None means all of the caller's unfinished jobs, or all those of `user`."""
+    """`7_[2-5]` is a range. None means all of the caller's unfinished jobs, or those of `user`."""
     user: str | None = None
+    name: str | None = None
+    """May hold `*` and `?`."""
+    state: Literal["waiting", "held", "running"] | None = None
+    attempt: int | None = None
+    """Only tasks that are in this attempt."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What is None stays as it is. Zero removes a resource, a limit or a time."""
+
+    resources: dict[str, float] | None = None
+    gpu_models: list[str] | None = None
+    time_limit: float | None = None
+    nodes: int | None = None
+    priority: int | None = None
+    name: str | None = None
+    after: list[str] | None = None
+    after_any: list[str] | None = None
+    """If either list is given, the two replace all of the job's dependencies."""
+    at_once: int | None = None
+    begin: float | None = None
+
+
+@dataclass(frozen=True)
+class SignalRequest:
+    signal: str
+    to: Recipients = "handlers"
+    step: int | None = None
 
 
 @dataclass(frozen=True)
@@ -222,11 +280,14 @@ class WaitRequest:
     ids: list[str] | None = None
     """None means all of the caller's jobs."""
     timeout: float = LONGEST_POLL
+    until: Literal["ended", "started"] = "ended"
 
 
 @dataclass(frozen=True)
 class WaitReply:
     finished: bool
+    pending: list[str] = field(default_factory=list)
+    """If it has not, those of the ids that were not there yet when it was asked."""
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,15 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from evenhand.model.errors import InputError, located
+from evenhand.model import rlimits
+from evenhand.model.errors import InputError, located, suggest
 from evenhand.model.machines import CPU, GPU, MEMORY, parse_gpu_models
+from evenhand.model.moments import parse_moment
+from evenhand.model.signals import parse_forewarning
 from evenhand.model.units import parse_duration, parse_size
 from evenhand.protocol import messages as api
 
@@ -22,6 +26,11 @@ def submission_of(command: Sequence[str | Path], **options: Any) -> api.Submissi
     amounts |= take("resources", None) or {}
     environment, time_limit = take("environment", None), take("time_limit", None)
     output, error = take("output", None), take("error", None)
+    warning, kill_after = take("signal", None), take("kill_after", None)
+    if take("pty", False):
+        options |= {"stdin": "terminal", "window": window()}
+    with located("signal"):
+        options["signal"] = parse_forewarning(warning) if warning else None
     return api.Submission(
         command=[str(word) for word in command],
         folder=absolute(take("folder", None) or "."),
@@ -34,8 +43,52 @@ def submission_of(command: Sequence[str | Path], **options: Any) -> api.Submissi
         output=None if output is None else str(output),
         error=None if error is None else str(error),
         umask=own_umask(),
+        rlimits=rlimits.own(),
+        begin=_moment(take("begin", None)),
+        kill_after=None if kill_after is None else in_seconds(kill_after, "kill after"),
+        requeue_on=_requeue_causes(take("requeue_on", ())),
         **options,
     )
+
+
+def edit_of(**options: Any) -> api.Edit:
+    """The options are those of `Client.update`."""
+    given = {name: value for name, value in options.items() if value is not None}
+    amounts = {name: given.pop(name) for name in (CPU, MEMORY, GPU) if name in given}
+    if MEMORY in amounts:
+        amounts[MEMORY] = size_in_bytes(amounts[MEMORY])
+    given["resources"] = amounts | dict(given.get("resources", {})) or None
+    if "gpu_model" in given:
+        given["gpu_models"] = list(parse_gpu_models(given.pop("gpu_model")))
+    if "time_limit" in given:
+        given["time_limit"] = in_seconds(given["time_limit"], "time limit")
+    given |= {name: listed(given[name]) for name in ("after", "after_any") if name in given}
+    given["begin"] = _moment(given.get("begin"))
+    return api.Edit(**given)
+
+
+def window() -> list[int]:
+    """The rows and columns of this process's terminal."""
+    for descriptor in (0, 1, 2):
+        with suppress(OSError):
+            columns, rows = os.get_terminal_size(descriptor)
+            return [rows or 24, columns or 80]
+    return [24, 80]
+
+
+def _moment(moment: str | float | datetime | None) -> float | None:
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    with located("begin"):
+        return parse_moment(moment) if isinstance(moment, str) else moment
+
+
+def _requeue_causes(causes: Sequence[str]) -> list[Any]:
+    known = get_args(api.RequeueCause)
+    names = [name.strip() for name in ",".join(listed(causes)).lower().split(",") if name.strip()]
+    for name in set(names) - {*known}:
+        raise InputError(f"A job cannot be requeued on {name!r:.80}. {suggest(name, known)}")
+    return names
 
 
 def batch_of(jobs: Sequence[Mapping[str, Any]]) -> api.Batch:

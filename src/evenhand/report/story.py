@@ -7,6 +7,7 @@ from evenhand.model.machines import MEMORY
 from evenhand.model.text import shorten
 from evenhand.model.units import format_amount, format_duration
 from evenhand.protocol.messages import Attempt, Event, Story
+from evenhand.protocol.steps import Step
 from evenhand.report.live import amounts, outcome, summary_of
 from evenhand.report.terminal import print_table, say
 
@@ -26,6 +27,11 @@ _TOLD: dict[Event, str] = {
     "requeue": "back in line",
     "succeed": "done",
     "fail": "failed",
+    "ask_requeue": "asked to requeue",
+    "retry": "retried",
+    "block": "left the line",
+    "update": "changed",
+    "signal": "signalled",
 }
 
 
@@ -52,6 +58,18 @@ def print_story(story: Story) -> None:
             (">attempt", "started", "ended", "with", "machine"), map(_attempt_row, story.attempts)
         )
 
+    if story.steps:
+        say("")
+        headings = ">attempt", ">step", "name", ">ranks", "started", "ended", "with"
+        print_table(headings, map(_step_row, story.steps))
+
+
+def _step_row(step: Step) -> tuple[str, ...]:
+    name = shorten(step.name, 32) + " (terminal)" * step.is_terminal
+    ending = "" if step.exit_code is None else f"exit {step.exit_code}"
+    times = _moment(step.started), _moment(step.ended) if step.ended else ""
+    return str(step.attempt), str(step.step), name, f"{step.ranks:,}", *times, ending
+
 
 def _facts(story: Story) -> dict[str, object]:
     job, is_array = story.job, bool(story.groups)
@@ -71,6 +89,8 @@ def _facts(story: Story) -> dict[str, object]:
         "team": job.team,
         "command": shorten(shlex.join(job.command), 2000),
         "asks for": ", ".join(filter(None, request)),
+        "priority": job.priority,
+        "begins": job.begin and _moment(job.begin),
         "retries": job.retries,
         "after": ", ".join(story.waits_for),
         "submitted": _moment(job.submitted),

@@ -10,7 +10,7 @@ from evenhand.service.records import Task
 _NUMBER = r"\s*([0-9]{1,15})\s*"
 _PART = re.compile(rf"{_NUMBER}(?:-{_NUMBER}(?::{_NUMBER})?)?")
 _FIELD = re.compile(r"%([0-9]?)(.?)", re.DOTALL)
-_LETTERS = "jAaxuN%"
+_LETTERS, STEP_LETTERS = "jAaxuN%", "tsn"
 
 
 def parse_array(text: str) -> tuple[list[int], int | None]:
@@ -29,13 +29,13 @@ def parse_array(text: str) -> tuple[list[int], int | None]:
     return sorted(set().union(*ranges)), int(at_once) if percent else None
 
 
-def anchored(pattern: str | None, folder: str) -> str | None:
+def anchored(pattern: str | None, folder: str, more_letters: str = "") -> str | None:
     """The pattern as a full path, so that it can be read without the job's folder."""
     if not pattern:
         return None
     for match in _FIELD.finditer(pattern):
-        if not match[2] or match[2] not in _LETTERS:
-            known = ", ".join(f"%{letter}" for letter in _LETTERS)
+        if not match[2] or match[2] not in _LETTERS + more_letters:
+            known = ", ".join(f"%{letter}" for letter in more_letters + _LETTERS)
             raise InputError(
                 f"The file {pattern!r:.200} has the unknown {match[0]!r}. Use {known}."
             )
@@ -44,19 +44,31 @@ def anchored(pattern: str | None, folder: str) -> str | None:
 
 def files_of(task: Task, first_machine: str) -> tuple[str | None, str | None]:
     """For stdout and for stderr."""
-    values = {
-        "j": str(task.id),
-        "A": str(task.id.number),
-        "a": str(task.id.position or 0),
-        "x": task.job.name.replace("/", "_"),
-        "u": task.account,
-        "N": first_machine,
-        "%": "%",
-    }
-
-    def value(match: re.Match[str]) -> str:
-        text = values[match[2]]
-        return text.zfill(int(match[1] or 0)) if text.isdigit() else text
-
-    output, error = (pattern and _FIELD.sub(value, pattern) for pattern in task.job.files)
+    output, error = (expanded(pattern, task, first_machine) for pattern in task.job.files)
     return output, error
+
+
+def expanded(pattern: str | None, task: Task, machine: str, **more: int) -> str | None:
+    def value(match: re.Match[str]) -> str:
+        values = {
+            "j": task.id,
+            "A": task.id.number,
+            "a": task.id.position or 0,
+            "x": task.job.name.replace("/", "_"),
+            "u": task.account,
+            "N": machine,
+            "%": "%",
+        }
+        return _padded(str((values | more)[match[2]]), match)
+
+    return pattern and _FIELD.sub(value, pattern)
+
+
+def with_name(pattern: str | None, name: str) -> str | None:
+    """With `%x` filled in, so that a job's files stay where they are when it is renamed."""
+    text = name.replace("/", "_").replace("%", "%%")
+    return pattern and _FIELD.sub(lambda m: _padded(text, m) if m[2] == "x" else m[0], pattern)
+
+
+def _padded(text: str, field: re.Match[str]) -> str:
+    return text.zfill(int(field[1] or 0)) if text.isdigit() else text

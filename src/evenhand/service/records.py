@@ -1,8 +1,8 @@
 """What the server keeps of a job.
 
 A job is what was submitted, and a task is one member of its array. An attempt of a task holds an
-allocation on one or more machines, and a step is a set of processes inside it. A run is one step on
-one machine, which is what a back end starts.
+allocation on one or more machines, and a step is a set of processes inside it. A run is an attempt
+on one machine, which is what a back end starts.
 """
 
 import re
@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 from evenhand.backends.contract import Exit
 from evenhand.model.errors import UnknownError
-from evenhand.protocol.messages import Job
+from evenhand.protocol.messages import Job, RequeueCause
+from evenhand.protocol.steps import Step
 from evenhand.service.transitions import Cause, Status
 
 # Jobs are numbered from 1 with no gaps, so the integer ids of arrays' tasks lie above them all.
 TASK_NUMBERS_FROM = 1_000_000_000
-MAIN_STEP = 0
-"""The job's own command. The attempt lasts as long as it does."""
 
 
 class JobId(NamedTuple):
@@ -58,6 +57,13 @@ class JobRecord:
     submitted: float
     placer: str | None
     """The extension that starts its tasks, one after another, in place of the engine."""
+    priority: int
+    begin_at: float | None
+    kill_after: float
+    requeue_on: list[RequeueCause] | None
+    """None if it refuses every requeue."""
+    first_node_only: bool
+    has_terminal: bool
 
 
 class TaskRef(NamedTuple):
@@ -67,6 +73,8 @@ class TaskRef(NamedTuple):
     """What the engine calls it."""
     id: JobId
     status: Status
+    edited: str | None = None
+    """The columns of its job that have other values for it, as JSON."""
 
 
 @dataclass(slots=True)
@@ -75,6 +83,8 @@ class Task:
     id: JobId
     status: Status
     job: JobRecord
+    """With the task's edits."""
+    edited: str | None
     account: str
     command: list[str]
     resources: dict[str, float]
@@ -91,10 +101,11 @@ class Task:
     detail: str | None
     cpu_seconds: float | None
     peak_memory: float | None
+    output_from: int | None
 
     @property
     def ref(self) -> TaskRef:
-        return TaskRef(self.key, self.id, self.status)
+        return TaskRef(self.key, self.id, self.status, self.edited)
 
     @property
     def task_number(self) -> int:
@@ -122,12 +133,16 @@ class Task:
             started=self.started,
             ended=self.ended,
             exit_code=self.exit_code,
-            reason=self.status.reason(self.cause, self.depends),
+            reason=self.status.reason(self.cause, self.depends, job.begin_at is not None),
             detail=self.detail,
             cpu_seconds=self.cpu_seconds,
             peak_memory=self.peak_memory,
             task_number=self.task_number,
             command_is_cut=job.command_is_cut and self.command is job.command,
+            priority=job.priority,
+            begin=job.begin_at,
+            has_terminal=job.has_terminal,
+            output_from=self.output_from or self.attempt,
         )
 
 
@@ -140,7 +155,6 @@ class Run:
     port: int | None
     """Where the members of a gang meet."""
     started: float
-    step: int = MAIN_STEP
     moving_to: str | None = None
     moved: float | None = None
     is_restored: bool = False
@@ -151,5 +165,32 @@ class Run:
     def name(self) -> str:
         # With the time in it, a database that was restored or replaced reuses no name.
         # Logs, control groups and guests' disks are found by it, so it can never change.
-        name = f"{self.key}.{self.attempt}.{self.node}.{int(self.started * 1000):x}"
-        return name if self.step == MAIN_STEP else f"{name}.{self.step}"
+        return f"{self.key}.{self.attempt}.{self.node}.{int(self.started * 1000):x}"
+
+
+class Place(NamedTuple):
+    """A step's part of one machine. CPUs and GPUs are counted among the job's."""
+
+    node: int
+    ranks: int
+    cpus: list[int]
+    gpus: list[int]
+
+
+@dataclass(slots=True)
+class StepRecord:
+    key: int
+    attempt: int
+    number: int
+    name: str
+    is_terminal: bool
+    places: list[Place]
+    port: int | None
+    started: float
+    ended: float | None = None
+    exit_code: int | None = None
+
+    def public(self) -> Step:
+        ranks, nodes = sum(each.ranks for each in self.places), [each.node for each in self.places]
+        times = self.started, self.ended, self.exit_code
+        return Step(self.number, self.attempt, self.name, ranks, nodes, self.is_terminal, *times)

@@ -7,12 +7,12 @@ from evenhand.protocol.messages import Event, State
 Phase = Literal["new", "blocked", "held", "queued", "running", "ended"]
 """A blocked task waits for other tasks. The engine knows the queued and the running."""
 
-Asked = Literal["cancel", "evict", "abort", "move"]
+Asked = Literal["cancel", "evict", "abort", "requeue", "move"]
 """What has been asked of a running task. `abort` is for the rest of a gang that has failed."""
 
 Outcome = Literal["done", "failed", "cancelled"]
 
-Cause = Literal["start", "timeout", "oom", "lost", "dependency", "evicted", "retry"]
+Cause = Literal["start", "timeout", "oom", "lost", "dependency", "evicted", "retry", "requeued"]
 """Why a task ended as it did, or waits again."""
 
 
@@ -27,12 +27,14 @@ class Status(NamedTuple):
 
     @property
     def is_being_stopped(self) -> bool:
-        return self.asked in ("cancel", "evict", "abort")
+        return self.asked in ("cancel", "evict", "abort", "requeue")
 
-    def reason(self, cause: Cause | None, depends: bool) -> str | None:
+    def reason(
+        self, cause: Cause | None, depends: bool = False, is_early: bool = False
+    ) -> str | None:
         """As users see it."""
         if self.phase == "blocked":
-            return "dependency" if depends else "array_limit"
+            return "dependency" if depends else "begin" if is_early else "array_limit"
         if self.phase == "held":
             return "held"
         return _UNDER_WAY[self.asked] if self.asked else cause
@@ -41,17 +43,24 @@ class Status(NamedTuple):
 NEW, BLOCKED, HELD, QUEUED = Status("new"), Status("blocked"), Status("held"), Status("queued")
 RUNNING, MOVING = Status("running"), Status("running", "move")
 CANCELLING, EVICTING = Status("running", "cancel"), Status("running", "evict")
-ABORTING = Status("running", "abort")
+ABORTING, REQUEUEING = Status("running", "abort"), Status("running", "requeue")
 DONE, FAILED = Status("ended", outcome="done"), Status("ended", outcome="failed")
 CANCELLED = Status("ended", outcome="cancelled")
 
-_UNDER_WAY = {"cancel": "cancelling", "evict": "evicting", "abort": "stopping", "move": "moving"}
-_MAY_RUN_AGAIN = RUNNING, MOVING, EVICTING, ABORTING
+_UNDER_WAY = {
+    "cancel": "cancelling",
+    "evict": "evicting",
+    "abort": "stopping",
+    "move": "moving",
+    "requeue": "requeueing",
+}
+_MAY_RUN_AGAIN = RUNNING, MOVING, EVICTING, ABORTING, REQUEUEING
 
 _TABLE: list[tuple[Event, tuple[Status, ...], Status]] = [
     ("submit",      (NEW,),                         BLOCKED),
     ("submit_held", (NEW,),                         HELD),
     ("queue",       (BLOCKED,),                     QUEUED),
+    ("block",       (QUEUED,),                      BLOCKED),
     ("hold",        (BLOCKED, QUEUED, HELD),        HELD),
     ("release",     (HELD,),                        BLOCKED),
     ("start",       (QUEUED,),                      RUNNING),
@@ -59,12 +68,14 @@ _TABLE: list[tuple[Event, tuple[Status, ...], Status]] = [
     ("settle",      (MOVING,),                      RUNNING),
     ("evict",       (RUNNING, MOVING),              EVICTING),
     ("abort",       (RUNNING, MOVING),              ABORTING),
+    ("ask_requeue", _MAY_RUN_AGAIN,                 REQUEUEING),
     ("cancel",      (BLOCKED, HELD, QUEUED),        CANCELLED),
     ("cancel",      (*_MAY_RUN_AGAIN, CANCELLING),  CANCELLING),
     ("stop",        (CANCELLING,),                  CANCELLED),
     ("requeue",     _MAY_RUN_AGAIN,                 QUEUED),
     ("succeed",     (*_MAY_RUN_AGAIN, CANCELLING),  DONE),
     ("fail",        (*_MAY_RUN_AGAIN, CANCELLING),  FAILED),
+    ("retry",       (FAILED,),                      BLOCKED),
 ]  # fmt: skip
 
 TRANSITIONS = {(before, event): after for event, sources, after in _TABLE for before in sources}

@@ -1,6 +1,7 @@
 """Follows Ray's nodes as they come and go, with a link to each."""
 
 import asyncio
+import socket
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from functools import partial
 
 from ray.exceptions import RayError
 
-from evenhand.backends.contract import Exit, Launch, Listener, LogRequest, MachineReport
+from evenhand.backends.contract import Called, Exit, Launch, Listener, LogRequest, MachineReport
 from evenhand.backends.host_rules import HostRules
 from evenhand.backends.ray import nodes
 from evenhand.backends.ray.link import Link, namespace
@@ -43,6 +44,7 @@ class RayBackend:
         self._machine_of: dict[str, str] = {}
         self._told: dict[str, MachineReport] = {}
         self._ignored: set[str] = set()
+        self._called: Called = lambda _, connection: connection.close()
 
     async def discover(self) -> list[MachineReport]:
         nodes.join(self._address, namespace(self._terms), shared=self._terms.shared)
@@ -61,7 +63,9 @@ class RayBackend:
                         partial(listener.connected, name),
                         partial(self._hear, listener, name),
                     )
-                    self._tasks[name] = tasks.create_task(self._links[name].run(connected, heard))
+                    self._tasks[name] = tasks.create_task(
+                        self._links[name].run(connected, heard, self._called)
+                    )
                 listener.found(self._reports())
                 await asyncio.sleep(_POLL_SECONDS)
                 with suppress(RayError):
@@ -89,6 +93,14 @@ class RayBackend:
         if not (link := self._links.get(request.machine)):
             raise ServiceError(f"The output is on {request.machine}, which is down.")
         return bytes(await link.call("read_log", request))
+
+    async def reach(self, machine: str, run: str) -> socket.socket:
+        if not (link := self._links.get(machine)):
+            raise ServiceError(f"The machine {machine} is down.")
+        return await link.reach(run)
+
+    def take_calls(self, called: Called) -> None:
+        self._called = called
 
     async def prune(self, age: float) -> None:
         links = [link for link in self._links.values() if not link.report.fault]

@@ -1,6 +1,7 @@
 """The server's end of one machine's relay."""
 
 import asyncio
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -10,12 +11,16 @@ import ray
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from evenhand.backends.contract import Exit, MachineReport
+from evenhand.backends.contract import Called, Exit, MachineReport
+from evenhand.backends.ray.gateway import POLL_SECONDS
 from evenhand.backends.ray.nodes import Node, last_line
-from evenhand.backends.ray.relay import POLL_SECONDS, News, Order, Relay, Terms
+from evenhand.backends.ray.relay import News, Order, Relay, Terms
 from evenhand.model.errors import EvenhandError, ServiceError
+from evenhand.protocol.splicing import PIECE, until_first
 
 _PATIENCE_SECONDS = 30.0
+# Each connection through the relay keeps a call open.
+_MOST_CALLS = 50_000
 _NOT_STARTED = "Its relay has not started. Other Ray work may hold some of the machine."
 
 
@@ -26,6 +31,7 @@ class Link:
         self._terms = terms
         self._actor: Any = None
         self._orders: list[Order] = []
+        self._bridges: set[asyncio.Task[None]] = set()
         self._has_orders, self._is_open = asyncio.Event(), asyncio.Event()
 
     def send(self, method: str, *arguments: Any, **options: Any) -> None:
@@ -49,6 +55,22 @@ class Link:
                         await asyncio.sleep(0.2)
         raise ServiceError(f"The machine {self.node.machine.name} does not answer.")
 
+    async def reach(self, run: str) -> socket.socket:
+        return self._bridge(await self.call("reach", self.node.machine.name, run))
+
+    def _bridge(self, stream: str) -> socket.socket:
+        """A socket here that stands for one of the relay's."""
+        ours, theirs = socket.socketpair()
+        task = asyncio.create_task(_carry(self._actor, stream, ours))
+        self._bridges.add(task)
+        task.add_done_callback(self._bridges.discard)
+        return theirs
+
+    async def _take_calls(self, called: Called) -> None:
+        while True:
+            if call := await self._actor.next_call.remote():
+                called(call[1], self._bridge(call[0]))
+
     async def open(self) -> tuple[str, News]:
         while True:
             try:
@@ -63,7 +85,9 @@ class Link:
                 self.report = replace(self.report, fault=fault)
                 await asyncio.sleep(2 if isinstance(error, ActorDiedError) else 0.2)
 
-    async def run(self, connected: Callable[[], None], heard: Callable[[list[Exit]], None]) -> None:
+    async def run(
+        self, connected: Callable[[], None], heard: Callable[[list[Exit]], None], called: Called
+    ) -> None:
         """`heard` is called whenever the report may have changed, with any exits."""
         while True:
             conversation, news = await self.open()
@@ -72,11 +96,15 @@ class Link:
             connected()
             heard(news.exits)
             try:
-                await self._converse(conversation, heard)
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(self._take_calls(called))
+                    await self._converse(conversation, heard)
             except* (RayError, TimeoutError, ConnectionResetError):
                 pass
             finally:
                 self._is_open.clear()
+                for bridge in self._bridges:
+                    bridge.cancel()
             self.report = replace(self.report, fault="Its relay does not answer.")
             heard([])
 
@@ -114,6 +142,7 @@ class Link:
             get_if_exists=True,
             lifetime="detached",
             max_restarts=-1,
+            max_concurrency=_MOST_CALLS,
             enable_task_events=False,
             scheduling_strategy=NodeAffinitySchedulingStrategy(self.node.id, soft=False),
             num_cpus=custom.pop("CPU"),
@@ -121,6 +150,26 @@ class Link:
             memory=int(custom.pop("memory", 0)) or None,
             resources=custom,
         ).remote(self.node, self._terms)
+
+
+async def _carry(actor: Any, stream: str, connection: socket.socket) -> None:
+    reader, writer = await asyncio.open_unix_connection(sock=connection)
+
+    async def outward() -> None:
+        while data := await reader.read(PIECE):
+            await actor.transmit.remote(stream, data)
+
+    async def inward() -> None:
+        while (data := await actor.receive.remote(stream)) != b"":
+            writer.write(data or b"")
+            await writer.drain()
+
+    try:
+        with suppress(RayError):
+            await until_first(outward(), inward())
+    finally:
+        writer.close()
+        actor.transmit.remote(stream, b"")
 
 
 def namespace(terms: Terms) -> str:

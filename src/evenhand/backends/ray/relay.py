@@ -17,17 +17,19 @@ import ray
 from evenhand.backends.contract import Exit, LogRequest, MachineReport
 from evenhand.backends.host_rules import HostRules
 from evenhand.backends.local import LocalBackend
+from evenhand.backends.ray.gateway import POLL_SECONDS, Gateway
 from evenhand.backends.ray.nodes import Node
 from evenhand.backends.runner.folder import lease_clock
 from evenhand.backends.this_machine import ThisMachine
 from evenhand.model.gpu_models import models_named
+from evenhand.model.home import SHARED_SOCKET
 from evenhand.model.machines import Machine
+from evenhand.model.process_files import allow_many_files
 
 Order = tuple[str, tuple[Any, ...], dict[str, Any]]
 """A method of the back end, and its arguments."""
 
 VERSION = version("evenhand")
-POLL_SECONDS = 5.0
 _RENEWALS_PER_LEASE = 6
 _IDLE_SECONDS = 30.0
 # A call costs as much as a short job, so jobs that started together are reported together.
@@ -54,9 +56,12 @@ class Relay:
     def __init__(self, node: Node, terms: Terms) -> None:
         self._node, self._terms = node, terms
         state = platformdirs.user_state_path("evenhand") / "machines" / terms.server
-        folder = state / f"runner-{quote(node.machine.name, safe='')}"
+        name = quote(node.machine.name, safe="")
+        folder = state / f"runner-{name}"
+        public = SHARED_SOCKET.with_name(f"gateway-{terms.server}-{name}")
+        self._gateway = Gateway(public if terms.shared else folder / "gateway", shared=terms.shared)
         self._local = LocalBackend(
-            folder, ThisMachine([_as_nvml_names_it(node.machine)]), terms.rules
+            folder, ThisMachine([_as_nvml_names_it(node.machine)]), terms.rules, self._gateway.path
         )
         self._report = MachineReport(node.machine)
         self._conversation: str | None = None
@@ -76,6 +81,7 @@ class Relay:
         await self._ready.wait()
         self._conversation, self._untold = uuid4().hex, list(self._exits.values())
         self._calls, self._early = 0, {}
+        self._gateway.close_all()
         return self._conversation, self._take_news()
 
     async def exchange(self, conversation: str, number: int, orders: list[Order]) -> News | None:
@@ -109,6 +115,18 @@ class Relay:
     async def read_log(self, request: LogRequest) -> bytes:
         return await self._local.read_log(request)
 
+    async def reach(self, machine: str, run: str) -> str:
+        return await self._gateway.add(await self._local.reach(machine, run))
+
+    async def next_call(self) -> tuple[str, str] | None:
+        return await self._gateway.next_call()
+
+    async def receive(self, stream: str) -> bytes | None:
+        return await self._gateway.receive(stream)
+
+    async def transmit(self, stream: str, data: bytes) -> None:
+        await self._gateway.transmit(stream, data)
+
     async def prune(self, age: float) -> None:
         await self._local.prune(age)
 
@@ -137,15 +155,28 @@ class Relay:
 
     async def _serve(self) -> None:
         try:
+            allow_many_files()
             await self._renew_lease()
             self.found(await self._local.discover())
+            if not _fault(self._terms):
+                await self._gateway.listen()
             watching = asyncio.create_task(self._local.watch(self))
+            minding = asyncio.create_task(self._hang_up_without_a_server())
             while not watching.done() and not self._is_idle():
                 await asyncio.sleep(self._terms.lease / _RENEWALS_PER_LEASE)
                 await self._renew_lease()
+            minding.cancel()
         finally:
+            with suppress(OSError):
+                self._gateway.path.unlink()
             # This gives the machine back to Ray. A server that wants it makes a new relay.
             ray.kill(ray.get_runtime_context().current_actor, no_restart=True)
+
+    async def _hang_up_without_a_server(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if time.monotonic() - self._last_call > 2 * POLL_SECONDS:
+                self._gateway.close_all()
 
     async def _renew_lease(self) -> None:
         """From before the question: the head may give this node up at any moment after it."""

@@ -2,7 +2,8 @@
 
 Each run has a record in `runs/`. Creating it claims the run, so that it starts once. Its keeper
 holds a lock on it for as long as it lives, and writes two lines: its process id with the run's
-TMPDIR, and the exit. The runner may add why it is stopped.
+TMPDIR, and the exit. The runner may add why it is stopped, and a new time limit. Each keeper has a
+socket in `keepers/`.
 """
 
 import os
@@ -38,8 +39,11 @@ class RunnerFolder:
     def own_log(self) -> Path:
         return self.path / "runner.log"
 
+    def keeper_socket(self, pid: int) -> Path:
+        return self.path / "keepers" / str(pid)
+
     def create(self) -> None:
-        for folder in (self.path, self.path / "runs", self.path / "logs"):
+        for folder in (self.path, self.path / "runs", self.path / "logs", self.path / "keepers"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def extend_lease(self, until: float) -> None:
@@ -91,12 +95,17 @@ class RunnerFolder:
             os.fsync(record)
 
     def note_stop(self, run: str, note: str) -> None:
-        """A signal cannot say why. The record's block has room for this even on a full disk."""
+        """A signal cannot say why."""
         if note and not self.stop_note(run):
-            with suppress(OSError):
-                record = os.open(self._record(run), os.O_WRONLY | os.O_APPEND)
-                with os.fdopen(record, "wb") as file:
-                    file.write(encode({"stop": note}))
+            self._append(run, {"stop": note})
+
+    def note_time_limit(self, run: str, seconds: float) -> None:
+        if self.time_limit(run) != seconds:
+            self._append(run, {"time_limit": seconds})
+
+    def time_limit(self, run: str) -> float | None:
+        """Only if it has been changed."""
+        return self._read(run).get("time_limit")
 
     def stop_note(self, run: str) -> str | None:
         return self._read(run).get("stop")
@@ -139,6 +148,13 @@ class RunnerFolder:
 
     def _record(self, run: str) -> Path:
         return self.path / "runs" / run
+
+    def _append(self, run: str, line: dict[str, Any]) -> None:
+        """The record's block has room for this even on a full disk."""
+        with suppress(OSError):
+            record = os.open(self._record(run), os.O_WRONLY | os.O_APPEND)
+            with os.fdopen(record, "wb") as file:
+                file.write(encode(line))
 
     def _read(self, run: str) -> dict[str, Any]:
         try:

@@ -5,16 +5,29 @@ exit itself, so that nothing is lost if the runner dies first.
 """
 
 import math
+import os
 import signal
+import socket
 import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
 
-from evenhand.backends.contract import GRACE_SECONDS, Exit, Launch
-from evenhand.backends.runner import processes, tmpdirs
+import psutil
+
+from evenhand.backends.contract import Exit, Launch
+from evenhand.backends.runner import processes, recipients, tmpdirs
+from evenhand.backends.runner.door import Door
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limit
 from evenhand.backends.runner.output import Log
 from evenhand.backends.runner.scope import SHUTDOWN
-from evenhand.backends.runner.spawn import append_as, spawn
+from evenhand.backends.runner.spawn import Outlets, append_as, spawn
+from evenhand.backends.runner.steps.host import MainInput
+from evenhand.backends.runner.steps.hosts import Hosts
+from evenhand.backends.runner.steps.ranks import open_terminal
+from evenhand.backends.runner.wire import encode
+from evenhand.model.signals import Recipients, signal_number
 from evenhand.model.units import format_amount, format_duration
 
 # A keeper may be older than its runner, so these can never change.
@@ -36,6 +49,7 @@ _VICTIM: Ending = (
     "lost",
     "The machine ran out of memory, and the kernel ended this job, which was within its request.",
 )
+_WARNED: Ending = "timeout", "It ended after the warning."
 _THREADS = "It reached its limit on processes and threads. An admin can raise max_threads."
 
 
@@ -49,9 +63,11 @@ def prepare() -> None:
         signal.signal(number, signal.SIG_DFL)
 
 
-def keep(launch: Launch, folder: RunnerFolder, record: int, limit: Limit, runner: int) -> Exit:
-    keeper = _Keeper(launch, folder, limit, runner)
-    exit = keeper.run(record)
+def keep(
+    launch: Launch, folder: RunnerFolder, record: int, limit: Limit, runner: int, door: Door
+) -> Exit:
+    keeper = _Keeper(launch, folder, record, limit, runner, door)
+    exit = keeper.run()
     keeper.close_logs(exit)
     limit.release()
     if keeper.tmp:
@@ -65,42 +81,76 @@ def not_started(run: str, error: OSError) -> Exit:
 
 
 class _Keeper:
-    def __init__(self, launch: Launch, folder: RunnerFolder, limit: Limit, runner: int) -> None:
-        self._launch = launch
-        self._runner = runner
-        self._folder = folder
-        self._limit = limit
+    def __init__(
+        self,
+        launch: Launch,
+        folder: RunnerFolder,
+        record: int,
+        limit: Limit,
+        runner: int,
+        door: Door,
+    ) -> None:
+        self._launch, self._folder, self._record = launch, folder, record
+        self._limit, self._runner, self._door = limit, runner, door
         self._children = processes.Reaper()
+        self._hosts = Hosts(launch, limit, self._children)
+        self._first: int | None = None
+        self._time_limit = launch.time_limit or math.inf
+        self._record_size = 0
+        self._is_ending = False
         self._peak = 0
         self._logs: list[Log] = []
         self._drain_in: float | None = None
         self.tmp: str | None = None
 
-    def run(self, record: int) -> Exit:
-        launch = self._launch
+    def run(self) -> Exit:
+        launch, children = self._launch, self._children
         if self._is_fenced():
             return Exit(launch.run, time.time(), None, *_FENCED)
         try:
             if launch.tmp_parent:
                 self.tmp = launch.environment["TMPDIR"] = tmpdirs.create(launch)
-            self._folder.note_keeper(record, self.tmp)
+            self._door.open()
+            self._folder.note_keeper(self._record, self.tmp)
             self._limit.prepare()
             for stderr in (False, True) if launch.separate_stderr else (False,):
                 self._logs.append(Log(self._folder.log(launch.run, stderr), launch.most_log_bytes))
-            outlets = {1: self._logs[0].inlet, 2: self._logs[-1].inlet}
-            job, read_failure = spawn(launch, outlets, self._limit)
+            launch.environment[processes.RUN_VARIABLE] = launch.run
+            processes.mark(launch.run)
+            read_failure = str if launch.only_steps else self._start_command()
         except OSError as error:
+            self._end_tree(0)
             return not_started(launch.run, error)
-        reason, detail = self._await_end(job)
-        graces: dict[str | None, float] = {"evicted": launch.eviction_grace, "oom": 0}
-        self._end_tree(graces.get(reason, GRACE_SECONDS))
-        children = self._children
+        reason, detail = self._await_end()
+        self._is_ending = True
+        if reason == "evicted":
+            self._end_tree(self._warn_of_eviction())
+        else:
+            self._end_tree(0 if reason == "oom" else launch.kill_after)
+        self._hosts.close()
+        code = children.codes.get(self._first or 0)
         if failure := read_failure():
             reason, detail = "start", failure
-        elif children.codes[job] and not reason and self._limit.reached_thread_limit():
+        elif code and not reason and self._limit.reached_thread_limit():
             detail = _THREADS
         usage = children.cpu_seconds, max(self._peak, children.largest_resident)
-        return Exit(launch.run, time.time(), children.codes[job], reason, detail, *usage)
+        return Exit(launch.run, time.time(), code, reason, detail, *usage)
+
+    def _start_command(self) -> Callable[[], str]:
+        launch = self._launch
+        outlets: Outlets = {1: self._logs[0].inlet, 2: self._logs[-1].inlet}
+        if not launch.stdin:
+            self._first, read_failure = spawn(launch, outlets, self._limit)
+            return read_failure
+        is_terminal = launch.stdin == "terminal"
+        ours, theirs = open_terminal(launch.window) if is_terminal else os.pipe()[::-1]
+        outlets |= dict.fromkeys((0, 1, 2) if is_terminal else (0,), theirs)
+        with ExitStack() as opened:
+            opened.callback(os.close, ours)
+            opened.callback(os.close, theirs)
+            self._first, read_failure = spawn(launch, outlets, self._limit)
+            self._hosts.start_main(MainInput(ours, self._first), self._logs[0].inlet)
+        return read_failure
 
     def close_logs(self, exit: Exit) -> None:
         """If the job did not end by itself, its output's last line says why."""
@@ -116,7 +166,7 @@ class _Keeper:
             return None
         launch, what = self._launch, "was ended"
         if exit.reason == "timeout":
-            what = f"reached its time limit of {format_duration(launch.time_limit or 0)}"
+            what = f"reached its time limit of {format_duration(self._time_limit)}"
         elif exit.was_stopped:
             what = self._folder.stop_note(launch.run) or "was stopped"
         job = launch.environment.get("EVENHAND_JOB_ID", launch.run)
@@ -130,26 +180,94 @@ class _Keeper:
             caught = signal.sigtimedwait(AWAITED - {signal.SIGIO}, min(seconds, self._drain_in))
         delays = [delay for log in self._logs if (delay := log.drain()) is not None]
         self._drain_in = min(delays, default=None)
+        for request, caller in self._door.requests():
+            with suppress(OSError):
+                self._answer(request, caller)
         return caught
 
-    def _await_end(self, job: int) -> Ending:
+    def _answer(self, request: dict[str, Any], caller: socket.socket) -> None:
+        reply: dict[str, Any] = {"refused": "it has ended"}
+        if request["run"] != self._launch.run:
+            pass
+        elif request["ask"] == "steps":
+            reply = self._hosts.steps()
+        elif request["ask"] == "signal":
+            reply = {"processes": self._signal(request["signal"], request["to"], request["step"])}
+        elif request["ask"] == "connect":
+            try:
+                if self._hosts.connect(request, caller, may_start=not self._is_ending):
+                    return
+            except OSError as error:
+                reply = {"refused": f"no process can be started: {error.strerror}"}
+        caller.send(encode(reply))
+
+    def _signal(self, name: str, to: Recipients, step: int | None = None) -> int:
+        number, (hosts, spared) = signal_number(name), self._hosts.pids(step or None)
+        if step:
+            spared = [each.pid for each in psutil.Process().children() if each.pid not in hosts]
+        elif step == 0:
+            hosts, spared = [], hosts + spared
+        chosen = recipients.choose(number, to, self._first, hosts, spared)
+        processes.send(chosen, number)
+        return len(chosen)
+
+    def _await_end(self) -> Ending:
         """Why the job must be stopped, unless its first process has ended by itself."""
-        deadline = time.monotonic() + (self._launch.time_limit or math.inf)
-        check_at = time.monotonic() + _CHECK_SECONDS
-        while (now := time.monotonic()) < deadline:
-            caught = self._wait(max(min(deadline, check_at) - now, 0))
+        launch, began = self._launch, time.monotonic()
+        check_at, is_warned = _CHECK_SECONDS, False
+        while (now := time.monotonic() - began) < self._time_limit or self._read_time_limit():
+            warn_at = self._warning_time()
+            if now < warn_at:
+                is_warned = False
+            elif launch.warning_signal and not is_warned:
+                self._signal(launch.warning_signal, launch.warning_to)
+                is_warned = True
+            due = min(self._time_limit, check_at, math.inf if is_warned else warn_at)
+            caught = self._wait(max(due - now, 0))
             self._children.reap()
-            if job in self._children.codes:
+            if self._first in self._children.codes:
                 if _was_stopped_from_outside(caught, self._runner):
                     return _ON_SIGNAL[STOP]
-                return self._memory_ending(0) or _BY_ITSELF
+                has_given_way = is_warned and launch.requeues_at_limit
+                return self._memory_ending(0) or (_WARNED if has_given_way else _BY_ITSELF)
             if caught and caught.si_signo in _ON_SIGNAL:
                 return _ON_SIGNAL[caught.si_signo]
-            if time.monotonic() >= check_at:
-                check_at = time.monotonic() + _CHECK_SECONDS
+            if (now := time.monotonic() - began) >= check_at:
+                check_at = now + _CHECK_SECONDS
+                self._read_time_limit()
                 if ending := self._check():
                     return ending
         return "timeout", None
+
+    def _warning_time(self) -> float:
+        """Never in the first half of its time, or a short job would do nothing but save."""
+        if not self._launch.warning_signal:
+            return math.inf
+        return max(self._time_limit - self._launch.warning_lead, self._time_limit / 2)
+
+    def _read_time_limit(self) -> bool:
+        """Whether it has changed."""
+        before, size = self._time_limit, os.fstat(self._record).st_size
+        if size != self._record_size:
+            self._record_size = size
+            self._time_limit = self._folder.time_limit(self._launch.run) or before
+        return self._time_limit != before
+
+    def _warn_of_eviction(self) -> float:
+        """Returns what is left of the grace."""
+        launch, began = self._launch, time.monotonic()
+        grace = launch.eviction_grace
+        if not (launch.warning_signal and grace):
+            return grace
+        self._signal(launch.warning_signal, launch.warning_to)
+        until = began + min(launch.warning_lead, max(grace - launch.kill_after, grace / 2))
+        while (left := until - time.monotonic()) > 0 and not self._is_fenced():
+            caught = self._wait(min(left, _CHECK_SECONDS))
+            if not self._children.reap() or self._first in self._children.codes:
+                break
+            if caught and caught.si_signo in (STOP, SHUTDOWN):
+                return min(launch.kill_after, began + grace - time.monotonic())
+        return began + grace - time.monotonic()
 
     def _is_fenced(self) -> bool:
         return self._launch.leased and not self._folder.has_lease()
@@ -175,7 +293,7 @@ class _Keeper:
         while self._children.reap():
             if self._is_fenced():
                 deadline = time.monotonic()
-            if deadline is None and grace:
+            if deadline is None and grace > 0:
                 deadline = time.monotonic() + grace
                 tree = processes.descendants()
                 processes.send(tree, signal.SIGTERM)
@@ -184,7 +302,7 @@ class _Keeper:
                 processes.send(processes.descendants(), signal.SIGKILL)
             caught = self._wait(0.05)
             if deadline and caught and caught.si_signo in (STOP, SHUTDOWN):
-                deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+                deadline = min(deadline, time.monotonic() + self._launch.kill_after)
 
 
 def _was_stopped_from_outside(caught: signal.struct_siginfo | None, runner: int) -> bool:

@@ -29,6 +29,9 @@ MemoryFault = Literal["own", "machine"]
 class Limit(Protocol):
     """The job's first process enters it, or else the keeper does while it starts the job."""
 
+    cpus: Sequence[int]
+    """The cores that the ranks of its steps are pinned to."""
+
     def prepare(self) -> None: ...
 
     def enter(self) -> None: ...
@@ -51,6 +54,7 @@ class Limits:
         if self._parent:
             self._parent.child(_KEEPERS).create()
         self._pinned: dict[str, list[int]] = {}
+        self._load = Counter[int]()
 
     @property
     def kind(self) -> str:
@@ -75,14 +79,14 @@ class Limits:
     def of(self, launch: Launch) -> Limit:
         if launch.market_cpus:
             return self._in_market(launch)
-        if self._parent:
-            return _InGroup(launch, self._parent.child(launch.run), self._parent.child(_KEEPERS))
-        if launch.hidden_devices:
+        if launch.hidden_devices and not self._parent:
             raise OSError(errno.ENOTSUP, "this machine cannot hide the other jobs' GPUs")
-        load = Counter(cpu for cpus in self._pinned.values() for cpu in cpus)
-        idlest = sorted(os.sched_getaffinity(0), key=lambda cpu: (load[cpu], cpu))
+        idlest = sorted(sorted(os.sched_getaffinity(0)), key=self._load.__getitem__)
         cpus = self._pinned[launch.run] = idlest[: math.ceil(launch.cpu)]
-        return _Watched(launch, cpus)
+        self._load.update(cpus)
+        if not self._parent:
+            return _Watched(launch, cpus)
+        return _InGroup(launch, self._parent.child(launch.run), self._parent.child(_KEEPERS), cpus)
 
     def weigh(self, machine: str, bids: dict[str, int]) -> None:
         for run, bid in bids.items() if self._parent else ():
@@ -91,7 +95,7 @@ class Limits:
                 self._market(machine).child(run).weigh(bid / max(bids.values()))
 
     def ended(self, run: str, *, lost: bool) -> None:
-        self._pinned.pop(run, None)
+        self._load.subtract(self._pinned.pop(run, ()))
         if lost and self._parent:
             for group in (self._parent.child(run), *self._parent.find(f"market-*/{run}")):
                 group.kill()
@@ -127,9 +131,10 @@ class Limits:
 
 class _InGroup:
     def __init__(
-        self, launch: Launch, group: cgroups.Group, outside: cgroups.Group, cpus: Sequence[int] = ()
+        self, launch: Launch, group: cgroups.Group, outside: cgroups.Group, cpus: Sequence[int]
     ) -> None:
-        self._pinning = _Pinning(cpus)
+        self.cpus = cpus
+        self._pinning = _Pinning(cpus if launch.market_cpus else ())
         self._launch = launch
         if not launch.hidden_devices:
             # In v1, each tree that a job joins slows its start.
@@ -172,15 +177,15 @@ class _InGroup:
 
 class _Pinning:
     def __init__(self, cpus: Sequence[int]) -> None:
-        self._cpus = cpus
+        self.cpus = cpus
         self._all_cpus = os.sched_getaffinity(0) if cpus else set()
 
     def enter(self) -> None:
-        if self._cpus:
-            os.sched_setaffinity(0, self._cpus)
+        if self.cpus:
+            os.sched_setaffinity(0, self.cpus)
 
     def leave(self) -> None:
-        if self._cpus:
+        if self.cpus:
             os.sched_setaffinity(0, self._all_cpus)
 
 

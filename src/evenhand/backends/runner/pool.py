@@ -8,11 +8,12 @@ import signal
 import socket
 import time
 import traceback
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NoReturn
 
 from evenhand.backends.contract import Exit, Launch
 from evenhand.backends.runner import keeper
+from evenhand.backends.runner.door import Door
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limit
 from evenhand.model.process_files import allow_many_files, usual_file_limits
@@ -21,8 +22,9 @@ _IDLE_SECONDS = 2.0
 
 
 class _Handle:
-    def __init__(self, pid: int, channel: socket.socket) -> None:
+    def __init__(self, pid: int, channel: socket.socket, folder: RunnerFolder) -> None:
         self.pid = pid
+        self._socket = folder.keeper_socket(pid)
         self.channel = channel
         self.run = ""
         self.was_signalled = False
@@ -32,6 +34,7 @@ class _Handle:
         """Once this returns, any process that the keeper left is the runner's child."""
         self.channel.close()
         os.kill(self.pid, signal.SIGKILL)
+        self._socket.unlink(missing_ok=True)
         os.waitpid(self.pid, 0)
 
 
@@ -114,7 +117,7 @@ class Pool:
         # Blocked across the fork, or a stop that came at once would kill the keeper unprepared.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, keeper.AWAITED)
         try:
-            return _Handle(os.fork() or self._serve(theirs), ours)
+            return _Handle(os.fork() or self._serve(theirs), ours, self._folder)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             theirs.close()
@@ -128,11 +131,15 @@ class Pool:
             resource.setrlimit(resource.RLIMIT_NOFILE, self._files)
             keeper.prepare()
             channel = socket.socket(fileno=3)
-            with suppress(ConnectionError, EOFError), channel.makefile("rb") as file:
+            with (
+                closing(Door(self._folder)) as door,
+                suppress(ConnectionError, EOFError),
+                channel.makefile("rb") as file,
+            ):
                 while records := socket.recv_fds(channel, 1, 1)[1]:
                     os.set_inheritable(records[0], False)
                     launch, limit = pickle.load(file)
-                    exit = keeper.keep(launch, self._folder, records[0], limit, self._runner)
+                    exit = keeper.keep(launch, self._folder, records[0], limit, self._runner, door)
                     os.close(records[0])
                     channel.sendall(pickle.dumps(exit))
         except BaseException:

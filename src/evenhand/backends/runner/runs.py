@@ -1,5 +1,6 @@
 """The runs on one machine: which have a keeper, and which have ended."""
 
+import math
 import os
 import signal
 import time
@@ -40,6 +41,8 @@ class Runs:
     def start(self, launch: Launch) -> None:
         # Not by its record alone, which someone may have removed.
         if launch.run in self.ended or launch.run in self._inherited or self._pool.has(launch.run):
+            if launch.limit_is_edited:
+                self._folder.note_time_limit(launch.run, launch.time_limit or math.inf)
             return
         if launch.only_adopt:
             self._end(Exit(launch.run, time.time(), None, "lost", _AFTER_THE_BACKUP))
@@ -102,6 +105,8 @@ class Runs:
         ]:
             processes.send(strays, signal.SIGKILL)
             psutil.wait_procs(strays, timeout=0.2)
+        if (pid := self._folder.keeper(run)) and not psutil.pid_exists(pid):
+            self._folder.keeper_socket(pid).unlink(missing_ok=True)
         if tmp := self._folder.tmp(run):
             tmpdirs.remove(tmp)
         detail = "The machine restarted, or the process that watched the job was killed."

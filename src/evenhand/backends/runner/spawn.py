@@ -1,10 +1,13 @@
 """Starting the job's first process."""
 
+import fcntl
 import os
 import shutil
 import signal
+import termios
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import NoReturn
 
 from evenhand.backends.contract import Launch
@@ -12,6 +15,7 @@ from evenhand.backends.runner import processes
 from evenhand.backends.runner.limits import Limit
 from evenhand.backends.runner.output import line_of
 from evenhand.backends.runner.scope import SHUTDOWN
+from evenhand.model import rlimits
 from evenhand.model.accounts import account_name, credentials
 
 _NOT_FOUND, _CANNOT_RUN = 127, 126
@@ -21,19 +25,23 @@ _LEAST_SAFE_MEMORY = 64 << 20
 _APPEND_SECONDS = 10
 
 Outlets = dict[int, int]
-"""For stdout and stderr, the pipe to the log."""
+"""The pipe or the terminal for stdout and stderr, and for stdin if it is not empty."""
 
 
 def spawn(launch: Launch, outlets: Outlets, limit: Limit) -> tuple[int, Callable[[], str]]:
     """The process id, and a call for after its end that gives the cause if it could not start."""
-    launch.environment[processes.RUN_VARIABLE] = launch.run
-    processes.mark(launch.run)
     if pid := _spawn_plain(launch, outlets, limit):
         return pid, str
+    return fork_command(launch, outlets, limit.enter)
+
+
+def fork_command(
+    launch: Launch, outlets: Outlets, confine: Callable[[], None]
+) -> tuple[int, Callable[[], str]]:
     failure, report = os.pipe()
     pid = os.fork()
     if not pid:
-        _become_job(launch, outlets, limit.enter, report)
+        _become_job(launch, outlets, confine, report)
     os.close(report)
 
     def read_failure() -> str:
@@ -51,6 +59,8 @@ def _spawn_plain(launch: Launch, outlets: Outlets, limit: Limit) -> int | None:
     is_own = launch.account == account_name(os.geteuid())
     has_files = launch.output or launch.error or launch.script is not None
     if not is_own or has_files or 0 < launch.memory < _LEAST_SAFE_MEMORY:
+        return None
+    if launch.stdin == "terminal" or rlimits.changes(launch.rlimits):
         return None
     # conda's Python is built for a C library that has no `setsid` here.
     with ExitStack() as undo, suppress(OSError, ValueError, NotImplementedError):
@@ -81,12 +91,18 @@ def _become_job(
     code, step = _CANNOT_RUN, "open the log"
     try:
         os.setsid()
+        # Python's own handlers would swallow a signal that comes before the program starts.
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGPIPE, signal.SIGTERM, SHUTDOWN):
+            signal.signal(number, signal.SIG_DFL)
         for descriptor, log in outlets.items():
             os.dup2(log, descriptor)
+        if os.isatty(0):
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         step = "apply the limits"
         confine()
         step = f"become {launch.account!r} on {launch.machine}"
-        _drop_privileges(launch.account, outlets)
+        drop_privileges(launch.account, outlets)
 
         # Nothing that the user supplied is acted on above this line.
         step = f"enter the folder {launch.folder!r} on {launch.machine}"
@@ -95,16 +111,16 @@ def _become_job(
         for descriptor, file in ((1, launch.output), (2, launch.error)):
             step = f"write {file!r}"
             if file:
+                Path(file).parent.mkdir(parents=True, exist_ok=True)
                 os.dup2(
                     os.open(file, _APPEND | os.O_TRUNC * (not launch.append), 0o666), descriptor
                 )
         if launch.output and not launch.error and not launch.separate_stderr:
             os.dup2(1, 2)
-        for number in (signal.SIGPIPE, SHUTDOWN):
-            signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         step = f"run {launch.command[0]!r}"
         program = launch.command[0] if launch.script is None else _in_memory(launch.script)
+        rlimits.apply(launch.rlimits)
         os.execvpe(program, launch.command, launch.environment)
     except (OSError, ValueError) as error:
         code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
@@ -123,7 +139,7 @@ def append_as(account: str, file: str, text: str) -> None:
             return
         try:
             signal.alarm(_APPEND_SECONDS)
-            _drop_privileges(account, {})
+            drop_privileges(account, {})
             target, last = os.open(file, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK), b"\n"
             with suppress(OSError):
                 if size := os.fstat(target).st_size:
@@ -133,7 +149,7 @@ def append_as(account: str, file: str, text: str) -> None:
             os._exit(0)
 
 
-def _drop_privileges(account: str, outlets: Outlets) -> None:
+def drop_privileges(account: str, outlets: Outlets) -> None:
     if other := credentials(account):
         # As their owner, the job can open /dev/stdout and /dev/stderr again.
         for descriptor in outlets:

@@ -111,9 +111,9 @@ def _place(engine: Engine, task: Task, line: Line) -> tuple[int, int, list[str]]
     played = [tasks[id] for id in line.order[: place and place - 1] if engine.is_waiting(id)]
     ahead = Counter(each.user.name for each in played)
     if place is None:
-        ahead.subtract(each.user.name for each in played if each.turn < task.turn)
+        ahead.subtract(each.user.name for each in played if each.rank < task.rank)
         for user in engine.state.users.all:
-            ahead[user.name] += sum(lane.count_before(task.turn) for lane in user.lanes.values())
+            ahead[user.name] += sum(lane.count_before(task.rank) for lane in user.lanes.values())
     others = [name for name, count in ahead.items() if count and name != task.user.name]
     return ahead.total() + 1, ahead[task.user.name], others
 

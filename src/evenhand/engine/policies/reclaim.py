@@ -66,7 +66,7 @@ class Reclaim:
     def _claims_of(self, user: User, now: Seconds) -> list[Lane]:
         """Those that would leave the user within their due, with the earliest last."""
         lanes = list(user.lanes.values())
-        ranks = sorted([(lane.turn, place) for place, lane in enumerate(lanes)])[:_MOST_TRIES]
+        ranks = sorted([(lane.rank, place) for place, lane in enumerate(lanes)])[:_MOST_TRIES]
         return [lanes[place] for _, place in ranks[::-1] if self._may_claim(lanes[place], now)]
 
     def _may_claim(self, lane: Lane, now: Seconds) -> bool:

@@ -66,6 +66,7 @@ def everything(state: State, now: Seconds, tasks: list[Task] | None = None) -> T
         "quotas": [(quota.owner, quota.spent_by(now)) for quota in quotas],
         "shapes": [tuple(shape.demand) for shape in shapes],
         "tasks": [(t.id, t.user.name, t.team, shapes[t.shape], t.submitted) for t in tasks],
+        "priorities": [(task.id, task.priority()) for task in tasks if task.rank != task.turn],
         "running": [_run(task) for task in state.running()],
         "moves": [(task, machine.name) for task, machine in moves.targets.items()],
         "last_moved": list(moves.last_moved.items()),

@@ -18,17 +18,20 @@ if TYPE_CHECKING:
     from evenhand.engine.state.users import User
 
 _LEAF_SIZE: Final = 8
+_BEFORE_ALL: Final = -(1 << 61)
 
 
 @final
 class Lane:
-    """Tasks of one user and shape, by turn. They are interchangeable, so only the first counts."""
+    """Tasks of one user and shape, by rank. They are interchangeable, so only the first counts."""
 
     def __init__(self, user: User, shape: Shape) -> None:
         self.user = user
         self.shape = shape
         self.need = shape.need
+        # Of its first task.
         self.turn: i64 = 0
+        self.rank: i64 = 0
         self.paused_by: Quota | None = None
         # The running task that last showed the lane to be moving, and is likely to do so again.
         self.forerunner: Task | None = None
@@ -49,26 +52,26 @@ class Lane:
         return list(self._tasks[self._head : self._head + most])
 
     def add(self, task: Task) -> None:
-        if not self.size() or self._tasks[-1].turn < task.turn:
+        if not self.size() or self._tasks[-1].rank < task.rank:
             self._tasks = append(self._tasks, task)
         else:
             self._insert(task)
-        self.turn = self.first().turn
+        self.turn, self.rank = self.first().turn, self.first().rank
 
     def remove(self, task: Task) -> None:
         if self.first() is task:
             self._head += 1
         else:
-            self._tasks, _ = pop(self._tasks, self._head + self.count_before(task.turn))
+            self._tasks, _ = pop(self._tasks, self._head + self.count_before(task.rank))
         if not self.size():
             return
         if self._head > self.size() + _LEAF_SIZE:
             self._tasks, self._head = self._tasks[self._head :], 0
-        self.turn = self.first().turn
+        self.turn, self.rank = self.first().turn, self.first().rank
 
     def _insert(self, task: Task) -> None:
         """A task that runs again belongs near the front, so those before it are the ones moved."""
-        before = self.count_before(task.turn)
+        before = self.count_before(task.rank)
         if not self._head:
             self._head = 1 + self.size() // 2
             self._tasks = extend(vec[Task]([task] * self._head), self._tasks)
@@ -77,12 +80,12 @@ class Lane:
             self._tasks[place] = self._tasks[place + 1]
         self._tasks[self._head + before] = task
 
-    def count_before(self, turn: i64) -> i64:
+    def count_before(self, rank: i64) -> i64:
         low = self._head
         high: i64 = len(self._tasks)
         while low < high:
             middle = (low + high) >> 1
-            if self._tasks[middle].turn < turn:
+            if self._tasks[middle].rank < rank:
                 low = middle + 1
             else:
                 high = middle
@@ -144,7 +147,7 @@ class LaneTree:
         self._resize(-1)
 
     def reorder(self, lane: Lane) -> None:
-        """The lane's turn has changed."""
+        """The lane's rank has changed."""
         child = self._child_for(lane)
         if child is not None:
             child.reorder(lane)
@@ -155,7 +158,7 @@ class LaneTree:
     ) -> Lane | None:
         """The earliest lane that fits with a time limit up to `longest`, if it precedes `best`."""
         first, low, high = self.first, self.low, self.high
-        if first is None or (best is not None and best.turn <= first.turn):
+        if first is None or (best is not None and best.rank <= first.rank):
             return best
         if self.floor.time_limit > longest or not openings.take(self.floor, now):
             return best
@@ -164,7 +167,7 @@ class LaneTree:
                 low, high = high, low
             return high.earliest(openings, now, longest, low.earliest(openings, now, longest, best))
         for lane in self.lanes:
-            is_better = (best is None or lane.turn < best.turn) and lane.need.time_limit <= longest
+            is_better = (best is None or lane.rank < best.rank) and lane.need.time_limit <= longest
             if is_better and openings.take(lane.need, now):
                 best = lane
         return best
@@ -174,36 +177,36 @@ class LaneTree:
 
         Only the first `most` that it may accept are tried, so a backlog costs no more than a few.
         """
-        after: i64 = -1
+        after: i64 = _BEFORE_ALL
         for _ in range(most):
             lane = self._earliest_after(after, test, best)
             if lane is None or lane is best or test.accepts(lane):
                 return lane
-            after = lane.turn
+            after = lane.rank
         return best
 
     def collect_earliest(self, test: LaneTest, most: i64, found: list[Lane]) -> None:
         """Add the first `most` lanes that the test may accept."""
-        after: i64 = -1
+        after: i64 = _BEFORE_ALL
         for _ in range(most):
             lane = self._earliest_after(after, test, None)
             if lane is None:
                 return
             found.append(lane)
-            after = lane.turn
+            after = lane.rank
 
-    def _earliest_after(self, turn: i64, test: LaneTest, best: Lane | None) -> Lane | None:
+    def _earliest_after(self, rank: i64, test: LaneTest, best: Lane | None) -> Lane | None:
         first, low, high = self.first, self.low, self.high
-        if first is None or (best is not None and best.turn <= first.turn):
+        if first is None or (best is not None and best.rank <= first.rank):
             return best
         if not test.may_accept(self.floor, first.first()):
             return best
         if low is not None and high is not None:
             if high.first is first:
                 low, high = high, low
-            return high._earliest_after(turn, test, low._earliest_after(turn, test, best))
+            return high._earliest_after(rank, test, low._earliest_after(rank, test, best))
         for lane in self.lanes:
-            is_earlier = lane.turn > turn and (best is None or lane.turn < best.turn)
+            is_earlier = lane.rank > rank and (best is None or lane.rank < best.rank)
             if is_earlier and test.may_accept(lane.need, lane.first()):
                 best = lane
         return best
@@ -314,4 +317,4 @@ def _coordinate(need: Need, axis: i64) -> float:
 
 
 def _earlier(one: Lane | None, other: Lane | None) -> Lane | None:
-    return other if one is None or (other is not None and other.turn < one.turn) else one
+    return other if one is None or (other is not None and other.rank < one.rank) else one

@@ -147,6 +147,7 @@ def _load_tasks(
     rows = tables["shapes"]
     demands = [Demand(units.amounts(row[0]), row[1], tuple(row[2]), row[3]) for row in rows]
     running = {row[0] for row in tables["running"]}
+    priorities = {row[0]: row[1] for row in tables["priorities"]}
     refused: dict[int, str] = {}
     for id, name, team, index, submitted in tables["tasks"]:
         shape: Shape
@@ -160,6 +161,7 @@ def _load_tasks(
                 refused[id] = str(error)
                 continue
         task = state.add(id, user, team, shape, submitted)
+        task.set_priority(priorities.get(id, 0))
         if id not in running:
             state.queue.add(task)
     for id, machines, devices, started, estimate in tables["running"]:

@@ -37,7 +37,7 @@ class Queue:
             self.newcomers = append(self.newcomers, task)
             return
         lane.add(task)
-        if lane.turn == task.turn and lane.paused_by is None:
+        if lane.rank == task.rank and lane.paused_by is None:
             user.in_line.reorder(lane)
             user.line_changed()
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from evenhand.engine.state.users import User
 
 NO_DEVICES: Final[Devices] = ()
+_TURNS_PER_PRIORITY: Final = 1 << 48
 
 
 @final
@@ -44,6 +45,8 @@ class Task:
         self.team = team
         self.shape = shape
         self.turn = turn
+        # Its place among its user's own tasks, which their priorities move.
+        self.rank = turn
         self.submitted = submitted
         self.spot: Spot | None = None
         # Among the tasks of its machine, if it has only one.
@@ -54,6 +57,13 @@ class Task:
         self.estimate = 0.0
         # When its time limit ends. The engine never knows when it really will.
         self.deadline = math.inf
+
+    def priority(self) -> i64:
+        return (self.turn - self.rank) // _TURNS_PER_PRIORITY
+
+    def set_priority(self, priority: i64) -> None:
+        """Not while it is in a lane."""
+        self.rank = self.turn - priority * _TURNS_PER_PRIORITY
 
     def run_time_estimate(self) -> Seconds:
         return min(self.user.run_times.estimate(self.shape.run_size), self.shape.need.time_limit)

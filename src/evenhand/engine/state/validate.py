@@ -97,12 +97,12 @@ def _check_totals(state: State, running: list[Task]) -> None:
 def _check_lanes(user: User, tasks: list[Task]) -> None:
     assert set(user.lanes) == {task.shape for task in tasks}, f"the lanes of {user.name}"
     for shape, lane in user.lanes.items():
-        own = [task for task in tasks if task.shape is shape]
+        own = sorted([task for task in tasks if task.shape is shape], key=lambda task: task.rank)
         assert lane.tasks(lane.size()) == own, "a lane's order"
-        assert lane.turn == own[0].turn, "a lane's turn"
+        assert (lane.turn, lane.rank) == (own[0].turn, own[0].rank), "a lane's turn"
         assert lane.paused_by is None or lane in lane.paused_by.paused, "a paused lane"
     in_line = {lane for lane in user.lanes.values() if lane.paused_by is None}
-    firsts = [(lane.turn, lane.first().submitted) for lane in in_line]
+    firsts = [(lane.rank, lane.first().submitted) for lane in in_line]
     assert user.in_line_since == (min(firsts)[1] if firsts else math.inf), "the oldest in line"
     assert set(_checked_tree(user.in_line)) == in_line, f"the lanes that {user.name} has in line"
 
@@ -112,7 +112,7 @@ def _checked_tree(tree: LaneTree) -> list[Lane]:
     if tree.low is not None and tree.high is not None:
         lanes = _checked_tree(tree.low) + _checked_tree(tree.high)
     assert tree.size == len(lanes), "the size of a tree of lanes"
-    assert tree.first is (min(lanes, key=lambda lane: lane.turn) if lanes else None), "first lane"
+    assert tree.first is (min(lanes, key=lambda lane: lane.rank) if lanes else None), "first lane"
     assert all(_is_no_more(tree.floor, lane.need) for lane in lanes), "the floor of some lanes"
     return lanes
 

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from evenhand.model import limits
+from evenhand.model import limits, rlimits
 from evenhand.model.config import Config, LimitsConfig
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.machines import CPU, MEMORY, parse_gpu_models
-from evenhand.model.units import format_amount
+from evenhand.model.signals import signal_name
+from evenhand.model.units import format_amount, format_duration
 from evenhand.protocol.messages import Submission
 from evenhand.service.callers import Caller
 from evenhand.service.notation import anchored
@@ -27,19 +28,37 @@ def admitted(submission: Submission, caller: Caller, config: Config) -> Submissi
     if team is not None and team not in own_teams:
         fix = suggest(team, own_teams) if own_teams else "Leave --team out."
         raise InputError(f"{user} is not a member of a team {team!r:.80}. {fix}")
+    has_terminal = submission.stdin == "terminal"
     return replace(
         submission,
         user=storable(user),
         team=team or next(iter(own_teams), None),
-        resources=_resources(submission, config),
-        gpu_models=_gpu_models(submission),
+        resources=admitted_resources(submission.resources, config),
+        gpu_models=admitted_gpu_models(submission.gpu_models),
         output=anchored(submission.output, submission.folder),
         error=anchored(submission.error, submission.folder),
+        signal=submission.signal
+        and replace(submission.signal, signal=signal_name(submission.signal.signal)),
+        kill_after=_kill_after(submission, config),
+        requeue=submission.requeue and not has_terminal,
+        requeue_on=sorted(set(submission.requeue_on)),
+        first_node_only=submission.first_node_only or has_terminal,
     )
 
 
-def _resources(submission: Submission, config: Config) -> dict[str, float]:
-    resources = {name.lower(): amount for name, amount in submission.resources.items() if amount}
+def _kill_after(submission: Submission, config: Config) -> float:
+    if submission.kill_after is None:
+        return config.kill_after
+    if not 0 <= submission.kill_after <= (most := max(config.limits.kill_after, config.kill_after)):
+        raise InputError(
+            f"The time between SIGTERM and SIGKILL is out of range. Give up to "
+            f"{format_duration(most)}, or ask an admin to raise limits.kill_after."
+        )
+    return submission.kill_after
+
+
+def admitted_resources(asked: dict[str, float], config: Config) -> dict[str, float]:
+    resources = {name.lower(): amount for name, amount in asked.items() if amount}
     limits.RESOURCES.check(len(resources), "The job")
     if config.shared and not resources.get(CPU):
         raise InputError("On a shared server, a job needs some CPU. Ask for -c 0.1 or more.")
@@ -51,8 +70,8 @@ def _resources(submission: Submission, config: Config) -> dict[str, float]:
     return resources
 
 
-def _gpu_models(submission: Submission) -> list[str]:
-    models = list(parse_gpu_models("|".join(submission.gpu_models)))
+def admitted_gpu_models(asked: list[str]) -> list[str]:
+    models = list(parse_gpu_models("|".join(asked)))
     limits.GPU_MODELS.check(len(models), "The job")
     for model in models:
         check_name("GPU model", model)
@@ -88,6 +107,38 @@ def check_submission(submission: Submission) -> None:
             raise InputError(f"The {what} is out of range. Give {least} to {most:,}.")
     check_name("name", submission.name)
     check_name("user", submission.user)
+    check_priority_and_begin(submission.priority, submission.begin)
+    _check_handling(submission)
+
+
+def check_priority_and_begin(priority: int, begin: float | None) -> None:
+    if abs(priority) > (most := limits.MOST_PRIORITY):
+        raise InputError(f"The priority is out of range. Give -{most} to {most}.")
+    if not 0 <= (begin or 0) <= limits.MOST_SECONDS:
+        raise InputError("The time to begin is out of range. Give seconds since 1970.")
+
+
+def _check_handling(submission: Submission) -> None:
+    if submission.requeue_on and not submission.requeue:
+        raise InputError("The job both asks for requeues and refuses them. Keep one.")
+    if submission.signal and not 0 <= submission.signal.lead <= limits.MOST_SECONDS:
+        raise InputError("The signal's time is out of range. Give zero or more seconds.")
+    if submission.stdin and submission.array is not None:
+        raise InputError("An array can have neither input nor a terminal. Leave one out.")
+    unattended = submission.retries, submission.requeue_on, submission.output, submission.error
+    if submission.stdin == "terminal" and any(unattended):
+        raise InputError(
+            "A job with a terminal runs once, and writes to that terminal. Leave out retries, "
+            "requeues and output files."
+        )
+    if len(submission.window) != 2 or not all(0 <= each < 1 << 16 for each in submission.window):
+        raise InputError("The window is not a terminal's size. Give its rows and columns.")
+    for name, pair in submission.rlimits.items():
+        if name not in rlimits.NAMES or len(pair) != 2 or not all(-1 <= n < 1 << 63 for n in pair):
+            raise InputError(
+                f"The limit {name!r:.80} cannot be set. Give a soft and a hard value for any of "
+                f"{', '.join(rlimits.NAMES)}."
+            )
 
 
 def check_backlog(backlog: Backlog, account: str, more: int, most: LimitsConfig) -> None:

@@ -1,24 +1,31 @@
-"""Cancelling, holding and releasing jobs, a slice at a time."""
+"""Cancelling, holding, releasing and requeueing jobs, a slice at a time."""
 
 import sqlite3
 from collections.abc import Iterator
 from functools import partial
 from typing import Literal, NamedTuple
 
-from evenhand.model.errors import ForbiddenError
+from evenhand.model import limits
+from evenhand.model.errors import ForbiddenError, InputError
 from evenhand.protocol.messages import Changed, JobFilter, Selection
 from evenhand.service import transitions
 from evenhand.service.callers import Caller
-from evenhand.service.records import TaskRef
+from evenhand.service.records import JobId, TaskRef
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.scheduling.follow_up import JOB_COST, SLICE
 from evenhand.service.scheduling.scheduler import Scheduler
 from evenhand.service.store.database import StorageError
-from evenhand.service.store.listing import Listing
+from evenhand.service.store.listing import Found, Listing
 from evenhand.service.store.readers import Readers
 
-Action = Literal["cancel", "hold", "release"]
-_ACTIONS = {"cancel": Scheduler.cancel, "hold": Scheduler.hold, "release": Scheduler.release}
+Action = Literal["cancel", "hold", "release", "ask_requeue"]
+_ACTIONS = {
+    "cancel": Scheduler.cancel,
+    "hold": Scheduler.hold,
+    "release": Scheduler.release,
+    "ask_requeue": Scheduler.requeue,
+}
+_PHASES = {"waiting": {"blocked", "held", "queued"}, "held": {"held"}, "running": {"running"}}
 
 
 class _Chosen(NamedTuple):
@@ -39,6 +46,9 @@ class Changing:
         controller = self._controller
         if selection.user not in (None, caller.account):
             caller.require_admin("change another user's jobs")
+        limits.RANGES.check(
+            sum(not _is_plain(id) for id in set(selection.ids or ())), "The request"
+        )
         choose = partial(_choose, action, selection, caller)
         chosen = await self._readers.run(caller.account, choose)
         if awaited := set(chosen.half_written):
@@ -49,7 +59,7 @@ class Changing:
         is_backwards = action != "release"
         tasks = chosen.tasks[::-1] if is_backwards else chosen.tasks
         changed, ending = [], []
-        for count, keys in enumerate(_slices(tasks)):
+        for count, keys in enumerate(slices(tasks)):
             if count:
                 await controller.clock.pause()
             try:
@@ -98,30 +108,62 @@ def _choose(
 ) -> _Chosen:
     listing, found, unchanged = Listing(db), dict[int, int](), []
     phases = {status.phase for status, event in transitions.TRANSITIONS if event == action}
+    if selection.state:
+        phases &= _PHASES[selection.state]
     is_all = selection.ids is None
     wanted = JobFilter(
-        user=selection.user, mine=is_all and not (selection.user and caller.is_admin)
+        user=selection.user,
+        name=selection.name,
+        mine=is_all and not (selection.user and caller.is_admin),
     )
-    half_written, seen = listing.half_written(), {}
+    half_written, seen, is_changed = listing.half_written(), {}, {}
     for text in [None] if selection.ids is None else dict.fromkeys(selection.ids):
-        id = None
-        if text is not None:
-            id, owner = listing.resolve(text)
-            if not caller.manages(owner):
-                raise ForbiddenError(f"Job {id} is {owner}'s. Only they or an admin may.")
+        id, positions = (None, None) if text is None else managed(listing, text, caller)
         if id not in seen:
-            rows = listing.unfinished(wanted, id, caller.account, phases)
-            # A held task of such a job would let the next one overtake it.
-            own = {key: number for key, number, placer in rows if not (placer and action == "hold")}
-            found |= own
-            seen[id] = bool(own)
-        if text is not None and not seen[id]:
+            seen[id] = [
+                each
+                for each in listing.unfinished(wanted, id, caller.account, phases)
+                # A held task of a placer's job would let the next one overtake it.
+                if not (each.placer and action == "hold")
+                and selection.attempt in (None, each.attempt)
+            ]
+            if action == "ask_requeue":
+                _check_requeue(listing, {each.number for each in seen[id]})
+        if (id, positions) not in is_changed:
+            own = within(seen[id], positions)
+            found |= {each.key: each.number for each in own}
+            is_changed[id, positions] = bool(own)
+        if text is not None and not is_changed[id, positions]:
             unchanged.append(text)
     concerned = set(found.values()) if half_written else ()
     return _Chosen(sorted(found.items()), unchanged, [n for n in half_written if n in concerned])
 
 
-def _slices(tasks: list[tuple[int, int]]) -> Iterator[list[int]]:
+def managed(listing: Listing, text: str, caller: Caller) -> tuple[JobId, frozenset[int] | None]:
+    """The job, task or range of tasks that the caller names, and may change."""
+    id, owner, positions = listing.resolve_range(text)
+    if not caller.manages(owner):
+        raise ForbiddenError(f"Job {id} is {owner}'s. Only they or an admin may.")
+    return id, positions
+
+
+def within(tasks: list[Found], positions: frozenset[int] | None) -> list[Found]:
+    return tasks if positions is None else [each for each in tasks if each.position in positions]
+
+
+def _is_plain(id: str) -> bool:
+    return id.replace("_", "").strip().isdigit()
+
+
+def _check_requeue(listing: Listing, numbers: set[int]) -> None:
+    for job in (listing.job(number, None) for number in numbers):
+        if job.requeue_on is None or job.placer:
+            raise InputError(
+                f"Job {job.number} cannot be requeued. Cancel it, and submit it again."
+            )
+
+
+def slices(tasks: list[tuple[int, int]]) -> Iterator[list[int]]:
     keys, cost, last = list[int](), 0, None
     for key, number in tasks:
         if cost >= SLICE:
@@ -136,7 +178,7 @@ def _slices(tasks: list[tuple[int, int]]) -> Iterator[list[int]]:
 def _apply(
     action: Action, keys: list[int], by: str, scheduler: Scheduler, now: float
 ) -> list[TaskRef]:
-    found = sorted(scheduler.store.tasks.unfinished(keys))
+    found = scheduler.store.tasks.with_keys(keys)
     tasks = [task for task in found if transitions.allows(task.status, action)]
     _ACTIONS[action](scheduler, tasks, now, by)
     return tasks

@@ -11,6 +11,7 @@ from evenhand.service.scheduling.controller import Change, Controller
 from evenhand.service.scheduling.scheduler import Scheduler
 
 KEPT_SECONDS = 7 * 86400
+_INCIDENTAL = "environment", "rlimits", "window", "stdin", "begin"
 
 _Reply = TypeVar("_Reply")
 
@@ -52,5 +53,5 @@ class Receipt(Generic[_Reply]):
 
 
 def _essentials(request: object) -> dict[str, Any]:
-    """A script that tries again from another shell has another environment."""
-    return {key: value for key, value in vars(request).items() if key != "environment" and value}
+    """A script that tries again from another shell has another environment, and another "now"."""
+    return {key: value for key, value in vars(request).items() if key not in _INCIDENTAL and value}

@@ -66,11 +66,7 @@ class Submitting:
         self, jobs: Sequence[Submission], caller: Caller
     ) -> dict[str, JobId]:
         count = sum(len({*job.after, *job.after_any}) for job in jobs)
-        if count > (most := self._controller.config.limits.dependencies):
-            raise InputError(
-                f"{count:,} dependencies is past the limit of {most:,}. Wait for a whole array, or "
-                "ask an admin to raise limits.dependencies."
-            )
+        check_dependency_count(count, self._controller)
 
         def resolve(db: sqlite3.Connection) -> dict[str, JobId]:
             listing, named = (
@@ -108,6 +104,14 @@ class Submitting:
             causes = controller.fleet.warnings()[:3] if submission.resources.get(GPU) else []
             raise InputError(" ".join([str(error), *causes])) from None
         return _Admitted(replace(submission, after=[], after_any=[]), size, needs_success)
+
+
+def check_dependency_count(count: int, controller: Controller) -> None:
+    if count > (most := controller.config.limits.dependencies):
+        raise InputError(
+            f"{count:,} dependencies is past the limit of {most:,}. Wait for a whole array, or "
+            "ask an admin to raise limits.dependencies."
+        )
 
 
 def check_room(controller: Controller, caller: Caller, tasks: int) -> None:

@@ -29,6 +29,8 @@ def admitted_guest(submission: Submission, guest: Guest, config: Config) -> Subm
     return replace(
         submission,
         name=label,
+        # Its disk goes when it is stopped.
+        requeue=False,
         command=["guest", name, image],
         resources={CPU: flavour.cpu, MEMORY: flavour.memory},
         guest=Guest(config.images[image], name, flavour.disk, _keys(guest.ssh_keys), hostname),

@@ -9,7 +9,7 @@ from evenhand.engine.core import Engine
 from evenhand.engine.tasks import Decision, Migrate
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
-from evenhand.protocol.messages import Submission
+from evenhand.protocol.messages import Edit, Submission
 from evenhand.service import transitions
 from evenhand.service.guests.admission import admitted_guest
 from evenhand.service.records import Run
@@ -43,6 +43,10 @@ class Hosting(Extension):
         return (
             admitted_guest(submission, submission.guest, config) if submission.guest else submission
         )
+
+    def admit_edit(self, edit: Edit) -> None:
+        if self.backend and (edit.resources or edit.gpu_models or edit.nodes):
+            raise InputError("A guest has the size of its flavour. Delete it, and create another.")
 
     def restore(self, engine: Engine, now: float) -> None:
         for run in self._store.runs.open() if self.backend else ():

@@ -3,7 +3,6 @@
 import asyncio
 import resource
 import socket
-import struct
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -12,8 +11,11 @@ import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from evenhand.model.config import LimitsConfig
+from evenhand.model.errors import ServiceError
+from evenhand.model.process_files import peer_uid
+from evenhand.protocol.splicing import Streams
+from evenhand.protocol.steps import PROTOCOL
 
-_CREDENTIALS = struct.Struct("iII")
 _CHECKS_PER_PATIENCE = 3
 # A reader such as `less` may take its time over a long answer.
 _PATIENCE_WITH_READERS = 20
@@ -23,7 +25,7 @@ class Connections:
     def __init__(self, limits: Callable[[], LimitsConfig]) -> None:
         self.limits = limits
         self.of_peer: defaultdict[object, dict[_Protocol, None]] = defaultdict(dict)
-        """By user id, or over TCP by address. Oldest first."""
+        """By user id, by account from another machine, or over TCP by address. Oldest first."""
 
     def protocol(self, **arguments: Any) -> H11Protocol:
         return _Protocol(self, **arguments)
@@ -34,8 +36,12 @@ class Connections:
 
 
 class _Protocol(H11Protocol):
-    def __init__(self, everyones: Connections, **arguments: Any) -> None:
+    def __init__(
+        self, everyones: Connections, account: str | None = None, **arguments: Any
+    ) -> None:
+        """`account` is who calls from another machine, as that machine's kernel says."""
         super().__init__(**arguments)
+        self._account, self._is_taken_over = account, False
         self._everyones = everyones
         self._stalled: tuple[object, int] = None, 0
         """The request that made no progress, and in how many checks."""
@@ -44,10 +50,11 @@ class _Protocol(H11Protocol):
         super().connection_made(transport)
         peer = transport.get_extra_info("socket")
         self._peer: object = self.client and self.client[0]
-        if peer.family == socket.AF_UNIX:
-            packed = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-            self._peer = _CREDENTIALS.unpack(packed)[1]
-            self.app_state = {"uid": self._peer}
+        self.app_state = {"take_over": self._take_over}
+        if self._account is not None:
+            self._peer = self.app_state["account"] = self._account
+        elif peer.family == socket.AF_UNIX:
+            self._peer = self.app_state["uid"] = peer_uid(peer)
         own = self._everyones.of_peer[self._peer]
         own[self] = None
         self._check_later()
@@ -66,6 +73,27 @@ class _Protocol(H11Protocol):
             del self._everyones.of_peer[self._peer]
         super().connection_lost(exc)
 
+    def shutdown(self) -> None:
+        self.transport.abort() if self._is_taken_over else super().shutdown()
+
+    def _should_upgrade(self) -> bool:
+        """A route decides that."""
+        return False
+
+    def _take_over(self) -> Streams:
+        """Switch protocols. From here on the bytes are the route's own."""
+        if self.transport.is_closing():
+            raise ServiceError("The client has gone.")
+        self._is_taken_over = self.cycle.disconnected = self.cycle.response_started = True
+        reader = asyncio.StreamReader()
+        protocol = _TakenOver(reader, self.connection_lost)
+        self.flow.resume_reading()
+        self.transport.set_protocol(protocol)
+        protocol.connection_made(self.transport)
+        head = f"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: {PROTOCOL}"
+        self.transport.write(f"{head}\r\n\r\n".encode())
+        return reader, asyncio.StreamWriter(self.transport, protocol, reader, self.loop)
+
     def _is_unheard(self) -> bool:
         return self.conn.their_state in (h11.IDLE, h11.SEND_BODY)
 
@@ -81,3 +109,15 @@ class _Protocol(H11Protocol):
             self.transport.abort()
         else:
             self._check_later()
+
+
+class _TakenOver(asyncio.StreamReaderProtocol):
+    def __init__(
+        self, reader: asyncio.StreamReader, lost: Callable[[Exception | None], None]
+    ) -> None:
+        super().__init__(reader)
+        self._lost = lost
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._lost(exc)

@@ -27,8 +27,9 @@ def identify(scope: Scope, config: Config, tokens: Tokens) -> Caller:
         _name(os.geteuid()),
         Headers(scope=scope),
     )
-    if uid is not None:
-        account = _name(uid)
+    by_kernel = scope["state"].get("account") if uid is None else _name(uid)
+    if by_kernel is not None:
+        account = by_kernel
     elif not (token := _valid(tokens.find(_secret(headers, scope["method"])))).read_only:
         account = token.account
     elif scope["method"] == "GET" or scope["path"] == "/v1/wait":
@@ -38,7 +39,7 @@ def identify(scope: Scope, config: Config, tokens: Tokens) -> Caller:
     if account != owner and not config.shared:
         raise HTTPException(403, f"This server is {owner}'s own. To share it, set shared = true.")
     is_admin = account in (owner, *config.admins)
-    return Caller(account, is_admin, account == owner, uid is None, headers.get(KEY_HEADER))
+    return Caller(account, is_admin, account == owner, by_kernel is None, headers.get(KEY_HEADER))
 
 
 def _name(uid: int) -> str:

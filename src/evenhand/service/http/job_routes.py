@@ -2,10 +2,13 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from evenhand.protocol import messages as api
+from evenhand.protocol import steps
 from evenhand.service.commands.changing import Changing
+from evenhand.service.commands.editing import Editing
+from evenhand.service.commands.stepping import Stepping
 from evenhand.service.commands.submitting import Submitting
 from evenhand.service.http.identity import Who
 from evenhand.service.queries.jobs import JobQueries
@@ -31,6 +34,7 @@ async def _filter(
 Wanted = Annotated[api.JobFilter, Depends(_filter)]
 Limit = Annotated[int, Query(ge=1, le=api.LONGEST_PAGE)]
 Cursor = Annotated[int, Query(ge=0, lt=2**53)]
+Index = Annotated[int, Path(ge=0, lt=2**48)]
 Count = Annotated[int, Query(ge=0, lt=2**48)]
 
 
@@ -57,6 +61,50 @@ def add_commands(router: APIRouter, submitting: Submitting, changing: Changing) 
     @router.post("/release")
     async def release(selection: api.Selection, caller: Who) -> api.Changed:
         return await changing.change("release", selection, caller)
+
+    @router.post("/requeue")
+    async def requeue(selection: api.Selection, caller: Who) -> api.Changed:
+        """End running tasks, and put them back in line in their old places."""
+        return await changing.change("ask_requeue", selection, caller)
+
+
+def add_edits(router: APIRouter, editing: Editing) -> None:
+    @router.post("/jobs/{id}/update")
+    async def update(id: str, edit: api.Edit, caller: Who) -> api.Changed:
+        return await editing.update(id, edit, caller)
+
+    @router.post("/jobs/{id}/retry")
+    async def retry(id: str, edit: api.Edit, caller: Who) -> api.Changed:
+        """Run the failed tasks again, with these changes."""
+        return await editing.retry(id, edit, caller)
+
+
+def add_steps(router: APIRouter, stepping: Stepping) -> None:
+    @router.post("/jobs/{id}/signal")
+    async def signal(id: str, request: api.SignalRequest, caller: Who) -> api.Changed:
+        return await stepping.signal(id, request, caller)
+
+    @router.get("/jobs/{id}/steps")
+    async def open_steps(id: str, caller: Who) -> steps.Steps:
+        """Those of a running job that are not known to have ended."""
+        return stepping.open_steps(id, caller)
+
+    # Only a client of the same version can speak on a step's channel, so these are not public.
+
+    @router.post("/jobs/{id}/steps", include_in_schema=False)
+    async def start_step(id: str, request: steps.StepRequest, caller: Who) -> steps.StepGrant:
+        return await stepping.start(id, request, caller)
+
+    @router.post("/jobs/{id}/steps/{step}/end", include_in_schema=False)
+    async def end_step(id: str, step: Index, end: steps.StepEnd, caller: Who) -> steps.Step:
+        return stepping.end(id, step, end, caller)
+
+    @router.post("/jobs/{id}/steps/{step}/channel", include_in_schema=False)
+    async def channel(
+        id: str, step: Index, attempt: Count, node: Count, caller: Who, request: Request
+    ) -> Response:
+        await stepping.connect(id, (attempt, step, node), caller, request.state.take_over)
+        return Response()
 
 
 def add_queries(router: APIRouter, jobs: JobQueries, reasons: WhyQueries, logs: LogQueries) -> None:
@@ -87,7 +135,7 @@ def add_queries(router: APIRouter, jobs: JobQueries, reasons: WhyQueries, logs: 
     @router.post("/wait")
     async def wait(request: api.WaitRequest, caller: Who) -> api.WaitReply:
         """Answered when the jobs have ended, or after the timeout, which is cut to 30 seconds."""
-        return api.WaitReply(await jobs.wait(request, caller))
+        return await jobs.wait(request, caller)
 
     @router.get(
         "/jobs/{id}/logs", response_class=Response, responses={200: {"content": {_BYTES: {}}}}

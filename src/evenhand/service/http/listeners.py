@@ -1,5 +1,6 @@
 """The Unix socket, and the TCP port if there is one."""
 
+import asyncio
 import os
 import socket
 import ssl
@@ -24,6 +25,7 @@ _CLOSE_SECONDS = 5
 
 class HttpServer(uvicorn.Server):
     def __init__(self, app: FastAPI, **options: Any) -> None:
+        self._accepting: set[asyncio.Task[Any]] = set()
         super().__init__(
             uvicorn.Config(
                 app,
@@ -36,6 +38,19 @@ class HttpServer(uvicorn.Server):
                 **options,
             )
         )
+
+    def accept(self, account: str, connection: socket.socket) -> None:
+        """A connection that comes from another machine, through the back end."""
+        if not self.config.loaded:
+            self.config.load()
+        kind: Any = self.config.http_protocol_class
+        protocol = kind(
+            account=account, config=self.config, server_state=self.server_state, app_state={}
+        )
+        loop = asyncio.get_running_loop()
+        task = loop.create_task(loop.connect_accepted_socket(lambda: protocol, connection))
+        self._accepting.add(task)
+        task.add_done_callback(self._accepting.discard)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -60,7 +60,7 @@ class HistoryQueries:
             tasks = db.execute(
                 """SELECT key, number, coalesce(position, 0), user, team, queued, started,
                     round(max(ended - started, 0), 6), time_limit, nodes, resources, gpu_models
-                FROM tasks CROSS JOIN jobs USING (number)
+                FROM requests
                 WHERE key > :after AND ended >= :since AND coalesce(released, 0) <= :now
                     AND started NOTNULL AND placer IS NULL
                     AND (:account IS NULL OR account = :account)

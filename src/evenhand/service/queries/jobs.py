@@ -18,11 +18,12 @@ from evenhand.service.store.journal import Entry, Journal
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
 from evenhand.service.store.runs import Runs
+from evenhand.service.store.steps import Steps
 
 _Result = TypeVar("_Result")
 # Of long commands, in one reply.
 _MOST_LETTERS = 1 << 20
-_MOST_ARRAY_TRANSITIONS, _MOST_DEPENDENCIES = 1000, 100
+_MOST_ARRAY_TRANSITIONS, _MOST_DEPENDENCIES, _MOST_STEPS = 1000, 100, 1000
 
 
 class JobQueries:
@@ -71,36 +72,44 @@ class JobQueries:
             waits_for = list(map(str, Dependencies(db).of(id.number, _MOST_DEPENDENCIES)))
             (job,) = _shown(listing, [task], caller)
             transitions = _transitions(entries, with_notes=caller.manages(account))
-            return task, api.Story(str(id), job, groups, waits_for, attempts, transitions)
+            steps = Steps(db).last(task.key, _MOST_STEPS) if caller.manages(account) else []
+            told = [each.public() for each in steps if not groups]
+            return task, api.Story(str(id), job, groups, waits_for, attempts, transitions, told)
 
         task, story = await self._readers.run(caller.account, read)
         return replace(story, job=(await self._with_forecasts([task], [story.job]))[0])
 
-    async def wait(self, request: api.WaitRequest, caller: Caller) -> bool:
+    async def wait(self, request: api.WaitRequest, caller: Caller) -> api.WaitReply:
         if not request.timeout >= 0:
             raise InputError("The timeout is negative or not a number. Give zero or more seconds.")
         controller, store = self._controller, self._controller.store
         timeout = min(request.timeout, api.LONGEST_POLL)
         if request.ids is None:
             account = caller.account
-            return await controller.until(
-                lambda: not store.jobs.backlog.tasks[account], account, timeout
+            return api.WaitReply(
+                await controller.until(
+                    lambda: not store.jobs.backlog.tasks[account], account, timeout
+                )
             )
+        is_pending = Listing.is_unfinished if request.until == "ended" else Listing.is_waiting
 
         def unfinished(listing: Listing) -> list[JobId]:
             ids = dict.fromkeys(listing.resolve(id)[0] for id in dict.fromkeys(request.ids or ()))
-            return list(filter(listing.is_unfinished, ids))
+            return [id for id in ids if is_pending(listing, id)]
+
+        def is_over(id: JobId) -> bool:
+            return not is_pending(store.listing, id)
 
         is_quick = len(request.ids) <= 10
         pending = unfinished(store.listing) if is_quick else await self._read(caller, unfinished)
         deadline = controller.clock.monotonic() + timeout
         for count, id in enumerate(pending, 1):
             left = deadline - controller.clock.monotonic()
-            if not await controller.until(partial(_has_ended, store.listing, id), id.number, left):
-                return False
+            if not await controller.until(partial(is_over, id), id.number, left):
+                return api.WaitReply(False, list(map(str, pending[count - 1 :])))
             if not count % 500:
                 await controller.clock.pause()
-        return True
+        return api.WaitReply(True)
 
     async def _read(self, caller: Caller, query: Callable[[Listing], _Result]) -> _Result:
         return await self._readers.run(caller.account, lambda db: query(Listing(db)))
@@ -119,10 +128,6 @@ def groups_of(listing: Listing, number: int) -> list[api.TaskGroup]:
         api.TaskGroup(count, job.id, job.state, job.reason, None if job.reason else job.exit_code)
         for job, count in shown
     ]
-
-
-def _has_ended(listing: Listing, id: JobId) -> bool:
-    return not listing.is_unfinished(id)
 
 
 def _shown(
@@ -171,7 +176,7 @@ def _transitions(entries: list[Entry], *, with_notes: bool) -> list[api.Transiti
             told[-1] = replace(told[-1], tasks=told[-1].tasks + entry.tasks)
         else:
             # Why a task was blocked is not recorded.
-            reason = None if status.phase == "blocked" else status.reason(entry.cause, False)
+            reason = None if status.phase == "blocked" else status.reason(entry.cause)
             note = entry.note if with_notes else None
             told.append(
                 api.Transition(

@@ -39,6 +39,8 @@ class LogQueries:
         attempt = attempt or max(task.attempt, 1)
         runs = store.runs.of(task.key, attempt)
         data, file = b"", None
+        # An edit may have given it more machines than this attempt had.
+        runs = runs if node < len(runs) else []
         if runs:
             if not self._backend:
                 raise InputError(
@@ -48,7 +50,8 @@ class LogQueries:
             file = None if node else files_of(task, run.machine)[stderr]
             request = LogRequest(run.name, run.machine, task.account, stderr, file, offset, _CHUNK)
             data = await self._backend.read_log(request)
-            if not (data or file or offset or stderr):
+            goes_on = (task.output_from or task.attempt) <= attempt < task.attempt
+            if not (data or file or offset or stderr or goes_on):
                 self._refuse_if_pruned(task, run)
         # Attempts share a file of the user's, so the next one goes on where this one ends.
         has_ended = task.ended is not None

@@ -21,7 +21,7 @@ def read_usage(
         """SELECT user, name, count(*), count(cause = 'oom' OR NULL),
             count(cause = 'timeout' OR NULL), resources, time_limit,
             max(cpu_seconds / max(ended - started, 1)), max(peak_memory), max(ended - started)
-        FROM tasks CROSS JOIN jobs USING (number)
+        FROM requests
         WHERE ended >= :since AND (outcome = 'done' OR cause IN ('oom', 'timeout'))
             AND placer IS NULL
             AND (:account IS NULL OR account = :account) AND (:user IS NULL OR user = :user)

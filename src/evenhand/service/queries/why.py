@@ -6,6 +6,7 @@ from dataclasses import replace
 from evenhand.engine.explain.why import Question
 from evenhand.model.explanation import Explanation
 from evenhand.model.machines import GPU
+from evenhand.model.units import format_duration
 from evenhand.protocol.messages import WhyReply
 from evenhand.service.callers import Caller
 from evenhand.service.queries.forecasts import Forecasts
@@ -71,6 +72,9 @@ class WhyQueries:
             others = " and others" * (len(ids) > _MOST_NAMED)
             return f"It comes after job {', '.join(ids[:_MOST_NAMED])}{others}."
         if task.status.phase == "blocked":
+            if task.job.begin_at is not None:
+                left = format_duration(max(task.job.begin_at - controller.now(), 0))
+                return f"It asked not to begin for another {left}."
             if task.job.at_once is None:
                 return "It is about to join the line."
             return "Its array has as many tasks in line or running as its % allows."

@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
 from evenhand.backends.contract import Exit
@@ -22,9 +23,16 @@ _STOP_NOTES = {
     "cancel": "was cancelled",
     "evict": "was evicted, to give a user their share",
     "abort": "was stopped, since another of its machines failed",
+    "requeue": "was requeued",
 }
 
-Verdict = Literal["done", "failed", "cancelled", "evicted", "retry"]
+_TOO_OFTEN: dict[str, Any] = {
+    "reason": "requeued",
+    "detail": "It was requeued too often. An admin can raise limits.requeues.",
+}
+_REFUSED: dict[str, Any] = {"reason": "evicted", "detail": "It had refused to be requeued."}
+
+Verdict = Literal["done", "failed", "cancelled", "evicted", "retry", "requeued"]
 
 
 class Attempts:
@@ -44,16 +52,21 @@ class Attempts:
         task, port = replace(waiting, status=transitions.RUNNING, **columns), None
         metrics.WAITS.observe(now - (task.queued or now))
         if task.job.nodes > 1:
-            taken = {run.port for run in store.runs.open(start.machines[0])}
-            port = random.choice([each for each in _GANG_PORTS if each not in taken])
+            port = self.free_port(start.machines[0])
         for node, machine in enumerate(start.machines):
             run = Run(task.key, task.attempt, node, machine, port, now)
             store.runs.add(run)
             self.realise(task, run)
 
+    def free_port(self, machine: str) -> int:
+        taken = {run.port for run in self._store.runs.open(machine)} | self._store.steps.ports()
+        start = random.randrange(len(_GANG_PORTS))
+        ports = chain(_GANG_PORTS[start:], _GANG_PORTS[:start])
+        return next((each for each in ports if each not in taken), _GANG_PORTS[start])
+
     def ask(
         self,
-        event: Literal["cancel", "evict", "abort"],
+        event: Literal["cancel", "evict", "abort", "ask_requeue"],
         key: int,
         now: float,
         by: str | None = None,
@@ -61,12 +74,14 @@ class Attempts:
         """The task stays running until its processes are gone."""
         task = self._store.listing.by_key(key)
         if transitions.allows(task.status, event):
-            note = None if event == "cancel" else f"It {_STOP_NOTES[event]}."
+            note = None if by else f"It {_STOP_NOTES[event]}."
             self._store.tasks.apply(event, [task.ref], now, by, note, detail=None)
-            task = replace(task, status=transitions.after(task.status, event))
-            for run in self._store.runs.of(key, task.attempt):
-                if not run.exit:
-                    self.realise(task, run, by)
+            self.realise_all(replace(task, status=transitions.after(task.status, event)), by)
+
+    def realise_all(self, task: Task, by: str | None = None) -> None:
+        for run in self._store.runs.of(task.key, task.attempt):
+            if not run.exit:
+                self.realise(task, run, by)
 
     def realise(self, task: Task, run: Run, by: str | None = None) -> None:
         """Order the run to be what the store says that it should be."""
@@ -75,6 +90,8 @@ class Attempts:
             note = _STOP_NOTES[asked] + (f" by {by}" if by else "")
             stop = partial(scheduler.backend.stop, evicting=asked == "evict", note=note)
             scheduler.order(partial(stop, run.machine, run.name))
+        elif run.node and task.job.first_node_only and self._command_has_ended(task):
+            scheduler.order(partial(scheduler.backend.stop, run.machine, run.name))
         elif not run.moving_to:
             first = scheduler.fleet.reports.get(task.machines[0])
             submission = self._store.jobs.submission(task.id.number)
@@ -83,6 +100,9 @@ class Attempts:
             for extension in scheduler.extensions:
                 launch = extension.adapt_launch(scheduler, task, launch)
             scheduler.order(partial(scheduler.backend.start, launch))
+
+    def _command_has_ended(self, task: Task) -> bool:
+        return self._store.runs.of(task.key, task.attempt)[0].exit is not None
 
     def exited(self, exit: Exit, now: float) -> None:
         store, scheduler = self._store, self._scheduler
@@ -98,12 +118,16 @@ class Attempts:
             exits = [each.exit for each in store.runs.of(run.key, run.attempt) if each.exit]
         if len(exits) == task.job.nodes:
             self._conclude(task, exits, now)
-        elif exit.failed:
+        elif task.job.first_node_only and self._command_has_ended(task):
+            self.realise_all(task)
+        # The others have the same limit, and may be saving their work until then.
+        elif exit.failed and exit.reason != "timeout":
             self.ask("abort", task.key, now)
 
     def _conclude(self, task: Task, exits: list[Exit], now: float) -> None:
         scheduler, store = self._scheduler, self._store
-        verdict, exit = verdict_on(task, exits)
+        verdict, exit = verdict_on(task, exits, scheduler.config.limits.requeues)
+        store.steps.end_all(task.key, min(exit.ended, now))
         # A member's exit may have been stored before a restart that found the clock set back.
         exit = replace(exit, ended=min(exit.ended, max(now, task.started or now)))
         metrics.ATTEMPTS.labels(verdict).inc()
@@ -114,8 +138,12 @@ class Attempts:
             model = (report and report.machine.gpu_model) or ""
             store.history.add(task.job, model.lower(), task.started or now, exit.ended)
         how = exit.reason or f"exit {exit.code}"
-        if verdict in ("evicted", "retry"):
+        if verdict in ("evicted", "retry", "requeued"):
             detail = f"Attempt {task.attempt} ended with {how}."
+            if task.status.asked == "requeue":
+                detail = f"Attempt {task.attempt} was asked to end."
+            # The log on a lost machine may be out of reach.
+            goes_on = verdict != "retry" and exit.reason != "lost"
             store.tasks.apply(
                 "requeue",
                 [task.ref],
@@ -127,6 +155,7 @@ class Attempts:
                 machines=[],
                 devices=[],
                 started=None,
+                output_from=(task.output_from or task.attempt) if goes_on else None,
             )
             scheduler.engine.requeue(task.key, now)
             return
@@ -145,8 +174,14 @@ class Attempts:
         scheduler.ended([task.ref], now, succeeded=verdict == "done")
 
 
-def verdict_on(task: Task, exits: Sequence[Exit]) -> tuple[Verdict, Exit]:
+def verdict_on(task: Task, exits: Sequence[Exit], most_requeues: int) -> tuple[Verdict, Exit]:
     """A gang takes the exit of the member that failed first by itself."""
+    if task.job.first_node_only and not task.status.asked:
+        # The machines that only held steps were stopped because the command had ended.
+        exits = [
+            exits[0],
+            *(each for each in exits[1:] if each.reason not in ("stopped", "timeout")),
+        ]
     cause = min(exits, key=lambda each: each.precedence)
     exit = replace(
         cause,
@@ -157,11 +192,16 @@ def verdict_on(task: Task, exits: Sequence[Exit]) -> tuple[Verdict, Exit]:
     asked, was_stopped = task.status.asked, any(each.was_stopped for each in exits)
     if asked == "cancel" and (was_stopped or exit.reason == "lost"):
         return "cancelled", replace(exit, reason=None)
+    causes, may_requeue = task.job.requeue_on, task.attempt - task.failures <= most_requeues
+    if asked == "requeue":
+        return ("requeued", exit) if may_requeue else ("failed", replace(exit, **_TOO_OFTEN))
     if asked == "evict" and was_stopped:
-        return "evicted", exit
+        return ("failed", replace(exit, **_REFUSED)) if causes is None else ("evicted", exit)
     if exit.was_stopped:
         exit = replace(exit, reason="lost", detail="It was ended from outside, as in a shutdown.")
     if not exit.failed:
         return "done", exit
+    if exit.reason in (causes or ()) and may_requeue and asked != "cancel":
+        return "requeued", exit
     may_retry = task.failures < task.job.retries and asked != "cancel"
     return "retry" if may_retry else "failed", exit

@@ -203,6 +203,8 @@ class Controller:
         self._wakeup = None
         if self.scheduler.follow_up.has_backlog:
             self._wake_in(_BETWEEN_SLICES_SECONDS)
+        if (beginning := self.scheduler.follow_up.next_beginning) is not None:
+            self._wake_in(beginning - self.now())
         if not may_start:
             self._wake_in(_RETRY_SECONDS)
         elif (wakeup := self.scheduler.engine.next_wakeup()) is not None:

@@ -8,7 +8,7 @@ from evenhand.engine.core import Engine
 from evenhand.engine.tasks import Decision
 from evenhand.model.config import Config
 from evenhand.model.outsiders import Outsider
-from evenhand.protocol.messages import Submission
+from evenhand.protocol.messages import Edit, Submission
 from evenhand.service.records import Run, Task, TaskRef
 from evenhand.service.scheduling.fleet import Fleet
 
@@ -37,6 +37,9 @@ class Extension:
 
     def admit(self, submission: Submission, config: Config) -> Submission:
         return submission
+
+    def admit_edit(self, edit: Edit) -> None:
+        """Raise `InputError` for a change that it cannot carry out."""
 
     def decide(self, scheduler: "Scheduler", decisions: Sequence[Decision], now: float) -> None:
         """After the engine's cycle, whose starts and evictions have been carried out."""

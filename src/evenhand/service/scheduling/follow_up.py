@@ -5,12 +5,13 @@ There may be any amount of this, so a step does only a slice. All of it can be f
 store, so a crash between slices loses nothing.
 """
 
+import heapq
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from evenhand.service.notation import parse_array
-from evenhand.service.records import JobId
+from evenhand.service.records import JobId, JobRecord
 from evenhand.service.store import Store
 
 if TYPE_CHECKING:
@@ -35,10 +36,16 @@ class FollowUp:
         awaited, jobs = store.dependencies.all_awaited(), store.jobs.with_tasks_to_queue()
         self._left: OrderedDict[Work, None] = OrderedDict.fromkeys([*awaited, *jobs])
         self._positions: dict[int, Sequence[int | None]] = {}
+        self._beginnings: list[tuple[float, int]] = []
+        self._awaits_time: set[tuple[float, int]] = set()
 
     @property
     def has_backlog(self) -> bool:
         return bool(self._left)
+
+    @property
+    def next_beginning(self) -> float | None:
+        return self._beginnings[0][0] if self._beginnings else None
 
     def is_pending(self, work: Work) -> bool:
         return work in self._left
@@ -47,6 +54,9 @@ class FollowUp:
         self._fresh.update(dict.fromkeys(work))
 
     def run(self, now: float, *, with_backlog: bool) -> None:
+        while self._beginnings and self._beginnings[0][0] <= now:
+            self._awaits_time.remove(due := heapq.heappop(self._beginnings))
+            self.add(due[1])
         budget = 2 * SLICE + 2 * JOB_COST
         while budget > 0 and (queue := self._fresh or (with_backlog and self._left)):
             work, _ = queue.popitem(last=False)
@@ -83,19 +93,33 @@ class FollowUp:
             if tally.new > SLICE:
                 return cost, False
             tally = store.jobs.tally(number)
-        if not tally or not (tally.blocked or tally.held):
+        if not tally or not (tally.blocked or tally.held or tally.queued):
             return cost, True
-        if store.dependencies.of(number, 1):
-            if not (failed := store.dependencies.broken(number)):
-                return cost, True
-            tasks = store.tasks.some_of(number, SLICE)
+        depends = bool(store.dependencies.of(number, 1))
+        if depends and (failed := store.dependencies.broken(number)):
+            tasks = store.tasks.some_of(number, SLICE, only_waiting=True)
             self._scheduler.abandon(tasks, f"Job {failed} did not succeed.", now)
             return cost + len(tasks), True
-        job = store.listing.job(number)
+        job = store.listing.job(number, None)
         room = tally.blocked if job.at_once is None else job.at_once - tally.queued - tally.running
-        if (count := min(room, tally.blocked, SLICE)) > 0:
+        if self._is_early(job, now) or depends:
+            room = -tally.queued
+        # Only an edit leaves too many in line.
+        if (count := min(-room, tally.queued, SLICE)) > 0:
+            self._scheduler.block(store.tasks.last_in(number, "queued", count), now)
+        elif (count := min(room, tally.blocked, SLICE)) > 0:
             self._scheduler.enqueue(job, store.tasks.first_in(number, "blocked", count), now)
-        return cost + max(count, 0), count == min(room, tally.blocked)
+        return cost + max(count, 0), count < SLICE
+
+    def _is_early(self, job: JobRecord, now: float) -> bool:
+        if job.begin_at is None:
+            return False
+        if job.begin_at <= now:
+            self._store.amend_job(job.number, begin_at=None)
+        elif (beginning := (job.begin_at, job.number)) not in self._awaits_time:
+            self._awaits_time.add(beginning)
+            heapq.heappush(self._beginnings, beginning)
+        return job.begin_at > now
 
     def _review(self, id: JobId) -> tuple[int, bool]:
         listing, dependencies = self._store.listing, self._store.dependencies

@@ -10,19 +10,21 @@ from evenhand.protocol.messages import Submission
 from evenhand.service.notation import files_of
 from evenhand.service.records import JobRecord, Run, Task
 
-# A job that submits another must not pass its own identity on.
-_NOT_INHERITED = ("EVENHAND_JOB_", "EVENHAND_ARRAY_", "SLURM_ARRAY_", "EVENHAND_TOKEN")
+_NEVER_INHERITED = (
+    *("EVENHAND_JOB_", "EVENHAND_ARRAY_", "EVENHAND_STEP_", "SLURM_ARRAY_"),
+    *("EVENHAND_TOKEN", "RAY_AUTH_TOKEN"),
+)
+# What a job has from being one. Outside a job, these are the submitter's own settings.
+_OF_A_PARENT = re.compile(
+    r"(SLURMD?|PET|TORCHELASTIC|MASTER)_.*|CUDA_VISIBLE_DEVICES|NNODES|NPROC_PER_NODE"
+    r"|(LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE)"
+)
 
 
 def launch_of(task: Task, run: Run, submission: Submission, master: str, config: Config) -> Launch:
     """`master` is the address of the task's first machine."""
-    job = task.job
-    environment = {
-        name: value
-        for name, value in submission.environment.items()
-        if not name.startswith(_NOT_INHERITED)
-    }
-    environment |= _own_variables(task)
+    job, warning = task.job, submission.signal
+    environment = _inherited(submission) | _own_variables(task)
     if run.port:
         environment |= _gang_variables(job, run, master)
     if submission.slurm_variables:
@@ -49,7 +51,33 @@ def launch_of(task: Task, run: Run, submission: Submission, master: str, config:
         most_log_bytes=int(config.limits.log_size),
         only_adopt=run.is_restored,
         guest=submission.guest,
+        limit_is_edited=task.edited is not None,
+        kill_after=job.kill_after,
+        warning_signal=warning.signal if warning else None,
+        warning_lead=warning.lead if warning else 0,
+        warning_to=warning.to if warning else "handlers",
+        requeues_at_limit="timeout" in (job.requeue_on or ()),
+        only_steps=job.first_node_only and run.node > 0,
+        stdin=None if run.node else submission.stdin,
+        window=submission.window,
+        reattach_time=config.reattach_time,
+        rlimits=submission.rlimits,
     )
+
+
+def _inherited(submission: Submission) -> dict[str, str]:
+    given = submission.environment
+    kept = {name: value for name, value in given.items() if not name.startswith(_NEVER_INHERITED)}
+    if "EVENHAND_JOB_ID" not in given and "SLURM_JOB_ID" not in given:
+        return kept
+    kept = {name: value for name, value in kept.items() if not _OF_A_PARENT.fullmatch(name)}
+    # The parent's own folder goes when the parent ends.
+    if f"/evenhand-{given.get('EVENHAND_RUN')}-" in kept.get("TMPDIR", ""):
+        del kept["TMPDIR"]
+    # The reader of a script's lines sets this one anew.
+    if submission.slurm_variables and "SLURM_NTASKS" in given:
+        kept["SLURM_NTASKS"] = given["SLURM_NTASKS"]
+    return kept
 
 
 def _own_variables(task: Task) -> dict[str, str]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from functools import cache
 
+from evenhand.backends.contract import GRACE_SECONDS
 from evenhand.engine.core import Engine
 from evenhand.engine.tasks import Demand, Start
 from evenhand.model.amounts import Amounts
@@ -20,7 +21,13 @@ _RUN_TIMES = 10_000
 
 def demand_of(engine: Engine, job: JobRecord | Submission) -> Demand:
     amounts = engine.resources.to_units(job.resources)
-    return Demand(amounts, job.time_limit, tuple(job.gpu_models), job.nodes)
+    limit = time_held(job.time_limit, job.kill_after)
+    return Demand(amounts, limit, tuple(job.gpu_models), job.nodes)
+
+
+def time_held(time_limit: float | None, kill_after: float | None) -> float | None:
+    """Promises allow for the usual time to end a job. A longer one counts as part of its limit."""
+    return time_limit and time_limit + max((kill_after or 0) - GRACE_SECONDS, 0)
 
 
 def remember_past_use(engine: Engine, store: Store, now: float) -> None:
@@ -38,20 +45,22 @@ def report_tasks(engine: Engine, store: Store, fleet: Fleet, now: float) -> dict
     """Returns the queued tasks that the engine cannot take, and why."""
 
     @cache
-    def demand(resources: str, gpu_models: str, time_limit: float | None, nodes: int) -> Demand:
+    def demand(
+        resources: str, gpu_models: str, limit: float | None, nodes: int, kill_after: float
+    ) -> Demand:
         amounts = engine.resources.to_units(json.loads(resources))
-        return Demand(amounts, time_limit, tuple(json.loads(gpu_models)), nodes)
+        return Demand(amounts, time_held(limit, kill_after), tuple(json.loads(gpu_models)), nodes)
 
     for user, team, resources, nodes, seconds in store.listing.run_times(_RUN_TIMES):
         size = Demand(_known(engine, json.loads(resources)), nodes=nodes)
         engine.remember_run_time(user, size, seconds, team)
     refused, running = {}, {task.key: task for task in store.listing.running()}
-    for key, user, team, queued, *request in store.listing.in_engine():
+    for key, user, team, queued, priority, *request in store.listing.in_engine():
         if key in running:
             _adopt(engine, fleet, running[key], now)
             continue
         try:
-            engine.submit(key, user, demand(*request), min(queued, now), team)
+            engine.submit(key, user, demand(*request), min(queued, now), team, priority)
         except InputError as error:
             refused[key] = str(error)
     return refused
@@ -66,7 +75,8 @@ def _adopt(engine: Engine, fleet: Fleet, task: Task, now: float) -> None:
     # A computer's machines may have been declared anew. What runs is on it all the same.
     names = (name if name in fleet.reports else next(iter(fleet.reports)) for name in task.machines)
     places = dict(zip(names, map(tuple, task.devices or [[]] * job.nodes), strict=True))
-    demand = Demand(_known(engine, job.resources), job.time_limit, tuple(job.gpu_models), job.nodes)
+    limit = time_held(job.time_limit, job.kill_after)
+    demand = Demand(_known(engine, job.resources), limit, tuple(job.gpu_models), job.nodes)
     start = Start(task.key, tuple(places), tuple(places.values()))
     queued, started = (min(time or now, now) for time in (task.queued, task.started))
-    engine.adopt(start, job.user, demand, queued, started, now, job.team)
+    engine.adopt(start, job.user, demand, queued, started, now, job.team, job.priority)

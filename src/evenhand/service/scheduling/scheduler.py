@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
+from typing import Any
 
 from evenhand.backends.contract import Backend
 from evenhand.engine.core import Engine
@@ -122,14 +123,43 @@ class Scheduler:
 
     def enqueue(self, job: JobRecord, tasks: Sequence[TaskRef], now: float) -> None:
         self.store.tasks.apply("queue", tasks, now, queued=now)
-        if job.placer:
-            return
+        for edited, alike in groupby(() if job.placer else tasks, lambda task: task.edited):
+            self._tell_engine(self.store.listing.job(job.number, edited), list(alike), now)
+
+    def _tell_engine(self, job: JobRecord, tasks: Sequence[TaskRef], now: float) -> None:
         try:
             demand = recovery.demand_of(self.engine, job)
             for task in tasks:
-                self.engine.submit(task.key, job.user, demand, now, job.team)
+                self.engine.submit(task.key, job.user, demand, now, job.team, job.priority)
         except InputError as error:
             self.refused |= dict.fromkeys((task.key for task in tasks), str(error))
+
+    def edit(self, tasks: Sequence[TaskRef], edited: str, now: float, by: str, note: str) -> None:
+        """They are of one job, and are to have these columns in place of its own."""
+        self.store.tasks.note("update", tasks, now, by, note, edited=edited)
+        job = self.store.listing.job(tasks[0].id.number, edited)
+        for task in tasks:
+            if self.engine.knows(task.key):
+                self.engine.edit(task.key, recovery.demand_of(self.engine, job), job.priority, now)
+            elif self.refused.pop(task.key, None):
+                self._tell_engine(job, [task], now)
+            if task.status.phase == "running":
+                self.attempts.realise_all(self.store.listing.by_key(task.key))
+
+    def block(self, tasks: Sequence[TaskRef], now: float) -> None:
+        self.store.tasks.apply("block", tasks, now)
+        self._let_go(tasks, now)
+
+    def requeue(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
+        for task in tasks:
+            self.attempts.ask("ask_requeue", task.key, now, by)
+
+    def retry(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
+        blank = ("ended", "released", "started", "exit_code", "cpu_seconds", "peak_memory")
+        columns: dict[str, Any] = dict.fromkeys((*blank, "detail", "output_from"))
+        columns |= {"cause": "retry", "failures": 0, "machines": [], "devices": []}
+        self.store.tasks.apply("retry", tasks, now, by, **columns)
+        self.follow_up.add(*{task.id.number for task in tasks})
 
     def cancel(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
         for task in tasks:

@@ -7,6 +7,8 @@ from fastapi import APIRouter, FastAPI
 from evenhand.protocol.messages import Refusal, Reloaded
 from evenhand.service.commands.administering import Administering
 from evenhand.service.commands.changing import Changing
+from evenhand.service.commands.editing import Editing
+from evenhand.service.commands.stepping import Stepping
 from evenhand.service.commands.submitting import Submitting
 from evenhand.service.guests import routes as guest_routes
 from evenhand.service.guests.commands import GuestCommands
@@ -54,6 +56,8 @@ def create_app(core: Core, reload: Callable[[], Reloaded], stop: Callable[[], No
     )
     admin, market = Administering(controller), MarketCommands(controller, readers, core.market)
     job_routes.add_commands(v1, Submitting(controller, readers), Changing(controller, readers))
+    job_routes.add_edits(v1, Editing(controller, readers))
+    job_routes.add_steps(v1, Stepping(controller, readers))
     job_routes.add_queries(v1, jobs, reasons, LogQueries(controller))
     server_routes.add_history(v1, cluster, HistoryQueries(controller, readers))
     guest_routes.add_routes(v1, GuestCommands(controller, core.hosting))

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
 
-from evenhand.backends.contract import Backend
+from evenhand.backends.contract import Backend, Gateways
 from evenhand.backends.host_rules import HostRules
 from evenhand.backends.local import LocalBackend
 from evenhand.backends.this_machine import ThisMachine
@@ -82,7 +82,7 @@ def _create_backend(
         raise InputError(f"Jobs still run on the {last_name} back end. Use it until they end.")
     if name == "local":
         computer = ThisMachine(declared.machines, [each.machine for each in store.machines.all()])
-        return LocalBackend(home.path / "runner", computer, HostRules.of(config))
+        return LocalBackend(home.path / "runner", computer, HostRules.of(config), home.socket)
     if not find_spec(name):
         raise InputError(
             f"--backend {name} needs the extra evenhand[{name}]. "
@@ -146,7 +146,9 @@ async def _serve(
         notice(f"Serving {capacity} with the policy {config.policy} at {home.socket}")
         # Last, since the socket is how `serve --background` knows that all went well.
         own = stack.enter_context(unix_socket(home, config.shared))
-        servers[HttpServer(app, http=protocol)] = own
+        servers[local := HttpServer(app, http=protocol)] = own
+        if isinstance(controller.backend, Gateways):
+            controller.backend.take_calls(local.accept)
         systemd.notify_ready()
         async with asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(controller.backend.watch(controller))

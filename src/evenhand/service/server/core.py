@@ -65,6 +65,7 @@ class Core:
                 if not turn % _SAMPLES_PER_PRUNING:
                     await controller.backend.prune(controller.config.keep_logs)
                     await self.prune_records()
+                await self.prune_submissions()
                 if self._may_write():
                     with store.transaction():
                         store.history.sample(cluster.share_of_each_user(), controller.now())
@@ -82,6 +83,14 @@ class Core:
             with store.transaction():
                 after = None if after is None else prune_journal(after)
                 has_more = store.receipts.prune(now - receipts.KEPT_SECONDS)
+            await controller.clock.pause()
+
+    async def prune_submissions(self) -> None:
+        controller, store, has_more = self.controller, self.controller.store, True
+        while has_more and self._may_write():
+            with store.transaction():
+                before = controller.now() - controller.config.keep_failed
+                has_more = store.jobs.prune_submissions(before)
             await controller.clock.pause()
 
     async def _check_database(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from evenhand.service.store.access import Receipts, Tokens
 from evenhand.service.store.database import Database
@@ -13,6 +14,7 @@ from evenhand.service.store.journal import Journal
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.machines import Machines
 from evenhand.service.store.runs import Runs
+from evenhand.service.store.steps import Steps
 from evenhand.service.store.tasks import Tasks
 
 
@@ -26,6 +28,7 @@ class Store:
         self.tasks = Tasks(db, self.jobs, self.journal)
         self.dependencies = Dependencies(db)
         self.runs = Runs(db)
+        self.steps = Steps(db)
         self.history = History(db)
         self.machines = Machines(db)
         self.engine_memory = EngineMemory(db)
@@ -34,6 +37,10 @@ class Store:
 
     def close(self) -> None:
         self.database.close()
+
+    def amend_job(self, number: int, **columns: Any) -> None:
+        self.jobs.amend(number, **columns)
+        self.listing.forget_cached()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

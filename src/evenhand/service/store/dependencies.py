@@ -1,7 +1,8 @@
 """What jobs still wait for. A dependency that is met is deleted."""
 
+import json
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from evenhand.service.records import JobId
@@ -22,6 +23,16 @@ class Dependencies:
             "INSERT INTO dependencies VALUES (?, ?, ?, ?, 0)",
             ((number, *on, needs) for on, needs in needs_success.items()),
         )
+
+    def clear(self, number: int) -> None:
+        self._db.execute("DELETE FROM dependencies WHERE number = ?", (number,))
+
+    def leads_to(self, numbers: Iterable[int], number: int) -> bool:
+        """Whether any of these jobs is that one, or waits for it, however indirectly."""
+        query = """WITH RECURSIVE reached(number) AS (SELECT value FROM json_each(?)
+            UNION SELECT on_number FROM dependencies JOIN reached USING (number))
+            SELECT 1 FROM reached WHERE number = ? LIMIT 1"""
+        return bool(self._db.execute(query, (json.dumps(list(numbers)), number)).fetchall())
 
     def of(self, number: int, most: int) -> list[JobId]:
         query = "SELECT on_number, on_position FROM dependencies WHERE number = ? LIMIT ?"

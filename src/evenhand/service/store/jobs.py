@@ -5,8 +5,9 @@ import sqlite3
 from collections import Counter
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from evenhand.backends.contract import GRACE_SECONDS
 from evenhand.model import limits
 from evenhand.protocol.decoding import decode
 from evenhand.protocol.messages import Submission
@@ -15,6 +16,11 @@ from evenhand.service.transitions import Phase
 
 _LONGEST_LISTED_COMMAND = 4096
 _SUBMISSIONS_KEPT = 32
+_PRUNED_AT_ONCE = 50
+_FAILED = """SELECT 1 FROM tasks INDEXED BY unsuccessful_tasks
+    WHERE number = ?1 AND outcome != 'done' AND outcome = 'failed'"""
+_MAY_BE_HELD_BACK = """(number IN (SELECT number FROM dependencies) OR EXISTS (SELECT 1 FROM jobs
+    WHERE jobs.number = open_jobs.number AND (begin_at NOTNULL OR at_once NOTNULL)))"""
 _UNFINISHED = "new + blocked + held + queued + running"
 
 
@@ -64,8 +70,7 @@ class Jobs:
         whole, listed = json.dumps(command), json.dumps(_start_of(command))
         name = storable(submission.name or PurePosixPath(command[0]).name)
         (number,) = self._db.execute(
-            "INSERT INTO jobs VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-            " RETURNING number",
+            f"INSERT INTO jobs VALUES (NULL{', ?' * 20}) RETURNING number",
             (
                 submission.user,
                 submission.team,
@@ -81,12 +86,18 @@ class Jobs:
                 now,
                 placer,
                 whole != listed,
+                submission.priority,
+                submission.begin,
+                GRACE_SECONDS if submission.kill_after is None else submission.kill_after,
+                json.dumps(submission.requeue_on if submission.requeue else None),
+                submission.first_node_only,
+                submission.stdin == "terminal",
             ),
         ).fetchone()
         if whole != listed:
             self._db.execute("INSERT INTO long_commands VALUES (?, ?)", (number, whole))
         content = json.dumps(submission, default=vars)
-        self._db.execute("INSERT INTO submissions VALUES (?, ?)", (number, content))
+        self._db.execute("INSERT INTO submissions VALUES (?, ?, NULL)", (number, content))
         self._db.execute(
             "INSERT INTO open_jobs (number, account, bytes, new) VALUES (?, ?, ?, ?)",
             (number, account, len(content), tasks),
@@ -96,9 +107,12 @@ class Jobs:
         backlog.bytes[account] += len(content)
         return int(number)
 
-    def count_move(self, number: int, before: Phase, after: Phase, count: int) -> str:
+    def count_move(self, number: int, before: Phase, after: Phase, count: int, now: float) -> str:
         """Returns the job's account. With its last task, what only an open job needs goes."""
         backlog = self.backlog
+        if before == "ended":
+            self._reopen(number, count)
+            before = "new"
         gain = "" if after == "ended" else f", {after} = {after} + :count"
         account, size, left = self._db.execute(
             f"UPDATE open_jobs SET {before} = {before} - :count{gain} WHERE number = :number"
@@ -109,9 +123,39 @@ class Jobs:
             backlog.tasks[account] -= count
         if not left:
             backlog.bytes[account] -= size
-            for table in ("open_jobs", "submissions", "dependencies"):
+            for table in ("open_jobs", "dependencies"):
                 self._db.execute(f"DELETE FROM {table} WHERE number = ?", (number,))
+            query = f"DELETE FROM submissions WHERE number = ?1 AND NOT EXISTS ({_FAILED})"
+            if not self._db.execute(query, (number,)).rowcount:
+                self._db.execute("UPDATE submissions SET ended = ? WHERE number = ?", (now, number))
         return str(account)
+
+    def _reopen(self, number: int, count: int) -> None:
+        """Count so many of its tasks as new again."""
+        query = "SELECT account FROM tasks WHERE number = ? LIMIT 1"
+        (account,) = self._db.execute(query, (number,)).fetchone()
+        query = "UPDATE submissions SET ended = NULL WHERE number = ? AND ended NOTNULL"
+        for (size,) in self._db.execute(f"{query} RETURNING length(content)", (number,)).fetchall():
+            query = "INSERT INTO open_jobs (number, account, bytes, new) VALUES (?, ?, ?, 0)"
+            self._db.execute(query, (number, account, size))
+            self.backlog.bytes[account] += size
+        self._db.execute("UPDATE open_jobs SET new = new + ? WHERE number = ?", (count, number))
+        self.backlog.tasks[account] += count
+
+    def amend(self, number: int, **columns: Any) -> None:
+        assignments = ", ".join(f"{name} = ?" for name in columns)
+        query = f"UPDATE jobs SET {assignments} WHERE number = ?"
+        self._db.execute(query, (*columns.values(), number))
+
+    def has_submission(self, number: int) -> bool:
+        query = "SELECT 1 FROM submissions WHERE number = ?"
+        return bool(self._db.execute(query, (number,)).fetchall())
+
+    def prune_submissions(self, before: float) -> bool:
+        """Drop some that were kept for a retry. Returns whether more may be left."""
+        old = f"SELECT number FROM submissions WHERE ended < ? LIMIT {_PRUNED_AT_ONCE}"
+        query = f"DELETE FROM submissions WHERE number IN ({old})"
+        return self._db.execute(query, (before,)).rowcount == _PRUNED_AT_ONCE
 
     def tally(self, number: int) -> Tally | None:
         """None once the job has ended."""
@@ -129,6 +173,7 @@ class Jobs:
 
     def with_tasks_to_queue(self) -> list[int]:
         query = "SELECT number FROM open_jobs WHERE new OR blocked OR held"
+        query += f" OR queued AND {_MAY_BE_HELD_BACK}"
         return [number for (number,) in self._db.execute(query)]
 
     def submission(self, number: int) -> Submission:

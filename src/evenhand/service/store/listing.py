@@ -4,10 +4,11 @@ import json
 import sqlite3
 from collections.abc import Collection, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from evenhand.model.errors import InputError
 from evenhand.protocol.messages import UNFINISHED, JobFilter
+from evenhand.service.notation import parse_array
 from evenhand.service.records import TASK_NUMBERS_FROM, JobId, JobRecord, Task, unknown_job
 from evenhand.service.store.database import storable
 from evenhand.service.transitions import Phase, Status
@@ -18,6 +19,16 @@ _COLUMNS = """tasks.*, phase = 'blocked' AND EXISTS
 _JOIN = "CROSS JOIN jobs USING (number)"
 _OF_JOB = "INDEXED BY unfinished_of_job"
 _WAITING: tuple[Phase, ...] = ("queued", "blocked", "held")
+
+
+class Found(NamedTuple):
+    """A task, as far as is needed to choose it for a change."""
+
+    key: int
+    number: int
+    position: int | None
+    attempt: int
+    placer: str | None
 
 
 class Listing:
@@ -41,6 +52,13 @@ class Listing:
         if not (row := self._db.execute(query, values).fetchone()):
             raise unknown_job(id)
         return JobId(*row[:2]) if is_task_number else id, row["account"]
+
+    def resolve_range(self, text: str) -> tuple[JobId, str, frozenset[int] | None]:
+        """The same, but `7_[2-5,9]` gives the array with those positions."""
+        number, _, positions = text.partition("_")
+        if not positions or positions.strip().isdigit():
+            return *self.resolve(text), None
+        return *self.resolve(number), frozenset(parse_array(positions)[0])
 
     def by_key(self, key: int) -> Task:
         return self._tasks("WHERE key = ?", key)[0]
@@ -75,6 +93,14 @@ class Listing:
             return self._exists("open_jobs WHERE number = ?", id.number)
         return self._exists("tasks WHERE number = ? AND position = ? AND phase != 'ended'", *id)
 
+    def is_waiting(self, id: JobId) -> bool:
+        if id.position is None:
+            return self._exists(
+                "open_jobs WHERE number = ? AND new + blocked + held + queued", id.number
+            )
+        clause = "tasks WHERE number = ? AND position = ? AND phase NOT IN ('running', 'ended')"
+        return self._exists(clause, *id)
+
     def has_failed(self, id: JobId) -> bool:
         where, values = _of(id)
         index = "unsuccessful_tasks" if id.position is None else "tasks_of_job"
@@ -90,8 +116,8 @@ class Listing:
     def in_engine(self) -> Iterator[sqlite3.Row]:
         """Queued and running tasks, in the order in which the engine first heard of them."""
         return self._db.execute(
-            "SELECT key, user, team, queued, resources, gpu_models, time_limit, nodes"
-            f" FROM tasks {_JOIN} WHERE ended IS NULL AND phase IN ('queued', 'running')"
+            "SELECT key, user, team, queued, priority, resources, gpu_models, time_limit, nodes,"
+            " kill_after FROM requests WHERE ended IS NULL AND phase IN ('queued', 'running')"
             " AND placer IS NULL ORDER BY queued, key"
         )
 
@@ -99,7 +125,7 @@ class Listing:
         """Of the newest tasks that have run and ended, in order of ending."""
         return self._db.execute(
             "SELECT user, team, resources, nodes, ended - started"
-            f" FROM tasks {_JOIN} WHERE key IN ("
+            " FROM requests WHERE key IN ("
             " SELECT key FROM tasks WHERE ended >= started ORDER BY key DESC LIMIT ?"
             ") AND placer IS NULL ORDER BY ended, key",
             (most,),
@@ -141,20 +167,28 @@ class Listing:
 
     def unfinished(
         self, wanted: JobFilter, id: JobId | None, account: str, phases: Collection[Phase]
-    ) -> list[tuple[int, int, str | None]]:
-        """Each task's key, with its job's number and placer."""
+    ) -> list[Found]:
         where, values = _of_jobs(wanted, account, id, table="open_jobs")
         index = _OF_JOB
         if id and id.position is not None:
             index, where, values = "", f"{where} AND position = ?", [*values, id.position]
-        cursor = self._db.cursor()
-        cursor.row_factory = None
-        return cursor.execute(
-            f"SELECT key, number, placer FROM open_jobs {_JOIN} CROSS JOIN tasks {index}"
+        rows = self._db.execute(
+            f"SELECT {', '.join(Found._fields)} FROM open_jobs {_JOIN} CROSS JOIN tasks {index}"
             f" USING (number) WHERE {where} AND ended IS NULL"
             f" AND phase IN ({', '.join('?' * len(phases))})",
             (*values, *phases),
-        ).fetchall()
+        )
+        return list(map(Found._make, rows))
+
+    def failed(self, id: JobId) -> list[Found]:
+        where, values = _of(id)
+        query = f"SELECT {', '.join(Found._fields)} FROM tasks {_JOIN} WHERE {where}"
+        return list(map(Found._make, self._db.execute(f"{query} AND outcome = 'failed'", values)))
+
+    def edits(self, number: int) -> list[tuple[int, str | None]]:
+        """Of each task's key."""
+        query = "SELECT key, edited FROM tasks WHERE number = ? AND edited NOTNULL"
+        return [(key, edited) for key, edited in self._db.execute(query, (number,))]
 
     def half_written(self) -> list[int]:
         return [number for (number,) in self._db.execute("SELECT number FROM open_jobs WHERE new")]
@@ -196,16 +230,18 @@ class Listing:
 
     def _tasks(self, clause: str, *values: Any) -> list[Task]:
         rows = self._db.execute(f"SELECT {_COLUMNS} FROM tasks {clause}", values).fetchall()
-        return [_task(row, self.job(row["number"])) for row in rows]
+        return [_task(row, self.job(row["number"], row["edited"])) for row in rows]
 
     def _exists(self, clause: str, *values: Any) -> bool:
         return bool(self._db.execute(f"SELECT 1 FROM {clause} LIMIT 1", values).fetchall())
 
-    def _read_job(self, number: int) -> JobRecord:
+    def _read_job(self, number: int, edited: str | None) -> JobRecord:
         row = dict(self._db.execute("SELECT * FROM jobs WHERE number = ?", (number,)).fetchone())
-        for column in ("command", "resources", "gpu_models", "files"):
+        row |= json.loads(edited) if edited else {}
+        for column in ("command", "resources", "gpu_models", "files", "requeue_on"):
             row[column] = json.loads(row[column])
-        row["command_is_cut"] = bool(row["command_is_cut"])
+        for column in ("command_is_cut", "first_node_only", "has_terminal"):
+            row[column] = bool(row[column])
         return JobRecord(**row)
 
 
@@ -216,6 +252,7 @@ def _task(row: sqlite3.Row, job: JobRecord) -> Task:
         id=JobId(job.number, row["position"]),
         status=Status(row["phase"], row["asked"], row["outcome"]),
         job=job,
+        edited=row["edited"],
         account=row["account"],
         command=list(map(storable, json.loads(command))) if command else job.command,
         resources=json.loads(resources) if resources else job.resources,
@@ -232,6 +269,7 @@ def _task(row: sqlite3.Row, job: JobRecord) -> Task:
         detail=row["detail"],
         cpu_seconds=row["cpu_seconds"],
         peak_memory=row["peak_memory"],
+        output_from=row["output_from"],
     )
 
 

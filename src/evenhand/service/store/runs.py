@@ -1,14 +1,14 @@
-"""The steps of each attempt, on each of its machines."""
+"""Each attempt, on each of its machines."""
 
 import sqlite3
 from dataclasses import replace
 from typing import Any
 
 from evenhand.backends.contract import Exit
-from evenhand.service.records import MAIN_STEP, Run
+from evenhand.service.records import Run
 from evenhand.service.store.database import storable
 
-_ONE = "key = ? AND attempt = ? AND step = ? AND node = ?"
+_ONE = "key = ? AND attempt = ? AND node = ?"
 
 
 class Runs:
@@ -17,19 +17,16 @@ class Runs:
 
     def add(self, run: Run) -> None:
         self._db.execute(
-            "INSERT INTO runs (key, attempt, step, node, machine, port, started)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs (key, attempt, node, machine, port, started)"
+            " VALUES (?, ?, ?, ?, ?, ?)",
             (*_identity(run), run.machine, run.port, run.started),
         )
 
-    def of(self, key: int, attempt: int, step: int = MAIN_STEP) -> list[Run]:
-        return self._select(
-            "key = ? AND attempt = ? AND step = ? ORDER BY node", key, attempt, step
-        )
+    def of(self, key: int, attempt: int) -> list[Run]:
+        return self._select("key = ? AND attempt = ? ORDER BY node", key, attempt)
 
     def of_task(self, key: int) -> list[Run]:
-        """Of every attempt's main step."""
-        return self._select("key = ? AND step = ? ORDER BY attempt, node", key, MAIN_STEP)
+        return self._select("key = ? ORDER BY attempt, node", key)
 
     def open(self, machine: str | None = None) -> list[Run]:
         if machine is None:
@@ -60,10 +57,11 @@ class Runs:
         return list(map(_run, self._db.execute(f"SELECT * FROM runs WHERE {where}", values)))
 
 
-def _identity(run: Run) -> tuple[int, int, int, int]:
-    return run.key, run.attempt, run.step, run.node
+def _identity(run: Run) -> tuple[int, int, int]:
+    return run.key, run.attempt, run.node
 
 
 def _run(row: sqlite3.Row) -> Run:
-    run = Run(*row[:10])
-    return run if row["ended"] is None else replace(run, exit=Exit(run.name, *row[10:]))
+    run = Run(*row[:8])
+    run.is_restored = bool(row["is_restored"])
+    return run if row["ended"] is None else replace(run, exit=Exit(run.name, *row[8:14]))

@@ -13,7 +13,7 @@ from evenhand.service.store.jobs import Jobs
 from evenhand.service.store.journal import Entry, Journal
 from evenhand.service.transitions import Phase, Status
 
-_REFS = "SELECT key, number, position, phase, asked FROM tasks"
+_REFS = "SELECT key, number, position, phase, asked, outcome, edited FROM tasks"
 _OF_JOB = f"{_REFS} INDEXED BY unfinished_of_job WHERE number = ? AND ended IS NULL"
 
 
@@ -28,7 +28,7 @@ class Tasks:
     def add(self, number: int, positions: Sequence[int | None], *, held: bool, now: float) -> None:
         event: Event = "submit_held" if held else "submit"
         status = transitions.after(transitions.NEW, event)
-        account = self._jobs.count_move(number, "new", status.phase, len(positions))
+        account = self._jobs.count_move(number, "new", status.phase, len(positions), now)
         self._db.execute(
             "INSERT INTO tasks (number, position, account, phase)"
             " SELECT ?, value, ?, ? FROM json_each(?)",
@@ -63,11 +63,25 @@ class Tasks:
             ).rowcount
             assert changed == len(run), f"task {first.id} is no longer {before}"
             if after.phase != before.phase:
-                account = self._jobs.count_move(number, before.phase, after.phase, len(run))
+                account = self._jobs.count_move(number, before.phase, after.phase, len(run), now)
                 self.changed |= {number, account}
             if after != before:
                 span, cause = (first.id.position, last.id.position, len(run)), columns.get("cause")
                 self._journal.add(number, Entry(now, *span, event, after, cause, by, note))
+
+    def note(
+        self, event: Event, tasks: Iterable[TaskRef], now: float, by: str, note: str, **columns: Any
+    ) -> None:
+        """Put something in the journal that changes no status."""
+        for run in _runs_alike(tasks):
+            first, last = run[0], run[-1]
+            if columns:
+                query = f"UPDATE tasks SET {_assignments(columns)} WHERE key BETWEEN ? AND ?"
+                self._db.execute(query, (*map(_stored, columns.values()), first.key, last.key))
+            span = first.id.position, last.id.position, len(run)
+            self._journal.add(
+                first.id.number, Entry(now, *span, event, first.status, None, by, note)
+            )
 
     def amend(self, key: int, **columns: Any) -> None:
         """For what is no part of a task's status."""
@@ -75,20 +89,25 @@ class Tasks:
         query = f"UPDATE tasks SET {_assignments(columns)} WHERE key = ?"
         self._db.execute(query, (*map(_stored, columns.values()), key))
 
-    def unfinished(self, keys: Sequence[int]) -> list[TaskRef]:
-        query = f"{_REFS} WHERE key IN (SELECT value FROM json_each(?)) AND phase != 'ended'"
+    def with_keys(self, keys: Sequence[int]) -> list[TaskRef]:
+        query = f"{_REFS} WHERE key IN (SELECT value FROM json_each(?)) ORDER BY key"
         return self._refs(query, json.dumps(keys))
 
     def first_in(self, number: int, phase: Phase, most: int) -> list[TaskRef]:
         return self._refs(f"{_OF_JOB} AND phase = '{phase}' ORDER BY key LIMIT ?", number, most)
 
-    def some_of(self, number: int, most: int) -> list[TaskRef]:
-        return self._refs(f"{_OF_JOB} LIMIT ?", number, most)
+    def last_in(self, number: int, phase: Phase, most: int) -> list[TaskRef]:
+        query = f"{_OF_JOB} AND phase = '{phase}' ORDER BY key DESC LIMIT ?"
+        return self._refs(query, number, most)
+
+    def some_of(self, number: int, most: int, *, only_waiting: bool = False) -> list[TaskRef]:
+        waiting = " AND phase != 'running'" * only_waiting
+        return self._refs(f"{_OF_JOB}{waiting} LIMIT ?", number, most)
 
     def _refs(self, query: str, *values: Any) -> list[TaskRef]:
         return [
-            TaskRef(key, JobId(number, position), Status(phase, asked))
-            for key, number, position, phase, asked in self._db.execute(query, values).fetchall()
+            TaskRef(key, JobId(number, position), Status(*status), edited)
+            for key, number, position, *status, edited in self._db.execute(query, values).fetchall()
         ]
 
 

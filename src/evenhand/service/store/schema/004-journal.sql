@@ -56,31 +56,8 @@ DROP INDEX dependencies_on;
 CREATE INDEX dependencies_of ON dependencies (number, is_broken);
 CREATE INDEX dependencies_on ON dependencies (on_number, on_position, is_broken, needs_success);
 
--- One step of one attempt on one machine.
-CREATE TABLE stepped_runs (
-    key INTEGER NOT NULL REFERENCES tasks,
-    attempt INTEGER NOT NULL,
-    node INTEGER NOT NULL,
-    machine TEXT NOT NULL,
-    port INTEGER,
-    started REAL NOT NULL,
-    step INTEGER NOT NULL DEFAULT 0,
-    moving_to TEXT,
-    moved REAL,
-    is_restored INTEGER NOT NULL DEFAULT 0,
-    ended REAL,
-    exit_code INTEGER,
-    reason TEXT,
-    detail TEXT,
-    cpu_seconds REAL,
-    peak_memory REAL,
-    PRIMARY KEY (key, attempt, step, node)
-) WITHOUT ROWID;
-INSERT INTO stepped_runs SELECT key, attempt, node, machine, port, started, 0, moving_to, moved, 0,
-    ended, exit_code, reason, detail, cpu_seconds, peak_memory FROM runs;
-DROP TABLE runs;
-ALTER TABLE stepped_runs RENAME TO runs;
-CREATE INDEX open_runs ON runs (machine) WHERE ended IS NULL;
+-- It is known from a backup, so it must not be started again.
+ALTER TABLE runs ADD is_restored INTEGER NOT NULL DEFAULT 0;
 
 -- One transition of all the job's tasks from the first position to the last, and their new status.
 CREATE TABLE journal (

@@ -1,0 +1,65 @@
+"""A keeper's socket. Only the runner's own account can reach it, so its callers are trusted.
+
+A caller sends one line of JSON, and gets one. A keeper may be older than its server, so add
+requests, but change none.
+"""
+
+import fcntl
+import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from evenhand.backends.runner.folder import RunnerFolder
+from evenhand.model.process_files import socket_address
+
+
+class Door:
+    """SIGIO says that someone has come."""
+
+    def __init__(self, folder: RunnerFolder) -> None:
+        self._folder, self._path = folder, folder.keeper_socket(os.getpid())
+        self._listener: socket.socket | None = None
+        self._waiting: dict[socket.socket, bytes] = {}
+
+    def open(self) -> None:
+        """A job runs all the same if it cannot, as on a full disk."""
+        with suppress(OSError):
+            if not (self._listener and self._path.exists()):
+                self._folder.create()
+                self._path.unlink(missing_ok=True)
+                address = socket_address(self._path)
+                self._listener = socket.create_server(address, family=socket.AF_UNIX, backlog=1024)
+                _announce_by_signal(self._listener, True)
+
+    def requests(self) -> Iterator[tuple[dict[str, Any], socket.socket]]:
+        """Each connection is closed once the next is asked for."""
+        with suppress(OSError):
+            while self._listener:
+                caller = self._listener.accept()[0]
+                _announce_by_signal(caller, True)
+                self._waiting[caller] = b""
+        for caller in list(self._waiting):
+            try:
+                data = caller.recv(1 << 16)
+            except BlockingIOError:
+                continue
+            except OSError:
+                data = b""
+            self._waiting[caller] += data
+            if not data or data.endswith(b"\n"):
+                with caller:
+                    line = self._waiting.pop(caller)
+                    if data:
+                        _announce_by_signal(caller, False)
+                        yield json.loads(line), caller
+
+    def close(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+def _announce_by_signal(connection: socket.socket, is_on: bool) -> None:
+    fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(connection, fcntl.F_SETFL, os.O_NONBLOCK | (os.O_ASYNC if is_on else 0))

@@ -1,0 +1,1 @@
+"""Steps and terminals: more processes inside a run, and their input and output."""

@@ -1,0 +1,156 @@
+"""Commands that change jobs."""
+
+from typing import Annotated, Any
+
+import typer
+
+import evenhand
+from evenhand.cli import requests
+from evenhand.cli.jobs import Id, report_changes
+from evenhand.cli.options import JOB_IDS, Json, Label
+from evenhand.cli.requests import option
+from evenhand.model.errors import InputError, suggest
+from evenhand.model.notices import notice
+
+commands = typer.Typer()
+
+Ids = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[ID...]", help="Jobs, ranges like 7_2-5, or `all` for yours.", **JOB_IDS
+    ),
+]
+Whose = Annotated[
+    str | None, option("-u", "--user", metavar="NAME", help="For admins: whose `all` is meant.")
+]
+Named = Annotated[
+    str | None, option("-J", "--name", metavar="PATTERN", help="Only these. May hold * and ?.")
+]
+InState = Annotated[
+    str | None, option("--state", metavar="STATE", help="waiting, held or running.")
+]
+
+_STATES = "waiting", "held", "running"
+
+
+@commands.command()
+def cancel(
+    ids: Ids = None,
+    user: Whose = None,
+    name: Named = None,
+    state: InState = None,
+    json: Json = False,
+) -> None:
+    """Cancel jobs, and return when all their processes are gone."""
+    client, (named, only) = evenhand.Client(), _selection(ids, user, name, state)
+    changed = client.cancel(*named, **only) if named else client.cancel_all(user=user, **only)
+    client.wait(*changed.ending)
+    report_changes(changed, "has no such task" if name or state else "had already ended", json)
+
+
+@commands.command()
+def hold(
+    ids: Ids = None,
+    user: Whose = None,
+    name: Named = None,
+    state: InState = None,
+    json: Json = False,
+) -> None:
+    """Keep waiting jobs from starting."""
+    client, (named, only) = evenhand.Client(), _selection(ids, user, name, state)
+    changed = client.hold(*named, **only) if named else client.hold_all(user=user, **only)
+    report_changes(changed, "is not waiting in the queue", json)
+
+
+@commands.command()
+def release(
+    ids: Ids = None,
+    user: Whose = None,
+    name: Named = None,
+    state: InState = None,
+    json: Json = False,
+) -> None:
+    """Let held jobs start."""
+    client, (named, only) = evenhand.Client(), _selection(ids, user, name, state)
+    changed = client.release(*named, **only) if named else client.release_all(user=user, **only)
+    report_changes(changed, "is not held", json)
+
+
+def _selection(
+    ids: list[str] | None, user: str | None, name: str | None, state: str | None
+) -> tuple[list[str], dict[str, Any]]:
+    """No ids mean all."""
+    if not (ids or name or state):
+        raise InputError("No job is named. Give ids, `all`, --name or --state.")
+    if state and state.lower() not in _STATES:
+        raise InputError(f"--state: no unfinished job is {state!r}. {suggest(state, _STATES)}")
+    named = [] if [id.lower() for id in ids or ()] == ["all"] else ids or []
+    if user and named:
+        raise InputError("--user goes with `all`. Leave it out, or write `all` for the ids.")
+    return named, {"name": name, "state": state and state.lower()}
+
+
+@commands.command()
+def requeue(
+    ids: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ID...]", help="Inside a job, that job by default.", **JOB_IDS),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """End running jobs, and put them back in line in their old places."""
+    changed = evenhand.Client().requeue(*ids or ())
+    report_changes(changed, "is not running. `evenhand retry` runs failed tasks again", json)
+    raise typer.Exit(int(not changed.ids))
+
+
+@commands.command()
+def update(
+    context: typer.Context,
+    id: Id,
+    cpus: requests.Cpus = None,
+    mem: requests.Memory = None,
+    gpus: requests.Gpus = None,
+    resource: requests.Resources = None,
+    gres: requests.Gres = None,
+    time: requests.Time = None,
+    nodes: requests.Nodes = None,
+    priority: requests.Priority = None,
+    name: Label = None,
+    after: requests.After = None,
+    after_any: requests.AfterAny = None,
+    dependency: requests.Dependency = None,
+    begin: requests.Begin = None,
+    array: Annotated[
+        str | None, option("-a", "--array", metavar="%N", help="N tasks at a time. %0 for any.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Change a waiting job, which keeps its place, or a running job's time limit."""
+    changes = requests.request_arguments(context.params)
+    if array is not None:
+        if not (array.startswith("%") and array[1:].isdecimal()):
+            raise InputError(f"--array {array}: only its throttle can change. Write it like %4.")
+        changes["at_once"] = int(array[1:])
+    report_changes(evenhand.Client().update(id, **changes), "has started or ended meanwhile", json)
+
+
+@commands.command()
+def retry(
+    context: typer.Context,
+    id: Id,
+    cpus: requests.Cpus = None,
+    mem: requests.Memory = None,
+    gpus: requests.Gpus = None,
+    resource: requests.Resources = None,
+    gres: requests.Gres = None,
+    time: requests.Time = None,
+    nodes: requests.Nodes = None,
+    priority: requests.Priority = None,
+    json: Json = False,
+) -> None:
+    """Run a job's failed tasks again, under the same ids, and with more if they need it."""
+    changed = evenhand.Client().retry(id, **requests.request_arguments(context.params))
+    report_changes(changed, "has no failed task", json)
+    if changed.ids and not json:
+        notice(f"Tasks of job {id} that run again: {len(changed.ids):,}.")

@@ -1,0 +1,83 @@
+"""The options that say what a job asks for, which `submit`, `run`, `update` and `retry` share."""
+
+from typing import Annotated, Any
+
+import typer
+
+from evenhand.cli.batch_script import parse_gpus, slurm_arguments
+from evenhand.cli.options import JOB_IDS, duration
+from evenhand.model.errors import InputError, located
+from evenhand.model.units import parse_amount, parse_size
+
+
+def option(*names: str, metavar: str, help: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False, **settings)
+
+
+Cpus = Annotated[
+    float | None, option("-c", "--cpus", "--cpus-per-task", metavar="N", help="At first, 1.")
+]
+Memory = Annotated[str | None, option("--mem", metavar="SIZE", help="Memory, such as 8G.")]
+Gpus = Annotated[
+    str | None, option("--gpus", metavar="[MODEL:]N", help="Whole GPUs, or below 1 a share of one.")
+]
+Resources = Annotated[
+    list[str] | None, option("--resource", metavar="NAME=N", help="Any other resource. Repeatable.")
+]
+Gres = Annotated[str | None, option("--gres", metavar="NAME[:MODEL]:N", help="As in Slurm.")]
+Time = Annotated[
+    str | None, option("-t", "--time", metavar="DURATION", help="A limit, such as 2h, or `none`.")
+]
+Nodes = Annotated[
+    int | None, option("-N", "--nodes", metavar="N", help="Run on N machines together.")
+]
+Priority = Annotated[
+    int | None, option("--priority", metavar="N", help="Among your own jobs, highest first.")
+]
+After = Annotated[
+    list[str] | None,
+    option("--after", metavar="ID,...", help="Wait for these to succeed.", **JOB_IDS),
+]
+AfterAny = Annotated[
+    list[str] | None,
+    option("--after-any", metavar="ID,...", help="Wait for these to end.", **JOB_IDS),
+]
+Dependency = Annotated[
+    str | None, option("-d", "--dependency", metavar="afterok:ID", help="As in Slurm.")
+]
+Begin = Annotated[
+    str | None, option("-b", "--begin", metavar="TIME", help="No earlier than 18:00, or in 2h.")
+]
+
+
+def request_arguments(flags: dict[str, Any]) -> dict[str, Any]:
+    """From a command's parameters to the client's arguments. Those not given are left out."""
+    with located("--gpus"):
+        gpu_model, gpu = (None, None) if flags["gpus"] is None else parse_gpus(flags["gpus"])
+    with located("--mem"):
+        memory = None if flags["mem"] is None else parse_size(flags["mem"])
+    has_no_limit = (flags["time"] or "").lower() in ("none", "unlimited")
+    given = {
+        "cpu": flags["cpus"],
+        "memory": memory,
+        "gpu": gpu,
+        "gpu_model": gpu_model,
+        "resources": dict(map(_named_amount, flags["resource"] or ())) or None,
+        "time_limit": 0 if has_no_limit else duration("--time", flags["time"]),
+        **{name: flags.get(name) for name in ("nodes", "priority", "name", "begin")},
+        **{name: _ids(flags[name]) for name in ("after", "after_any") if flags.get(name)},
+    }
+    arguments = slurm_arguments(flags.get("dependency"), flags["gres"])
+    return arguments | {key: value for key, value in given.items() if value is not None}
+
+
+def _ids(values: list[str]) -> list[str]:
+    return [] if [each.lower() for each in values] == ["none"] else ",".join(values).split(",")
+
+
+def _named_amount(text: str) -> tuple[str, float]:
+    name, equals, amount = text.partition("=")
+    with located(f"--resource {text}"):
+        if not equals:
+            raise InputError("there is no amount. Write NAME=N, such as licence=1.")
+        return name.strip().lower(), parse_amount(amount).value

@@ -1,0 +1,204 @@
+"""The typed Python client of the service."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from evenhand.client.calls import job_route, segment
+from evenhand.client.interactive import InteractiveCalls
+from evenhand.model.errors import ServiceError
+from evenhand.model.files import write_whole
+from evenhand.model.guests import Guest
+from evenhand.model.machines import CPU, MEMORY
+from evenhand.protocol import market
+from evenhand.protocol import messages as api
+from evenhand.protocol.connection import NoServerError
+from evenhand.protocol.decoding import decode
+from evenhand.protocol.submissions import (
+    absolute,
+    in_seconds,
+    listed,
+    own_umask,
+    size_in_bytes,
+)
+
+PipelineSource = str | Path | Mapping[str, Any]
+
+_STOP_SECONDS = 30.0
+
+
+class Client(InteractiveCalls):
+    """Talks to `server`, a socket or a URL, or to the server that the commands would use.
+
+    A refused request raises `InputError`; a server that cannot be reached, `ServiceError`.
+    A request that changes something is repeated across a restart, and carried out once.
+    Sizes are bytes or text such as "8G"; durations are seconds or text such as "2h".
+    """
+
+    def create_guest(
+        self,
+        *,
+        lease: str | float,
+        image: str | None = None,
+        flavour: str | None = None,
+        cpu: float = 0,
+        memory: str | float = 0,
+        disk: str | float = 0,
+        ssh_keys: Sequence[str] = (),
+        name: str | None = None,
+        user: str | None = None,
+        team: str | None = None,
+    ) -> str:
+        """Queue a virtual machine and return its id. `cancel` deletes it."""
+        submission = api.Submission(
+            command=[],
+            folder="/",
+            resources={CPU: cpu, MEMORY: size_in_bytes(memory)},
+            time_limit=in_seconds(lease, "lease"),
+            name=name,
+            user=user,
+            team=team,
+            guest=Guest(image, flavour, size_in_bytes(disk), listed(ssh_keys)),
+        )
+        return self._post(api.Accepted, "jobs", submission).id
+
+    def guest(self, id: str) -> api.GuestStatus:
+        return self._get(api.GuestStatus, f"{job_route(id)}/guest")
+
+    def flavours(self) -> api.GuestOffer:
+        return self._get(api.GuestOffer, "flavours")
+
+    def consolidate(self, *, dry_run: bool = False) -> list[api.Move]:
+        """Begin migrations that empty hosts or make room for a waiting guest."""
+        return self._post(api.Moves, "consolidate", api.ConsolidationRequest(dry_run)).moves
+
+    def shares(self) -> api.Shares:
+        return self._get(api.Shares, "shares")
+
+    def machines(self) -> list[api.MachineStatus]:
+        return self._get(api.Machines, "machines").machines
+
+    def drain(self, *machines: str, reason: str | None = None) -> list[api.MachineStatus]:
+        """Start nothing more on the machines. What runs there goes on."""
+        return self._post(api.Machines, "drain", api.MachineChange(list(machines), reason)).machines
+
+    def resume(self, *machines: str) -> list[api.MachineStatus]:
+        return self._post(api.Machines, "resume", api.MachineChange(list(machines))).machines
+
+    def forget(self, *machines: str) -> list[api.MachineStatus]:
+        """Stop expecting machines that are down to come back."""
+        return self._post(api.Machines, "forget", api.MachineChange(list(machines))).machines
+
+    def usage(self, *, last: str | float = "30d", user: str | None = None) -> api.Usage:
+        """What finished jobs asked for and used: the caller's, or for an admin everyone's."""
+        return self._get(api.Usage, "usage", last=in_seconds(last, "last"), user=user)
+
+    def export(self, *, last: str | float | None = None, machines: bool = False) -> Iterator[bytes]:
+        """The pieces of a jobs.csv of the finished jobs, or of a machines.csv."""
+        route = f"/v1/export/{'machines' if machines else 'jobs'}"
+        seconds = None if last is None else in_seconds(last, "last")
+        return self._connection.call("GET", route, last=seconds).chunks()
+
+    def submit_pipeline(
+        self,
+        pipeline: PipelineSource,
+        *,
+        budget: int,
+        user: str | None = None,
+        folder: str | Path | None = None,
+    ) -> str:
+        """Run a pipeline file, or the same as a dict, in the market. Its stages are `ID_0` on."""
+        name, stages = _read_pipeline(pipeline)
+        submission = market.PipelineSubmission(
+            stages, budget, absolute(folder or "."), dict(os.environ), name, user, own_umask()
+        )
+        return self._post(api.Accepted, "market/pipelines", submission).id
+
+    def quote(
+        self,
+        pipeline: PipelineSource,
+        *,
+        budget: int | None = None,
+        deadline: str | float | None = None,
+    ) -> market.Quote:
+        """The finish for a budget, or the budget for a deadline, if nobody else comes."""
+        seconds = None if deadline is None else in_seconds(deadline, "deadline")
+        request = market.QuoteRequest(_read_pipeline(pipeline)[1], budget, seconds)
+        return self._post(market.Quote, "market/quote", request)
+
+    def prices(self) -> list[market.Price]:
+        return self._get(market.Prices, "market/prices").machines
+
+    def credits(self, *, user: str | None = None, limit: int = 20) -> market.Statement:
+        return self._get(market.Statement, "credits", user=user, limit=limit)
+
+    def grant(self, user: str, credits: int) -> market.Statement:
+        return self._post(market.Statement, "credits", market.Grant(user, credits))
+
+    def boost(
+        self,
+        credits: int,
+        duration: str | float,
+        *,
+        user: str | None = None,
+        key: str | None = None,
+    ) -> market.Boosted:
+        """Pay for more weight in the ordinary queue, for a time."""
+        request = market.BoostRequest(credits, in_seconds(duration, "duration"), user)
+        return self._post(market.Boosted, "boost", request, key)
+
+    def create_token(
+        self,
+        name: str,
+        *,
+        account: str | None = None,
+        read_only: bool = False,
+        expires: str | float | None = None,
+    ) -> api.Token:
+        """`expires` is how long it lasts. By default it does until it is revoked."""
+        lasts = None if expires is None else in_seconds(expires, "expires")
+        request = api.TokenRequest(name, account, read_only, lasts)
+        # Sent once, since the server keeps no secret to answer a repeat with.
+        return decode(api.Token, self._connection.call("POST", "/v1/tokens", request).json())
+
+    def tokens(self) -> list[api.Token]:
+        return self._get(api.Tokens, "tokens").tokens
+
+    def revoke_token(self, id: str) -> api.Token:
+        reply = self._connection.call("DELETE", f"/v1/tokens/{segment(id)}")
+        return decode(api.Token, reply.json())
+
+    def backup(self, file: str | Path) -> None:
+        """Copy the server's database to a file that only this account can read."""
+        write_whole(Path(file), lambda: self._connection.call("GET", "/v1/backup").chunks())
+
+    def reload(self) -> api.Reloaded:
+        """Have the server read its configuration again."""
+        return decode(api.Reloaded, self._connection.send("POST", "/v1/reload").json())
+
+    def stop(self) -> api.Stopped | None:
+        """Stop the server, or return None if none runs. Running jobs carry on."""
+        stopped = None
+        self._connection.refuse_if_elsewhere()
+        deadline = time.monotonic() + _STOP_SECONDS
+        while time.monotonic() < deadline:
+            # A server that is still starting holds its lock but does not answer yet.
+            with suppress(NoServerError):
+                stopped = stopped or self._connection.send("POST", "/v1/stop").json()
+            if not self._connection.server_is_alive():
+                return stopped and decode(api.Stopped, stopped)
+            time.sleep(0.02)
+        raise ServiceError(f"The server at {self._connection.address} has not stopped.")
+
+
+def _read_pipeline(source: PipelineSource) -> tuple[str | None, list[market.Stage]]:
+    from evenhand.model.pipeline import Pipeline
+
+    if isinstance(source, Mapping):
+        pipeline, name = Pipeline.parse(source, "pipeline"), None
+    else:
+        pipeline, name = Pipeline.read(Path(source)), Path(source).stem
+    return pipeline.name or name, [market.Stage(**vars(stage)) for stage in pipeline.stages]

@@ -1,0 +1,219 @@
+"""The client's end of a step: input, output, signals and exits, through any broken connection."""
+
+import json
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Literal
+
+from evenhand.client.calls import job_route
+from evenhand.client.outputs import Outputs
+from evenhand.client.stdin import Stdin
+from evenhand.model.errors import ServiceError, UnknownError
+from evenhand.protocol.channel import WINDOW, Channel, Frame, Kind
+from evenhand.protocol.connection import Connection
+from evenhand.protocol.decoding import decode
+from evenhand.protocol.steps import RankExit, Step
+from evenhand.protocol.submissions import window
+
+Parting = Literal["ended", "gone", "detached"]
+"""`gone` is an end that this client did not see."""
+
+_AGAIN_SECONDS, _QUIET_SECONDS = 0.2, 2.0
+_DETACH_KEYS = b"\x1d\x1d"
+
+
+class Follower:
+    def __init__(
+        self, connection: Connection, id: str, step: Step, outputs: Outputs, stdin: Stdin | None
+    ) -> None:
+        self._connection, self._step = connection, step
+        self._route = f"/v1/{job_route(id)}/steps/{step.step}/channel"
+        self._outputs, self._stdin = outputs, stdin
+        self.channels = {node: Channel() for node in step.nodes}
+        """Of the machines where it has not ended."""
+        self._first = self.channels[step.nodes[0]]
+        # Asked now, since a terminal that is hung up no longer counts as one.
+        self._has_keyboard = step.is_terminal and os.isatty(0)
+        self._name = os.urandom(16)
+        self._parting: Parting = "ended"
+        self._exits: list[RankExit] = []
+        self._stops_on_failure = self._is_interrupted = self._has_complained = False
+        self._lost_at: float | None = None
+        self._try_at, self._last_key = 0.0, b""
+        self.was_connected = False
+
+    @property
+    def exit_code(self) -> int:
+        """That of the rank that failed first by itself."""
+        failures = [(each.was_stopped, each.time, each.code) for each in self._exits if each.code]
+        return min(failures)[2] if failures else int(self._parting != "ended")
+
+    def follow(self, *, stops_on_failure: bool = False) -> Parting:
+        self._stops_on_failure = stops_on_failure
+        sys.stdout.flush()
+        with ExitStack() as undo:
+            signals = undo.enter_context(_caught(self._signals()))
+            undo.callback(self._outputs.close)
+            for channel in self.channels.values():
+                undo.callback(channel.disconnect)
+            if self._has_keyboard:
+                undo.enter_context(_raw_terminal())
+                self._resize()
+            while self.channels and self._parting != "detached":
+                self._connect()
+                ready = self._await_events(signals)
+                for number in os.read(signals, 256) if signals in ready else ():
+                    self._pass_on(signal.Signals(number))
+                if self._stdin and 0 in ready:
+                    self._feed(self._stdin.read())
+                for node, channel in list(self.channels.items()):
+                    for frame in channel.exchange():
+                        self._take(node, frame)
+                    channel.acknowledge(at_once=node not in self.channels)
+                    channel.flush()
+        return self._parting
+
+    def _signals(self) -> Sequence[signal.Signals]:
+        if self._step.is_terminal:
+            return signal.SIGWINCH, signal.SIGHUP, signal.SIGTERM, signal.SIGINT
+        return signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+
+    def _connect(self) -> None:
+        missing = [node for node, channel in self.channels.items() if not channel.socket]
+        if not missing or (now := time.monotonic()) < self._try_at:
+            return
+        for node in missing:
+            try:
+                upgraded = self._connection.upgrade(
+                    self._route, attempt=self._step.attempt, node=node
+                )
+            except UnknownError:
+                del self.channels[node]
+                self._parting = "gone"
+                self._send_all(Frame(Kind.STOP))
+            except ServiceError as error:
+                self._try_at, self._lost_at = (
+                    time.monotonic() + _AGAIN_SECONDS,
+                    self._lost_at or now,
+                )
+                if now > self._lost_at + _QUIET_SECONDS and not self._has_complained:
+                    self._has_complained = True
+                    self._say(f"{error} The job goes on, and this keeps trying.")
+                return
+            else:
+                self.channels[node].connect(upgraded, self._name)
+                self.was_connected = True
+        if self._has_complained:
+            self._say("Connected again.")
+        self._lost_at, self._has_complained = None, False
+
+    def _await_events(self, signals: int) -> set[int]:
+        poller = select.poll()
+        poller.register(signals, select.POLLIN)
+        for channel in self.channels.values():
+            if channel.socket:
+                poller.register(channel.socket, channel.events())
+        if self._stdin and self._stdin.is_wanted and self._first.backlog < WINDOW:
+            poller.register(0, select.POLLIN)
+        seconds = _AGAIN_SECONDS if self.channels else 0
+        return {descriptor for descriptor, _ in poller.poll(1000 * seconds)}
+
+    def _feed(self, frame: Frame) -> None:
+        if self._has_keyboard:
+            keys, self._last_key = self._last_key + frame.data, frame.data[-1:]
+            if frame.kind == Kind.END_OF_INPUT or keys.endswith(_DETACH_KEYS):
+                self._parting = "detached"
+                return
+        elif self._step.is_terminal and frame.kind == Kind.END_OF_INPUT:
+            frame = Frame(Kind.INPUT, b"\x04")
+        self._first.send(frame)
+
+    def _pass_on(self, number: signal.Signals) -> None:
+        if number == signal.SIGWINCH:
+            self._resize()
+        elif self._step.is_terminal:
+            self._parting = "detached"
+        elif number == signal.SIGINT and self._is_interrupted:
+            self._send_all(Frame(Kind.STOP))
+            if self._lost_at:
+                self._parting = "detached"
+        elif number in self._signals():
+            self._is_interrupted |= number == signal.SIGINT
+            self._send_all(Frame(Kind.SIGNAL, number.name.encode()))
+            if self._lost_at and number in (signal.SIGTERM, signal.SIGHUP):
+                self._parting = "detached"
+
+    def _take(self, node: int, frame: Frame) -> None:
+        if frame.kind in (Kind.OUTPUT, Kind.ERRORS):
+            try:
+                self._outputs.take(frame)
+            except OSError:
+                self._cannot_write()
+        elif frame.kind == Kind.INPUT_TAKEN and self._stdin:
+            self._stdin.taken()
+        elif frame.kind == Kind.EXIT:
+            self._exits.append(exit := decode(RankExit, json.loads(frame.data)))
+            if exit.code and self._stops_on_failure:
+                self._stops_on_failure = False
+                self._send_all(Frame(Kind.STOP))
+        elif frame.kind == Kind.DONE:
+            self.channels.pop(node, None)
+        elif frame.kind == Kind.REPLACED:
+            self._say("Another client has taken this over.")
+            self._parting = "detached"
+
+    def _cannot_write(self) -> None:
+        if self._step.is_terminal:
+            self._parting = "detached"
+        elif not self._is_interrupted:
+            self._is_interrupted = True
+            self._exits.append(RankExit(128 + signal.SIGPIPE, time.time(), False))
+            self._send_all(Frame(Kind.STOP))
+
+    def _resize(self) -> None:
+        self._first.send(Frame(Kind.RESIZE, json.dumps(window()).encode()))
+
+    def _send_all(self, frame: Frame) -> None:
+        for channel in self.channels.values():
+            channel.send(frame)
+
+    def _say(self, text: str) -> None:
+        line = f"\r\nevenhand: {text}\r\n" if self._step.is_terminal else f"evenhand: {text}\n"
+        with suppress(OSError):
+            os.write(2, line.encode(errors="replace"))
+
+
+@contextmanager
+def _caught(numbers: Sequence[signal.Signals]) -> Iterator[int]:
+    """A pipe that gives the number of each. Only the main thread can catch any."""
+    with ExitStack() as undo:
+        source, sink = os.pipe()
+        for descriptor in (source, sink):
+            os.set_blocking(descriptor, False)
+            undo.callback(os.close, descriptor)
+        if threading.current_thread() is threading.main_thread():
+            undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(sink))
+            for number in (each for each in numbers if signal.getsignal(each) != signal.SIG_IGN):
+                undo.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+        yield source
+
+
+@contextmanager
+def _raw_terminal() -> Iterator[None]:
+    import termios
+    import tty
+
+    modes = termios.tcgetattr(0)
+    # What was typed ahead is kept.
+    tty.setraw(0, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        with suppress(termios.error):
+            termios.tcsetattr(0, termios.TCSADRAIN, modes)

@@ -1,0 +1,277 @@
+"""Calls that join a job's processes to this process's input, output and terminal."""
+
+import json
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Any
+
+from evenhand.client.calls import enclosing_job, job_route
+from evenhand.client.jobs import JobCalls
+from evenhand.model.errors import EvenhandError, InputError, ServiceError
+from evenhand.model.notices import notice
+from evenhand.protocol import messages as api
+from evenhand.protocol.steps import (
+    MAIN_STEP,
+    Step,
+    StepEnd,
+    StepGrant,
+    StepRequest,
+    Steps,
+    StepStart,
+)
+from evenhand.protocol.submissions import absolute, submission_of, window
+
+if TYPE_CHECKING:
+    from evenhand.client.follower import Follower
+
+_AT_ONCE_SECONDS, _FIRST_REMINDER_SECONDS = 0.3, 60.0
+_ROOM_SECONDS = 0.05, 1.0
+
+
+class InteractiveCalls(JobCalls):
+    def run(
+        self,
+        command: Sequence[str | Path],
+        *,
+        on_wait: Callable[[api.WhyReply], None] | None = None,
+        **options: Any,
+    ) -> api.Job:
+        """Run a job on this process's input and output, or with `pty` on its terminal.
+
+        It takes `submit`'s arguments, and returns the job once it has ended or its terminal is
+        detached. `on_wait` is called now and then while it waits. An interrupt cancels it.
+        """
+        from evenhand.client.stdin import has_piped_input
+
+        key, has_terminal = options.pop("key", None), options.get("pty", False)
+        submission = submission_of(command, **{"separate_stderr": not has_terminal, **options})
+        if submission.array is not None:
+            raise InputError("`run` shows one task's output. Use `submit` for an array.")
+        if is_piped := not has_terminal and has_piped_input():
+            submission = replace(submission, stdin="pipe")
+        id = self._post(api.Accepted, "jobs", submission, key).id
+        try:
+            if is_piped:
+                threading.Thread(target=self._feed, args=[id], daemon=True).start()
+            self._await_start(id, on_wait)
+            if has_terminal:
+                self._follow_terminal(id)
+            else:
+                write_out(self._logs(id, (1, 0), math.inf))
+        except (KeyboardInterrupt, BrokenPipeError):
+            self.cancel(id)
+            notice(f"Cancelled job {id}.")
+            raise
+        return self.job(id)
+
+    def attach(
+        self,
+        id: str,
+        command: Sequence[str] = (),
+        *,
+        node: int = 0,
+        step: int | None = None,
+        new: bool = False,
+    ) -> int | None:
+        """Open a shell, or run a command, inside one's own running job. Returns its exit code.
+
+        A terminal of the job that was detached is taken up instead, unless `new` is given. `step`
+        names one, even if it is in use. Returns None if the terminal is detached again.
+        """
+        from evenhand.client.follower import Follower
+        from evenhand.client.outputs import Outputs
+        from evenhand.client.stdin import Stdin
+
+        terminals = [each for each in self.steps(id) if each.is_terminal]
+        if step is not None:
+            if not (terminals := [each for each in terminals if each.step == step]):
+                raise InputError(
+                    f"Job {id} has no terminal at step {step}. `evenhand show` lists them."
+                )
+        elif command or new or not os.isatty(0):
+            terminals = []
+        else:
+            terminals = [each for each in terminals if node in each.nodes and not each.is_attached]
+        for each in terminals:
+            if each.step == MAIN_STEP:
+                self._follow_terminal(id, is_first=False)
+                return exit_status(job) if (job := self.job(id)).ended else None
+            follower = Follower(self._connection, id, each, Outputs(), Stdin(is_for_terminal=True))
+            code = self._follow(id, each, follower, stops_on_failure=False)
+            if follower.was_connected or step is not None:
+                return code
+        has_terminal = os.isatty(0) and os.isatty(1)
+        request = StepRequest(_name_of(command), 1, node=node, is_terminal=has_terminal)
+        variables = {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}
+        size = window() if has_terminal else []
+        start = StepStart([], list(command), None, variables, True, size, True, False, True)
+        return self._step(id, request, start, label=False)
+
+    def run_step(
+        self,
+        command: Sequence[str | Path],
+        *,
+        id: str | None = None,
+        ranks: int | None = None,
+        nodes: int | None = None,
+        node: int | None = None,
+        cpus_per_rank: int | None = None,
+        gpus_per_rank: int | None = None,
+        name: str | None = None,
+        label: bool = False,
+        output: str | Path | None = None,
+        error: str | Path | None = None,
+        append: bool = False,
+        keep_going: bool = False,
+        folder: str | Path | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> int:
+        """Run ranks over a job's machines, by default those of the job that this runs in.
+
+        Returns the code of the first that failed, which ends the others unless `keep_going`.
+        """
+        if isinstance(command, str) or not command:
+            raise InputError("Give the command as a list of words, such as ['sh', '-c', text].")
+        id, attempt = (id, None) if id else enclosing_job()
+        words, place = list(map(str, command)), absolute(folder or ".")
+        files = [
+            str(PurePosixPath(place.replace("%", "%%"), each)) if each else None
+            for each in (output, error)
+        ]
+        sizes = ranks, nodes, node, cpus_per_rank, gpus_per_rank
+        request = StepRequest(name or _name_of(words), *sizes, files[0], files[1], False, attempt)
+        variables = dict(os.environ if environment is None else environment)
+        variables.pop("EVENHAND_TOKEN", None)
+        start = StepStart([], words, place, variables, False, [], True, append, not keep_going)
+        code = self._step(id, request, start, label=label)
+        return 1 if code is None else code
+
+    def steps(self, id: str) -> list[Step]:
+        """Those of one's own running job that have not ended. Step 0 is its command."""
+        return self._get(Steps, f"{job_route(id)}/steps").steps
+
+    def _step(self, id: str, request: StepRequest, start: StepStart, *, label: bool) -> int | None:
+        from evenhand.client.follower import Follower
+        from evenhand.client.outputs import Outputs
+        from evenhand.client.stdin import Stdin, has_piped_input
+        from evenhand.protocol.channel import Frame, Kind
+
+        step, grant = self._await_room(id, request)
+        try:
+            outputs = Outputs(grant.ranks, label=label, append=start.append or step.attempt > 1)
+        except InputError:
+            self._post(Step, f"{job_route(id)}/steps/{step.step}/end", StepEnd(step.attempt, 1))
+            raise
+        has_input = os.isatty(0) or has_piped_input()
+        stdin = Stdin(is_for_terminal=step.is_terminal) if has_input else None
+        follower = Follower(self._connection, id, step, outputs, stdin)
+        start = replace(start, has_input=has_input, append=start.append or step.attempt > 1)
+        for node, channel in follower.channels.items():
+            own = replace(start, ranks=[rank for rank in outputs.ranks if rank.node == node])
+            channel.send(Frame(Kind.START, json.dumps(own, default=vars).encode()))
+        return self._follow(id, step, follower, stops_on_failure=start.stops_on_failure)
+
+    def _await_room(self, id: str, request: StepRequest) -> tuple[Step, StepGrant]:
+        """A job's script outlasts an outage of the server, so its steps wait for one too."""
+        pause, told, key = _ROOM_SECONDS[0], set[str](), os.urandom(12).hex()
+        while True:
+            try:
+                grant = self._post(StepGrant, f"{job_route(id)}/steps", request, key)
+                if grant.step:
+                    return grant.step, grant
+                cause = "Other steps of the job hold what this one asks for."
+            except ServiceError as error:
+                if request.attempt is None:
+                    raise
+                cause = str(error)
+            if cause not in told:
+                told.add(cause)
+                notice(f"{cause} It waits.")
+            time.sleep(pause := min(2 * pause, _ROOM_SECONDS[1]))
+
+    def _follow(
+        self, id: str, step: Step, follower: "Follower", *, stops_on_failure: bool
+    ) -> int | None:
+        parting = follower.follow(stops_on_failure=stops_on_failure)
+        if parting == "detached":
+            return None
+        if parting == "gone" and (follower.was_connected or not step.is_terminal):
+            notice(f"Step {step.step} of job {id} was lost, or ended with the job.")
+        # The server finds out by itself if this does not arrive.
+        with suppress(EvenhandError):
+            route = f"/v1/{job_route(id)}/steps/{step.step}/end"
+            self._connection.send("POST", route, StepEnd(step.attempt, follower.exit_code)).read()
+        return follower.exit_code
+
+    def _await_start(self, id: str, on_wait: Callable[[api.WhyReply], None] | None = None) -> None:
+        seconds = _AT_ONCE_SECONDS
+        while True:
+            try:
+                return self._wait([id], seconds if on_wait else None, "started")
+            except TimeoutError:
+                seconds = max(2 * seconds, _FIRST_REMINDER_SECONDS)
+                with suppress(ServiceError):
+                    if on_wait and (reply := self.why(id)).job.state == "waiting":
+                        on_wait(reply)
+
+    def _follow_terminal(self, id: str, *, is_first: bool = True) -> None:
+        from evenhand.client.follower import Follower
+        from evenhand.client.outputs import Outputs
+        from evenhand.client.stdin import Stdin
+
+        step, outputs = Step(MAIN_STEP, 1, "", 1, [0], True, 0, None, None), Outputs()
+        follower = Follower(self._connection, id, step, outputs, Stdin(is_for_terminal=True))
+        if (parting := follower.follow()) == "detached":
+            return
+        self._wait([id], None)
+        if is_first and parting == "gone":
+            # The log has all that the terminal showed.
+            write_out(self._logs(id, (1, outputs.written), 1))
+
+    def _feed(self, id: str) -> None:
+        from evenhand.client.follower import Follower
+        from evenhand.client.outputs import Outputs
+        from evenhand.client.stdin import Stdin
+
+        stdin, fed = Stdin(), 0
+        while True:
+            with suppress(ServiceError):
+                self._await_start(id)
+                if (job := self.job(id)).ended:
+                    return
+                if job.attempt > fed and fed and not stdin.rewind():
+                    notice(f"Job {id} cannot run again, since it has used up its piped input.")
+                    self.cancel(id)
+                    return
+                if job.attempt > fed:
+                    fed, step = (
+                        job.attempt,
+                        Step(MAIN_STEP, job.attempt, "", 1, [0], False, 0, None, None),
+                    )
+                    Follower(self._connection, id, step, Outputs(), stdin).follow()
+            time.sleep(_ROOM_SECONDS[1])
+
+
+def write_out(pieces: Iterable[tuple[api.Stream, bytes]]) -> int:
+    """Returns the number of bytes."""
+    written = 0
+    for stream, data in pieces:
+        target = sys.stderr if stream == "stderr" else sys.stdout
+        written += target.buffer.write(data)
+        target.buffer.flush()
+    return written
+
+
+def exit_status(job: api.Job) -> int:
+    return job.exit_code or int(job.state != "done")
+
+
+def _name_of(command: Sequence[str]) -> str:
+    return (PurePosixPath(command[0]).name.strip()[:64] if command else "") or "shell"

@@ -1,0 +1,77 @@
+"""Where the output of a step's ranks goes."""
+
+import os
+import select
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from evenhand.model.files import writing
+from evenhand.protocol.channel import PIECE, Frame, Kind
+from evenhand.protocol.steps import Rank
+
+
+class Outputs:
+    """Ranks write files of their own where they run. This writes the rest, a line at a time."""
+
+    def __init__(
+        self, ranks: Sequence[Rank] = (), *, label: bool = False, append: bool = False
+    ) -> None:
+        writers = Counter(file for rank in ranks for file in {rank.output, rank.error})
+        shared = {file for file, count in writers.items() if file and (count > 1 or label)}
+        self._files = {file: _open(file, append) for file in shared}
+        self._targets: dict[tuple[int, int], int] = {}
+        self.ranks = []
+        """With only the files that they write themselves."""
+        for rank in ranks:
+            output, error = rank.output, rank.error or rank.output
+            if error in shared and output and output not in shared:
+                # It would send its stderr to its own file, so this must write both.
+                self._files[output] = _open(output, append)
+            for kind, file in ((Kind.OUTPUT, output), (Kind.ERRORS, error)):
+                if file in self._files:
+                    self._targets[rank.rank, kind] = self._files[file]
+            output, error = (None if each in self._files else each for each in (output, error))
+            self.ranks.append(replace(rank, output=output, error=error))
+        self._label_width = len(str(len(ranks) - 1)) if label else 0
+        self._by_line = label or len(ranks) > 1
+        self._unfinished: defaultdict[tuple[int, int], bytes] = defaultdict(bytes)
+        self.written = 0
+
+    def take(self, frame: Frame) -> None:
+        source, data = (frame.rank, frame.kind), frame.data
+        self.written += len(data)
+        if self._by_line:
+            data = self._unfinished[source] + data
+            # A progress bar ends no line.
+            end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
+            end = len(data) if len(data) - end > PIECE else end
+            data, self._unfinished[source] = data[:end], data[end:]
+        self._write(source, data)
+
+    def close(self) -> None:
+        while self._unfinished:
+            source, data = self._unfinished.popitem()
+            self._write(source, data + b"\n" * bool(data and self._label_width))
+        while self._files:
+            os.close(self._files.popitem()[1])
+
+    def _write(self, source: tuple[int, int], data: bytes) -> None:
+        if self._label_width:
+            label = f"{source[0]:>{self._label_width}}: ".encode()
+            data = b"".join(label + line for line in data.splitlines(keepends=True))
+        target = self._targets.get(source, 1 if source[1] == Kind.OUTPUT else 2)
+        while data:
+            try:
+                data = data[os.write(target, data) :]
+            except BlockingIOError:
+                select.select([], [target], [])
+
+
+def _open(file: str, append: bool) -> int:
+    with writing(Path(file)):
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        return os.open(
+            file, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * (not append), 0o666
+        )

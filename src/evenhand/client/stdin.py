@@ -1,0 +1,75 @@
+"""This process's standard input, on its way to a job."""
+
+import ctypes
+import os
+import socket
+import stat
+from contextlib import suppress
+
+from evenhand.protocol.channel import PIECE, Frame, Kind
+
+_FIRST_PIECE = 4096
+
+
+def has_piped_input() -> bool:
+    try:
+        return not (os.isatty(0) or os.path.samestat(os.fstat(0), os.stat(os.devnull)))  # noqa: PTH116
+    except OSError:
+        return False
+
+
+class Stdin:
+    """It is only looked at until the job reads some, so a `while read` loop keeps its lines."""
+
+    def __init__(self, *, is_for_terminal: bool = False) -> None:
+        mode = os.fstat(0).st_mode
+        self._is_file, self._is_socket = stat.S_ISREG(mode), stat.S_ISSOCK(mode)
+        self._start = os.lseek(0, 0, os.SEEK_CUR) if self._is_file else 0
+        self._peeks = not is_for_terminal and not stat.S_ISCHR(mode)
+        self._offered, self._has_ended, self._is_used = 0, False, False
+
+    @property
+    def is_wanted(self) -> bool:
+        if self._has_ended or (self._offered and self._peeks):
+            return False
+        # Reading a terminal from the background would stop this process.
+        with suppress(OSError):
+            return os.tcgetpgrp(0) == os.getpgrp()
+        return True
+
+    def read(self) -> Frame:
+        try:
+            data = self._peek() if self._peeks else os.read(0, PIECE)
+        except BlockingIOError:
+            return Frame(Kind.INPUT)
+        except OSError:
+            data = b""
+        self._offered, self._has_ended = len(data), not data
+        self._is_used |= not self._peeks and bool(data)
+        return Frame(Kind.INPUT, data) if data else Frame(Kind.END_OF_INPUT)
+
+    def taken(self) -> None:
+        if self._peeks:
+            os.read(0, self._offered)
+            self._peeks, self._is_used = False, True
+
+    def rewind(self) -> bool:
+        """For another attempt. False if what the last one read is gone."""
+        if self._is_file:
+            os.lseek(0, self._start, os.SEEK_SET)
+        elif self._is_used:
+            return False
+        self._offered, self._has_ended = 0, False
+        return True
+
+    def _peek(self) -> bytes:
+        if self._is_file:
+            return os.pread(0, _FIRST_PIECE, self._start)
+        if self._is_socket:
+            with socket.socket(fileno=os.dup(0)) as connection:
+                return connection.recv(_FIRST_PIECE, socket.MSG_PEEK)
+        source, sink = os.pipe()
+        with os.fdopen(source, "rb") as copy:
+            ctypes.CDLL(None).tee(0, sink, ctypes.c_size_t(_FIRST_PIECE), 0)
+            os.close(sink)
+            return copy.read()

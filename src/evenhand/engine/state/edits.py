@@ -1,0 +1,91 @@
+"""Changing what a task asks for, after it has arrived."""
+
+from __future__ import annotations
+
+import math
+
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.shapes import Shape
+from evenhand.engine.state.state import State
+from evenhand.engine.state.task import Task
+from evenhand.engine.tasks import Demand
+from evenhand.model.units import Seconds
+
+
+def change_waiting(state: State, task: Task, demand: Demand, priority: int, now: Seconds) -> None:
+    """It keeps its reservation unless it asks for more, or for other machines."""
+    before, shape = task.shape.demand, state.admit(task.user.name, demand, task.team)[1]
+    is_within = all(new <= old for new, old in zip(demand.amounts, before.amounts, strict=True))
+    is_alike = demand._replace(amounts=before.amounts, time_limit=before.time_limit) == before
+    state.queue.remove(task)
+    if not (is_within and is_alike):
+        state.reservations.drop_for(task)
+    _reshape(state, task, shape)
+    task.set_priority(priority)
+    state.queue.add(task)
+    for reservation in state.reservations.all:
+        if reservation.task is task:
+            _replan(state, reservation.machines, now)
+
+
+def change_time_limit(state: State, task: Task, limit: Seconds | None, now: Seconds) -> None:
+    for machine in task.machines():
+        machine.remove_running(task)
+    for quota in task.user.quotas:
+        quota.book(task, -1, now)
+    state.running_with_limits -= task.deadline < math.inf
+    _reshape(state, task, state.shapes.of(task.shape.demand._replace(time_limit=limit)))
+    ends = task.started + task.shape.need.time_limit
+    task.deadline = min(ends, task.deadline) if task.id in state.evicting else ends
+    state.running_with_limits += task.deadline < math.inf
+    for quota in task.user.quotas:
+        quota.book(task, 1, now)
+        state.resume(quota)
+    for machine in task.machines():
+        machine.add_running(task)
+    _replan(state, task.machines(), now)
+
+
+def objection_to_limit(state: State, task: Task, limit: Seconds | None, now: Seconds) -> str | None:
+    ends = task.started + (limit or math.inf)
+    if ends <= task.deadline:
+        return None
+    more = task.shape.demand._replace(time_limit=limit and ends - task.deadline)
+    for quota in task.user.quotas:
+        if quota.is_spent_for(state.shapes.need_of(more), now):
+            return f"the allowance of {quota.owner} does not cover it"
+    # Such a policy's reservation is made anew in each cycle, on any machine.
+    if state.policy.when_blocked == "reserve" and state.queue.size:
+        return "it could delay the start that is reserved for the first job in line"
+    for machine in task.machines():
+        if _delays_reservation(machine, task, ends):
+            return f"it could delay the job that {machine.name} is reserved for"
+    return None
+
+
+def _delays_reservation(machine: MachineState, task: Task, ends: Seconds) -> bool:
+    reservation = machine.reservation
+    if reservation is None:
+        return False
+    if reservation.is_drain():
+        return True
+    if not task.deadline <= reservation.start < ends:
+        return False
+    left = machine.leftover.copy()
+    left.add(task.shape.need, task.devices_on(machine), -1)
+    return int(min([*left.amounts, *left.devices])) < 0
+
+
+def _reshape(state: State, task: Task, shape: Shape) -> None:
+    state.shapes.hold(shape)
+    state.shapes.release(task.shape)
+    task.shape = shape
+
+
+def _replan(state: State, machines: list[MachineState], now: Seconds) -> None:
+    for machine in machines:
+        if machine.reservation is not None:
+            machine.reservation.plan(now)
+            for each in machine.reservation.machines:
+                state.pool.changed(each)
+                state.pool.openings.gained_room(each)

@@ -1,0 +1,102 @@
+import re
+
+import pytest
+
+from evenhand import InputError
+from tests.live import eventually, is_alive, pids_in
+
+MEET = """
+import os, socket, sys, time
+rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+place = f"{rank}@{os.environ['NODE_RANK']}.{os.environ['LOCAL_RANK']}"
+if rank == 0:
+    server = socket.create_server(address)
+    peers = [server.accept()[0] for _ in range(size - 1)]
+    print(place, *sorted(peer.recv(99).decode() for peer in peers), flush=True)
+    for peer in peers:
+        peer.send(b".")
+else:
+    while (peer := socket.socket()).connect_ex(address):
+        time.sleep(0.05)
+    peer.send(place.encode())
+    peer.recv(1)
+if sys.argv[1:]:
+    sys.exit(5) if rank == 3 else time.sleep(600)
+"""
+GANG = {"nodes": 2, "cpu": 2, "first_node_only": True}
+
+
+def test_ranks_on_two_machines_meet_and_one_failure_ends_the_step(lab):
+    (lab.work / "meet.py").write_text(MEET)
+    step = "evenhand step -n 4 --label -- python meet.py"
+    job, output = lab.run(f"{step}; echo ended $?; {step} fail; echo ended $?", **GANG)
+    met = "0: 0@0.0 1@0.1 2@1.0 3@1.1"
+    assert (job.state, output.splitlines()) == ("done", [met, "ended 0", met, "ended 5"])
+    steps = lab.client.story(job.id).steps
+    assert [(each.ranks, each.nodes, each.exit_code) for each in steps] == [
+        (4, [0, 1], 0),
+        (4, [0, 1], 5),
+    ]
+    assert "exit 5" in lab.cli("show", job.id).stdout
+
+
+def test_ranks_have_their_own_gpus_cpus_and_files(lab):
+    show = "echo $CUDA_VISIBLE_DEVICES $(nproc) $OWN; echo err >&2"
+    script = f"""
+        export OWN=yes
+        evenhand step -n 2 -c 1 --gpus-per-rank 1 -o new/%s-%t.out -e all.err -- sh -c '{show}'
+        echo in | evenhand step -n 2 -o both.txt -- sh -c 'cat; echo $CUDA_VISIBLE_DEVICES'
+        evenhand step -- no-such-program
+    """
+    job, output = lab.run(script, cpu=2, gpu=2)
+    assert [(lab.work / f"new/1-{n}.out").read_text() for n in (0, 1)] == ["0 1 yes\n", "1 1 yes\n"]
+    assert (lab.work / "all.err").read_text() == "err\nerr\n"
+    assert sorted((lab.work / "both.txt").read_text().split()) == ["0,1", "0,1", "in"]
+    assert job.exit_code == 127
+    assert "Cannot run 'no-such-program'" in output
+
+
+def test_steps_run_side_by_side_and_wait_for_what_others_hold(lab):
+    rank = "echo $CUDA_VISIBLE_DEVICES >> began; until [ -e go ]; do sleep 0.05; done"
+    step = f"evenhand step --gpus-per-rank 1 -- sh -c '{rank}'"
+    id = lab.submit(f"{step} & {step} & {step} & wait", cpu=4, gpu=2)
+    eventually(lambda: b"Other steps" in lab.output(id))
+    assert sorted(pids_in(lab.work / "began", 2)) == [0, 1]
+    with pytest.raises(InputError, match="has 4 CPUs and 2 GPUs"):
+        lab.client.run_step(["true"], id=id, ranks=3, gpus_per_rank=1)
+    (lab.work / "go").touch()
+    assert lab.client.wait(id, timeout=60)[0].state == "done"
+    assert len(pids_in(lab.work / "began")) == 3
+
+
+def test_a_step_whose_client_was_killed_gives_its_place_back_and_ends_with_the_job(lab):
+    rank = "echo $$ >> pids; until [ -e $0 ]; do sleep 0.05; done"
+    script = f"""
+        evenhand step -n 2 -c 2 -- sh -c '{rank}' go & until [ -e kill ]; do sleep 0.05; done
+        kill -9 $!; touch go
+        evenhand step -n 2 -c 2 -- sh -c '{rank}' never & until [ -e end ]; do sleep 0.05; done
+    """
+    id = lab.submit(script, **GANG)
+    pids_in(lab.work / "pids", 2)
+    (lab.work / "kill").touch()
+    pids = pids_in(lab.work / "pids", 4)
+    (lab.work / "end").touch()
+    assert lab.client.wait(id, timeout=60)[0].state == "done"
+    assert not any(map(is_alive, pids))
+
+
+def test_a_step_loses_no_output_and_is_not_held_up_while_the_server_is_away(lab):
+    rank = "touch up$RANK; until [ -e go ]; do sleep 0.05; done; seq 500000; touch done$RANK"
+    id = lab.submit(f"evenhand step --label -- sh -c '{rank}' > out", **GANG)
+    eventually(lambda: len(list(lab.work.glob("up?"))) == 2)
+    lab.kill_server()
+    try:
+        (lab.work / "go").touch()
+        eventually(lambda: len(list(lab.work.glob("done?"))) == 2)
+    finally:
+        lab.serve_again()
+    assert lab.client.wait(id, timeout=60)[0].state == "done"
+    text = (lab.work / "out").read_text()
+    for rank in (0, 1):
+        assert list(map(int, re.findall(rf"^{rank}: (\d+)$", text, re.M))) == [*range(1, 500_001)]

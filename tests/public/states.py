@@ -101,7 +101,7 @@ def _pack(site, out):
         text = text.replace(str(site.folder), "@FOLDER@")
         (out / path).write_text(re.sub(r"\broot\b", "@ACCOUNT@", text))
 
-    for pattern in ("evenhand.toml", "machines.csv", "home/last-serve.json", "home/runner/*/*"):
+    for pattern in ("evenhand.toml", "machines.csv", "home/last-serve.json", "home/runner/[rl]*/*"):
         for file in site.folder.glob(pattern):
             save(file.relative_to(site.folder), file.read_text())
     with closing(sqlite3.connect(site.home / "evenhand.db")) as database:

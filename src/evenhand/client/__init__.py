@@ -2,12 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from evenhand.client.calls import job_route, segment
+from evenhand.client.history import HistoryCalls
 from evenhand.client.interactive import InteractiveCalls
 from evenhand.model.errors import ServiceError
 from evenhand.model.files import write_whole
@@ -30,7 +31,7 @@ PipelineSource = str | Path | Mapping[str, Any]
 _STOP_SECONDS = 30.0
 
 
-class Client(InteractiveCalls):
+class Client(InteractiveCalls, HistoryCalls):
     """Talks to `server`, a socket or a URL, or to the server that the commands would use.
 
     A refused request raises `InputError`; a server that cannot be reached, `ServiceError`.
@@ -91,16 +92,6 @@ class Client(InteractiveCalls):
     def forget(self, *machines: str) -> list[api.MachineStatus]:
         """Stop expecting machines that are down to come back."""
         return self._post(api.Machines, "forget", api.MachineChange(list(machines))).machines
-
-    def usage(self, *, last: str | float = "30d", user: str | None = None) -> api.Usage:
-        """What finished jobs asked for and used: the caller's, or for an admin everyone's."""
-        return self._get(api.Usage, "usage", last=in_seconds(last, "last"), user=user)
-
-    def export(self, *, last: str | float | None = None, machines: bool = False) -> Iterator[bytes]:
-        """The pieces of a jobs.csv of the finished jobs, or of a machines.csv."""
-        route = f"/v1/export/{'machines' if machines else 'jobs'}"
-        seconds = None if last is None else in_seconds(last, "last")
-        return self._connection.call("GET", route, last=seconds).chunks()
 
     def submit_pipeline(
         self,

@@ -15,6 +15,7 @@ NAMES = (
     "policy_traces",
     "any_lab",
     "forecasts",
+    "spare_work",
     "consolidation",
     "market_live",
 )

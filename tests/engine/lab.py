@@ -8,8 +8,9 @@ from evenhand.engine.core import Engine
 from evenhand.engine.explain.standings import standings
 from evenhand.engine.explain.why import explain
 from evenhand.engine.policy import Policy
-from evenhand.engine.tasks import Demand, Start
+from evenhand.engine.tasks import Demand, Start, where_of
 from evenhand.model.config import Config
+from evenhand.model.limits import FIRST
 from evenhand.model.machines import Cluster, Machine, parse_gpu_models
 
 
@@ -28,15 +29,17 @@ class Lab:
         self.evicted, self.leaving = [], set()
         self._ids = count()
 
-    def demand(self, limit=None, model=None, nodes=1, **amounts):
-        return Demand(
-            self.engine.resources.to_units(amounts), limit, parse_gpu_models(model), nodes
-        )
+    def demand(self, limit=None, model=None, nodes=1, spare=False, where=None, **amounts):
+        blank = {"partitions": (), "constraint": "", "only": "", "avoid": "", "exclusive": False}
+        rules = where_of(list((blank | (where or {})).values())), spare
+        units = self.engine.resources.to_units(amounts)
+        return Demand(units, limit, parse_gpu_models(model), nodes, *rules)
 
-    def submit(self, user, copies=1, lasts=math.inf, team=None, **asked):
+    def submit(self, user, copies=1, lasts=math.inf, team=None, first=False, **asked):
+        demand = self.engine.complete(user, self.demand(**asked), team)
         for _ in range(copies):
-            task, demand = next(self._ids), self.demand(**asked)
-            self.engine.submit(task, user, demand, self.now, team)
+            task = next(self._ids)
+            self.engine.submit(task, user, demand, self.now, team, FIRST * first)
             self.owners[task], self.demands[task], self.durations[task] = user, demand, lasts
         return task
 
@@ -51,6 +54,7 @@ class Lab:
                 self.running[task], self.started[task] = decision, self.now
                 self.ends[task] = self.now + self.durations[task]
             else:
+                assert task in self.running
                 self.evicted.append(task)
                 if decision.by < self.ends[task]:
                     self.ends[task] = decision.by

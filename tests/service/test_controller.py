@@ -56,7 +56,8 @@ def test_a_story_has_every_transition_and_who_caused_it(server):
 
 
 def test_an_ended_task_can_go_nowhere_and_the_store_refuses_it(server):
-    assert not [status for status, _ in transitions.TRANSITIONS if status.phase == "ended"]
+    from_the_end = [pair for pair in transitions.TRANSITIONS if pair[0].phase == "ended"]
+    assert from_the_end == [(transitions.FAILED, "retry")]
     id = server.submit()
     server.finish(id)
     task = server.store.listing.one(id)

@@ -109,7 +109,7 @@ class Story:
             return
         id, action = (
             self.dice.choice(list(self.promised)[-6:]),
-            self.dice.choice(list(changing._ACTIONS)),
+            self.dice.choice(["cancel", "hold", "release"]),
         )
         self.promised[id].may_be_cancelled |= action == "cancel"
         self.insist(lambda: self.server.change(action, id))

@@ -121,6 +121,4 @@ def test_stalled_connections_are_closed_and_never_crowd_others_out(site):
             with suppress(ConnectionResetError):
                 assert each.recv(1) == b""
     with site.http() as http:
-        assert http.post("/v1/wait", json={"ids": [job], "timeout": 2}).json() == {
-            "finished": False
-        }
+        assert http.post("/v1/wait", json={"ids": [job], "timeout": 2}).json()["pending"]

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenhand import InputError
+from evenhand.model.hostlist import compress_hosts, count_hosts, expand_hosts
 from evenhand.traces.formats import read_cluster
-from evenhand.traces.slurm.hostlist import compress_hosts, count_hosts, expand_hosts
 
 M = 2**20
 

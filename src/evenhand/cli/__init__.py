@@ -22,6 +22,7 @@ from evenhand.cli import (
     market,
     processes,
     replay,
+    rules,
     server,
     submit,
 )
@@ -36,6 +37,7 @@ for group in (
     history,
     host,
     server,
+    rules,
     access,
     guests,
     credits,

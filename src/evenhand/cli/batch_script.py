@@ -12,8 +12,10 @@ from typing import Any
 from evenhand.model import limits
 from evenhand.model.errors import InputError, located
 from evenhand.model.files import read_text
+from evenhand.model.network import is_address
 from evenhand.model.notices import notice
 from evenhand.model.units import parse_amount, parse_duration
+from evenhand.protocol.submissions import DEFAULT_CPU
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
 _DIRECTIVE = re.compile(r"\s*#SBATCH(?:\s+|$)(.*)", re.IGNORECASE)
@@ -32,10 +34,13 @@ _SHORT = {
     "H": "hold",
     "A": "account",
     "b": "begin",
+    "p": "partition",
+    "C": "constraint",
+    "w": "nodelist",
+    "x": "exclude",
 }
 _HINTS = {
     "account": " Use --team to choose who pays.",
-    "constraint": " Use --gpus MODEL:N to choose a GPU model.",
 }
 _AS_GIVEN = {
     "job-name": "name",
@@ -45,8 +50,20 @@ _AS_GIVEN = {
     "chdir": "folder",
     "begin": "begin",
     "signal": "signal",
+    "partition": "partition",
+    "constraint": "constraint",
+    "nodelist": "only_on",
+    "exclude": "not_on",
 }
-_FLAGS = "hold", "requeue", "no-requeue"
+_SET_CPUS = {"cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node", "mem-per-cpu"}
+_FLAGS = "hold", "requeue", "no-requeue", "exclusive"
+_MAIL_TYPES = {
+    "begin": ["start"],
+    "end": ["end"],
+    "fail": ["fail"],
+    "all": ["start", "end", "fail"],
+    **{f"time_limit{part}": ["limit"] for part in ("", "_90", "_80", "_50")},
+}
 
 
 def script_arguments(command: list[str]) -> dict[str, Any]:
@@ -213,6 +230,10 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "gres": _gres,
     "time": _time,
     "dependency": _dependencies,
+    "mail-type": lambda text: [
+        o for each in text.lower().split(",") for o in _MAIL_TYPES.get(each, ())
+    ],
+    "mail-user": str,
     **dict.fromkeys(_FLAGS, lambda _: True),
 }
 
@@ -235,7 +256,10 @@ def _arguments(options: dict[str, Any]) -> dict[str, Any]:
     return {
         **{argument: options[name] for name, argument in _AS_GIVEN.items() if name in options},
         **options.get("dependency", {}),
-        "cpu": cpus,
+        "cpu": cpus if options.keys() & _SET_CPUS else DEFAULT_CPU,
+        "exclusive": "exclusive" in options,
+        "notify": options.get("mail-type", []),
+        "mail_to": options.get("mail-user") if is_address(options.get("mail-user", "")) else None,
         "memory": sum(memories.values()),
         "gpu": gpus,
         "gpu_model": model,

@@ -121,6 +121,13 @@ def update(
     after_any: requests.AfterAny = None,
     dependency: requests.Dependency = None,
     begin: requests.Begin = None,
+    partition: requests.Partition = None,
+    constraint: requests.Constraint = None,
+    only_on: requests.OnlyOn = None,
+    not_on: requests.NotOn = None,
+    first: Annotated[
+        bool | None, typer.Option("--first/--not-first", help="For admins: before everyone's jobs.")
+    ] = None,
     array: Annotated[
         str | None, option("-a", "--array", metavar="%N", help="N tasks at a time. %0 for any.")
     ] = None,
@@ -128,6 +135,7 @@ def update(
 ) -> None:
     """Change a waiting job, which keeps its place, or a running job's time limit."""
     changes = requests.request_arguments(context.params)
+    changes["first"] = first
     if array is not None:
         if not (array.startswith("%") and array[1:].isdecimal()):
             raise InputError(f"--array {array}: only its throttle can change. Write it like %4.")
@@ -147,6 +155,10 @@ def retry(
     time: requests.Time = None,
     nodes: requests.Nodes = None,
     priority: requests.Priority = None,
+    partition: requests.Partition = None,
+    constraint: requests.Constraint = None,
+    only_on: requests.OnlyOn = None,
+    not_on: requests.NotOn = None,
     json: Json = False,
 ) -> None:
     """Run a job's failed tasks again, under the same ids, and with more if they need it."""

@@ -7,6 +7,7 @@ import typer
 
 import evenhand
 from evenhand.cli.options import Json, OnlyUser, Payer, duration, print_json
+from evenhand.model.errors import InputError
 
 if TYPE_CHECKING:
     from evenhand.protocol.market import Statement
@@ -45,12 +46,24 @@ def boost(
     credits: Annotated[int, typer.Option(metavar="N", help="What to pay.")],
     lasting: Annotated[str, typer.Option("--for", metavar="DURATION", help="Such as 2h.")],
     user: Payer = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Pay nothing, and show when your jobs would start.")
+    ] = False,
+    job: Annotated[str | None, typer.Option(metavar="ID", help="With --dry-run: this one.")] = None,
     json: Json = False,
 ) -> None:
     """Pay credits to raise your weight in the queue for a time."""
+    from evenhand.report.credits import print_preview
     from evenhand.report.live import clock
 
-    reply = evenhand.Client().boost(credits, duration("--for", lasting) or 0, user=user)
+    client, seconds = evenhand.Client(), duration("--for", lasting) or 0
+    if job and not dry_run:
+        raise InputError("--job goes with --dry-run, since a boost is for all of your jobs.")
+    if dry_run:
+        preview = client.preview_boost(credits, seconds, user=user, job=job)
+        print_json(asdict(preview)) if json else print_preview(preview)
+        return
+    reply = client.boost(credits, seconds, user=user)
     if json:
         print_json(asdict(reply))
     else:

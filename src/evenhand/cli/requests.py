@@ -50,6 +50,18 @@ Begin = Annotated[
 ]
 
 
+Partition = Annotated[
+    str | None, option("-p", "--partition", metavar="NAME,...", help="Run in any of these.")
+]
+Constraint = Annotated[
+    str | None, option("-C", "--constraint", metavar="FEATURES", help="Such as 'nvlink&(a|b)'.")
+]
+OnlyOn = Annotated[
+    str | None, option("-w", "--nodelist", metavar="MACHINES", help="Only on these: gpu[1-4],big.")
+]
+NotOn = Annotated[str | None, option("-x", "--exclude", metavar="MACHINES", help="Not on these.")]
+
+
 def request_arguments(flags: dict[str, Any]) -> dict[str, Any]:
     """From a command's parameters to the client's arguments. Those not given are left out."""
     with located("--gpus"):
@@ -65,10 +77,18 @@ def request_arguments(flags: dict[str, Any]) -> dict[str, Any]:
         "resources": dict(map(_named_amount, flags["resource"] or ())) or None,
         "time_limit": 0 if has_no_limit else duration("--time", flags["time"]),
         **{name: flags.get(name) for name in ("nodes", "priority", "name", "begin")},
+        **{
+            name: _unless_none(flags.get(name))
+            for name in ("partition", "constraint", "only_on", "not_on")
+        },
         **{name: _ids(flags[name]) for name in ("after", "after_any") if flags.get(name)},
     }
     arguments = slurm_arguments(flags.get("dependency"), flags["gres"])
     return arguments | {key: value for key, value in given.items() if value is not None}
+
+
+def _unless_none(text: str | None) -> str | None:
+    return "" if text and text.lower() == "none" else text
 
 
 def _ids(values: list[str]) -> list[str]:

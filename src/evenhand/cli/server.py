@@ -71,6 +71,8 @@ def reload(json: Json = False) -> None:
         print_json(asdict(reply))
     else:
         notice(f"Reloaded. Changed: {', '.join(reply.changed) or 'nothing'}.")
+        for warning in reply.warnings:
+            notice(f"Warning: {warning}")
 
 
 @commands.command()

@@ -52,6 +52,14 @@ def submit(
     resource: requests.Resources = None,
     time: requests.Time = None,
     nodes: requests.Nodes = None,
+    partition: requests.Partition = None,
+    constraint: requests.Constraint = None,
+    only_on: requests.OnlyOn = None,
+    not_on: requests.NotOn = None,
+    exclusive: Annotated[bool, typer.Option("--exclusive", help="Take a whole machine.")] = False,
+    preemptible: Annotated[
+        bool, typer.Option("--preemptible", help="Use what is idle, for free, and give way.")
+    ] = False,
     first_node_only: Annotated[
         bool, typer.Option("--first-node-only", help="Run it once, and reach the rest by `step`.")
     ] = False,
@@ -89,6 +97,10 @@ def submit(
     error: Annotated[
         str | None, option("-e", "--error", metavar="FILE", help="For stderr.")
     ] = None,
+    notify: Annotated[
+        str | None, option(metavar="start,end,fail,limit", help="Send mail then, or for `all`.")
+    ] = None,
+    mail_to: Annotated[str | None, option(metavar="ADDRESS", help="Default: your account.")] = None,
     idempotency_key: Annotated[
         str | None, option(metavar="KEY", help="If it was used this week, give that job's id.")
     ] = None,
@@ -102,6 +114,10 @@ def submit(
         "output": output,
         "error": error,
         "signal": warning,
+        "exclusive": exclusive or None,
+        "preemptible": preemptible,
+        "notify": notify,
+        "mail_to": mail_to,
         "requeue_on": requeue_on,
         "requeue": False if no_requeue else None,
         "kill_after": duration("--kill-after", kill_after, bare_seconds=True),

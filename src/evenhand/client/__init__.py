@@ -4,17 +4,18 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from evenhand.client.calls import job_route, segment
 from evenhand.client.history import HistoryCalls
 from evenhand.client.interactive import InteractiveCalls
-from evenhand.model.errors import ServiceError
+from evenhand.model.errors import InputError, ServiceError
 from evenhand.model.files import write_whole
 from evenhand.model.guests import Guest
 from evenhand.model.machines import CPU, MEMORY
-from evenhand.protocol import market
+from evenhand.protocol import market, rules
 from evenhand.protocol import messages as api
 from evenhand.protocol.connection import NoServerError
 from evenhand.protocol.decoding import decode
@@ -22,6 +23,7 @@ from evenhand.protocol.submissions import (
     absolute,
     in_seconds,
     listed,
+    moment,
     own_umask,
     size_in_bytes,
 )
@@ -140,6 +142,49 @@ class Client(InteractiveCalls, HistoryCalls):
         """Pay for more weight in the ordinary queue, for a time."""
         request = market.BoostRequest(credits, in_seconds(duration, "duration"), user)
         return self._post(market.Boosted, "boost", request, key)
+
+    def preview_boost(
+        self,
+        credits: int,
+        duration: str | float,
+        *,
+        user: str | None = None,
+        job: str | None = None,
+    ) -> market.BoostPreview:
+        """What `boost` would do to the expected start of a job, or of the user's next ones."""
+        request = market.BoostRequest(credits, in_seconds(duration, "duration"), user)
+        reply = self._connection.call("POST", "/v1/boost/preview", request, job=job)
+        return decode(market.BoostPreview, reply.json())
+
+    def partitions(self) -> list[rules.Partition]:
+        return self._get(rules.Partitions, "partitions").partitions
+
+    def windows(self) -> list[rules.MachineWindow]:
+        return self._get(rules.Windows, "windows").windows
+
+    def add_window(
+        self,
+        name: str,
+        machines: Sequence[str],
+        *,
+        start: str | float | datetime = "now",
+        end: str | float | datetime | None = None,
+        duration: str | float | None = None,
+        team: str | None = None,
+        reason: str | None = None,
+        evict: bool = True,
+    ) -> list[rules.MachineWindow]:
+        """Keep machines for a team, or with none for maintenance. Give an `end` or a `duration`."""
+        if (end is None) == (duration is None):
+            raise InputError("A window needs either an end or a duration. Give one.")
+        begins = moment(start, "start") or 0
+        ends = moment(end, "end") or begins + in_seconds(duration or 0, "duration")
+        request = rules.WindowRequest(name, listed(machines), begins, ends, team, reason, evict)
+        return self._post(rules.Windows, "windows", request).windows
+
+    def remove_window(self, name: str) -> list[rules.MachineWindow]:
+        reply = self._connection.call("DELETE", "/v1/windows", window=name)
+        return decode(rules.Windows, reply.json()).windows
 
     def create_token(
         self,

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evenhand.client.calls import Calls, enclosing_job, job_route
+from evenhand.model.notices import notice
 from evenhand.model.signals import Recipients, signal_name
 from evenhand.protocol import messages as api
 from evenhand.protocol.decoding import decode
 from evenhand.protocol.messages import Changed, Job, State, Stream
 from evenhand.protocol.submissions import (
+    DEFAULT_CPU,
     batch_of,
     edit_of,
     in_seconds,
@@ -31,7 +33,7 @@ class JobCalls(Calls):
         self,
         command: Sequence[str | Path],
         *,
-        cpu: float = 1,
+        cpu: float = DEFAULT_CPU,
         memory: str | float = 0,
         gpu: float = 0,
         gpu_model: str | None = None,
@@ -62,6 +64,14 @@ class JobCalls(Calls):
         requeue_on: Sequence[str] = (),
         first_node_only: bool = False,
         pty: bool = False,
+        partition: Sequence[str] = (),
+        constraint: str | None = None,
+        only_on: Sequence[str] = (),
+        not_on: Sequence[str] = (),
+        exclusive: bool = False,
+        preemptible: bool = False,
+        notify: Sequence[str] = (),
+        mail_to: str | None = None,
     ) -> str:
         """Queue a command and return its id. It runs in this folder and environment by default.
 
@@ -70,7 +80,13 @@ class JobCalls(Calls):
         a terminal for `attach`.
         """
         request = {name: value for name, value in locals().items() if name not in ("self", "key")}
-        return self._post(api.Accepted, "jobs", submission_of(**request), key).id
+        return self._submit(submission_of(**request), key)
+
+    def _submit(self, submission: api.Submission, key: str | None) -> str:
+        accepted = self._post(api.Accepted, "jobs", submission, key)
+        for text in accepted.notices:
+            notice(text)
+        return accepted.id
 
     def submit_many(
         self, jobs: Sequence[Mapping[str, Any]], *, key: str | None = None
@@ -194,6 +210,11 @@ class JobCalls(Calls):
         after_any: Sequence[str] | None = None,
         at_once: int | None = None,
         begin: str | float | datetime | None = None,
+        partition: Sequence[str] | None = None,
+        constraint: str | None = None,
+        only_on: Sequence[str] | None = None,
+        not_on: Sequence[str] | None = None,
+        first: bool | None = None,
     ) -> Changed:
         """Change a job, which keeps its place. Zero removes a resource, a limit or a time."""
         changes = {name: value for name, value in locals().items() if name not in ("self", "id")}

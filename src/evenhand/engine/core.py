@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import final
+from typing import Final, final
 
+from evenhand.engine import house_rules
 from evenhand.engine.cycle import Cycle
+from evenhand.engine.policies import window_evictions
 from evenhand.engine.policies.migration import Migration
 from evenhand.engine.policy import Policy
+from evenhand.engine.spare_work import SpareWork
 from evenhand.engine.state import dump, edits, load, validate
 from evenhand.engine.state.dump import Tables
 from evenhand.engine.state.state import State
@@ -17,20 +20,26 @@ from evenhand.engine.tasks import Boost, Decision, Demand, Devices, Migrate, Sta
 from evenhand.model.amounts import Amounts, Resources
 from evenhand.model.config import Config
 from evenhand.model.machines import Cluster
-from evenhand.model.units import Seconds
+from evenhand.model.units import Seconds, format_duration
+
+# Before the names of the tables of spare work, in a dump.
+_SPARE: Final = "spare."
 
 
 @final
 class Engine:
     """At one instant, report all finishes, then all arrivals, and then call `decide`.
 
-    `state` and `cycle` are for the engine's own package. Drivers use the methods.
+    `state`, `cycle` and `spare` are for the engine's own package. Drivers use the methods.
     """
 
     def __init__(self, cluster: Cluster, policy: Policy, config: Config) -> None:
         self.state = State(cluster, policy, config)
         self.cycle = Cycle(self.state)
+        # From the first task that is spare work.
+        self.spare: SpareWork | None = None
         self._migration = Migration(self.state, self.cycle.order)
+        self._decided = -math.inf
 
     @property
     def policy(self) -> Policy:
@@ -45,6 +54,13 @@ class Engine:
         return self.state.pool.resources
 
     def decide(self, now: Seconds) -> list[Decision]:
+        if self.spare is None and not self.state.windows:
+            return self._decide_ordinary(now)
+        self._decided = now
+        decisions = window_evictions.due(self.state, now) + self._decide_ordinary(now)
+        return decisions if self.spare is None else self.spare.amend(decisions, now)
+
+    def _decide_ordinary(self, now: Seconds) -> list[Decision]:
         if not self._migration.is_active():
             return self._cycle_if_due(now)
         # Tasks that must leave a machine have the first claim on the room that is free.
@@ -61,11 +77,41 @@ class Engine:
 
     def wakeup_time(self) -> Seconds:
         """The same, but infinite if it could not."""
+        time, spare = self.state.cycle_at, self.spare
         if self._migration.is_active():
-            return min(self._migration.wakeup(), self.state.cycle_at)
-        return self.state.cycle_at
+            time = min(time, self._migration.wakeup())
+        if spare is not None:
+            time = min(time, spare.wakeup(), window_evictions.next_due(spare.state, self._decided))
+        if self.state.windows:
+            time = min(time, window_evictions.next_due(self.state, self._decided))
+        return time
+
+    def _state_for(self, demand: Demand) -> State:
+        return self._spare_work().state if demand.is_spare else self.state
+
+    def _spare_work(self) -> SpareWork:
+        if self.spare is None:
+            self.spare = SpareWork(self.state)
+        return self.spare
+
+    def _state_of(self, task: int) -> State:
+        return self.state if self.spare is None or task in self.state.tasks else self.spare.state
+
+    def _states(self) -> list[State]:
+        return [self.state] if self.spare is None else [self.state, self.spare.state]
+
+    def _request_cycles(self, now: Seconds) -> None:
+        self.state.request_cycle(now)
+        if self.spare is not None:
+            self.spare.state.request_cycle(now)
 
     # Events
+
+    def complete(
+        self, user: str, demand: Demand, team: str | None = None, trims: bool = False
+    ) -> Demand:
+        """A new demand with the house rules' defaults, to submit. Raises `UnplaceableError`."""
+        return house_rules.completed(self.state, user, team, demand, trims=trims)
 
     def submit(
         self,
@@ -80,7 +126,7 @@ class Engine:
 
         `priority` orders it among its user's own tasks, highest first.
         """
-        state = self.state
+        state = self._state_for(demand)
         owner, shape = state.admit(user, demand, team)
         record = state.add(task, owner, team, shape, now)
         if priority:
@@ -92,7 +138,7 @@ class Engine:
 
     def admit(self, user: str, demand: Demand, team: str | None = None) -> None:
         """Raise what `submit` would."""
-        self.state.admit(user, demand, team)
+        self._state_for(demand).admit(user, demand, team)
 
     def adopt(
         self,
@@ -106,8 +152,9 @@ class Engine:
         priority: int = 0,
     ) -> None:
         """Count a task that is already running, even if it overfills its machine."""
-        state = self.state
-        owner, shape = state.users.get(user, team), state.shapes.of(demand)
+        state = self._state_for(demand)
+        owner = state.users.get(user, team)
+        shape = state.shapes.of(state.owned(demand, owner))
         spot = state.pool.spot(start.machines, start.devices)
         task = state.add(start.task, owner, team, shape, submitted)
         task.set_priority(priority)
@@ -137,42 +184,46 @@ class Engine:
 
     def edit(self, task: int, demand: Demand, priority: int, now: Seconds) -> None:
         """A waiting task keeps its place. Of a running one's demand, only the limit may differ."""
-        record = self.state.tasks[task]
+        state = self._state_of(task)
+        record = self._stopped(task, now) if self.is_waiting(task) else state.tasks[task]
         if record.spot is None:
-            edits.change_waiting(self.state, record, demand, priority, now)
+            edits.change_waiting(state, record, demand, priority, now)
         else:
-            edits.change_time_limit(self.state, record, demand.time_limit, now)
+            edits.change_time_limit(state, record, demand.time_limit, now)
             record.set_priority(priority)
-        self.state.request_cycle(now)
+        self._request_cycles(now)
 
     def finish(self, task: int, now: Seconds) -> None:
         """The task is gone: it ended, failed to start, or was withdrawn while it waited."""
-        self.state.remove(self._stopped(task, now), now)
-        self.state.request_cycle(now)
+        self._state_of(task).remove(self._stopped(task, now), now)
+        self._request_cycles(now)
 
     def requeue(self, task: int, now: Seconds) -> None:
         """A running task was lost or evicted, and waits again in its old place."""
-        self.state.requeue(self._stopped(task, now), now)
-        self.state.request_cycle(now)
+        self._state_of(task).requeue(self._stopped(task, now), now)
+        self._request_cycles(now)
 
     def _stopped(self, task: int, now: Seconds) -> Task:
-        record = self.state.tasks[task]
+        record = self._state_of(task).tasks[task]
+        if self.spare is not None and task in self.spare.placed:
+            self.spare.unplace(task, now)
         if self.state.moves.targets and self.is_moving(task):
             self.state.end_move(record, False, now)
         return record
 
     def set_machine_up(self, name: str, up: bool, now: Seconds) -> None:
         """A machine that is down takes no tasks. Those on it stay until they are reported gone."""
-        self.state.pool.set_up(self.state.pool.named(name), up)
-        self.state.request_cycle(now)
+        for state in self._states():
+            state.pool.set_up(state.pool.named(name), up)
+        self._request_cycles(now)
 
     def set_outside_use(
         self, name: str, amounts: Mapping[str, float], devices: Devices, now: Seconds
     ) -> None:
         """What others have taken of a machine, in place of what was reported before."""
-        pool = self.state.pool
-        pool.set_outside(pool.named(name), self.resources.to_units(amounts), devices)
-        self.state.request_cycle(now)
+        for pool in [state.pool for state in self._states()]:
+            pool.set_outside(pool.named(name), self.resources.to_units(amounts), devices)
+        self._request_cycles(now)
 
     def set_weight(self, user: str, weight: float, now: Seconds) -> None:
         self.state.users.set_weight(user, weight)
@@ -201,13 +252,19 @@ class Engine:
         Returns the waiting tasks that could now never start, and why. They are let go.
         With `recount`, finished runs are forgotten, for the driver to `remember` by the new rules.
         """
-        state = State(cluster, policy, config)
-        refused = load.carry_over(state, dump.everything(self.state, now), recount, now)
-        self._use(state)
+        state, tables = State(cluster, policy, config), self.dump(now)
+        # A task that only holds its place is placed again by the new rules.
+        placed = {row[0] for row in tables.get("placed", [])}
+        tables["running"] = [row for row in tables["running"] if row[0] not in placed]
+        refused = load.carry_over(state, tables, recount, now)
+        spare = None if self.spare is None else SpareWork(state)
+        if spare is not None:
+            refused.update(load.carry_over(spare.state, _of_spare_work(tables), False, now))
+        self._use(state, spare)
         return refused
 
-    def _use(self, state: State) -> None:
-        self.state, self.cycle = state, Cycle(state)
+    def _use(self, state: State, spare: SpareWork | None) -> None:
+        self.state, self.cycle, self.spare = state, Cycle(state), spare
         self._migration = Migration(state, self.cycle.order)
 
     # Migration
@@ -238,32 +295,51 @@ class Engine:
 
     def dump(self, now: Seconds) -> Tables:
         """The whole state, as values that JSON can hold."""
-        return dump.everything(self.state, now)
+        tables, spare = dump.everything(self.state, now), self.spare
+        tables["decided"] = [(self._decided,)]
+        if spare is not None:
+            tables.update(_as_spare_work(dump.everything(spare.state, now)))
+            tables["placed"], tables["evict_at"] = (
+                [(id,) for id in spare.placed],
+                [(spare.evict_at,)],
+            )
+        return tables
 
     def load(self, tables: Tables, now: Seconds) -> None:
         """Become what was dumped, by an engine with the same machines and rules."""
         state = State(self.state.cluster, self.state.policy, self.state.config)
         load.exactly(state, tables, now)
-        self._use(state)
+        spare = SpareWork(state) if "placed" in tables else None
+        if spare is not None:
+            load.exactly(spare.state, _of_spare_work(tables), now)
+            spare.placed = {row[0]: state.tasks[row[0]] for row in tables["placed"]}
+            spare.evict_at = tables["evict_at"][0][0]
+        self._decided = tables["decided"][0][0] if "decided" in tables else now
+        self._use(state, spare)
 
     def copy(self, now: Seconds, tables: Tables | None = None) -> Engine:
         """An engine with these machines and rules, and this state unless another is given."""
         engine = Engine(self.state.cluster, self.state.policy, self.state.config)
-        load.exactly(engine.state, self.dump(now) if tables is None else tables, now)
+        engine.load(self.dump(now) if tables is None else tables, now)
         return engine
 
     def memory(self) -> Tables:
         """The part of a dump that a driver could not work out from its own record of the tasks."""
-        return dump.memory(self.state)
+        spare = {} if self.spare is None else _as_spare_work(dump.memory(self.spare.state))
+        return dump.memory(self.state) | spare
 
     def recall(self, memory: Tables, now: Seconds) -> None:
         """Take up what an earlier engine knew, once its tasks have been reported again."""
         load.recall(self.state, memory, now)
-        self.state.request_cycle(now)
+        if self.spare is not None:
+            load.recall(self.spare.state, _of_spare_work(memory), now)
+        self._request_cycles(now)
 
     def validate(self, now: Seconds) -> None:
         """Work every index out again, and raise `AssertionError` if one differs."""
         validate.check(self.state, now)
+        if self.spare is not None:
+            validate.check(self.spare.state, now, self.state)
 
     # Queries
 
@@ -272,24 +348,50 @@ class Engine:
         return self.resources.from_units(list(self.state.pool.totals))
 
     def knows(self, task: int) -> bool:
-        return task in self.state.tasks
+        return task in self._state_of(task).tasks
+
+    def factor_with(self, boost: Boost, now: Seconds) -> float:
+        """What its user's weight would be multiplied by, if it were bought."""
+        return self.state.users.factors_at(now, [boost])[boost.user]
 
     def objection_to_limit(self, task: int, limit: Seconds | None, now: Seconds) -> str | None:
         """What others could lose if the running task had that time limit."""
-        return edits.objection_to_limit(self.state, self.state.tasks[task], limit, now)
+        state = self._state_of(task)
+        record = state.tasks[task]
+        longest = house_rules.longest_allowed(self.config, record.shape.demand)
+        if (limit or math.inf) > max(longest, record.shape.need.time_limit):
+            return f"the max_time_limit is {format_duration(longest)}"
+        return (
+            None if state is not self.state else edits.objection_to_limit(state, record, limit, now)
+        )
 
     def count_waiting(self) -> int:
-        return self.state.queue.size
+        placed = 0 if self.spare is None else len(self.spare.placed)
+        return sum([int(state.queue.size) for state in self._states()]) + placed
 
     def is_waiting(self, task: int) -> bool:
-        return task in self.state.tasks and self.state.tasks[task].spot is None
+        if self.spare is not None and task in self.spare.placed:
+            return True
+        return self.knows(task) and self._state_of(task).tasks[task].spot is None
 
     def is_moving(self, task: int) -> bool:
         return task in self.state.moves.targets
 
     def tasks_on(self, machine: str) -> list[int]:
-        return sorted([task.id for task in self.state.pool.named(machine).running])
+        ids = [task.id for state in self._states() for task in state.pool.named(machine).running]
+        return sorted([id for id in ids if not self.is_waiting(id)])
 
     def tasks_of(self, user: str | None) -> list[int]:
         """The waiting and running tasks of one user, or of all."""
-        return [task.id for task in self.state.tasks.values() if user in (None, task.user.name)]
+        tasks = [task for state in self._states() for task in state.tasks.values()]
+        return [task.id for task in tasks if user in (None, task.user.name)]
+
+
+def _as_spare_work(tables: Tables) -> Tables:
+    return {_SPARE + name: rows for name, rows in tables.items()}
+
+
+def _of_spare_work(tables: Tables) -> Tables:
+    return {
+        name.removeprefix(_SPARE): rows for name, rows in tables.items() if name.startswith(_SPARE)
+    }

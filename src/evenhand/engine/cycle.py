@@ -6,6 +6,7 @@ from typing import final
 
 from mypy_extensions import i64
 
+from evenhand.engine.policies import firsts
 from evenhand.engine.policies.backfill import Backfill
 from evenhand.engine.policies.candidates import Fitting, Waiting
 from evenhand.engine.policies.caps import Caps
@@ -15,6 +16,9 @@ from evenhand.engine.policies.order import Order, Turn
 from evenhand.engine.policies.placement import Placement
 from evenhand.engine.policies.promises import Promises
 from evenhand.engine.policies.reclaim import Reclaim
+from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.pool import Pool
+from evenhand.engine.state.room import Room
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Spot, Task
 from evenhand.engine.tasks import Decision, Start
@@ -43,12 +47,13 @@ class Cycle:
         self.start_and_reserve(now)
         self._close(now)
         self._evict_for_fair_shares(now)
-        self.state.request_cycle(self.state.next_timer())
+        self.state.request_cycle(self.state.next_timer(now))
         return self._decisions
 
     def start_and_reserve(self, now: Seconds) -> None:
         """Called alone on a copy, it shows the reservations that last for only a cycle."""
         self._catch_up(now)
+        self._start_firsts(now)
         self._start_reserved(now)
         self._reconsider_reservations(now)
         self._start_in_order(now)
@@ -59,6 +64,18 @@ class Cycle:
         self._decisions = []
         self.state.catch_up(now)
         self._claims.begin_cycle()
+
+    def _start_firsts(self, now: Seconds) -> None:
+        state, blocked = self.state, 0
+        if not state.queue.firsts:
+            return
+        for task in sorted(state.queue.firsts, key=lambda each: each.turn):
+            if blocked < firsts.MOST_BLOCKED and not state.pause_if_over_quota(task, now):
+                spot = firsts.start_or_reserve(state, self.placement, self.backfill, task, now)
+                if spot is None:
+                    blocked += 1
+                else:
+                    self._start(task, spot, now)
 
     def _start_reserved(self, now: Seconds) -> None:
         """Oldest first. A reserved task starts wherever it fits first."""
@@ -150,15 +167,31 @@ class Cycle:
         assert spot is not None
         return turn, spot
 
+    def _clear_of_spare_work(self, task: Task, spot: Spot, spare: Pool, now: Seconds) -> Spot:
+        """Another spot that is really idle, if spare work would have to leave this one."""
+        need, rooms = task.shape.need, dict[MachineState, Room]()
+        if all(spare.machines[m.index].free.has(need, spot.devices_on(m)) for m in spot.machines):
+            return spot
+        for machine in self.state.pool.machines:
+            is_own = machine.reservation is not None and machine.reservation.task is task
+            if machine.has_room(need):
+                room = machine.free if is_own else machine.room_until(need, now + need.time_limit)
+                rooms[machine] = room.within(spare.machines[machine.index].free)
+        return self.placement.choose_in(rooms, need) or spot
+
     def _start(self, task: Task, spot: Spot, now: Seconds) -> None:
         state = self.state
         reservation = state.reservations.of(task)
+        if state.spare_pool is not None:
+            spot = self._clear_of_spare_work(task, spot, state.spare_pool, now)
         state.dequeue(task)
         state.occupy(task, spot, now, now)
+        if state.users.caps_models:
+            state.apply_model_caps([user for quota in task.user.quotas for user in quota.users])
         self._decisions.append(Start(task.id, spot.names, spot.devices))
         if state.promises:
             self._caps.started(task, now)
-            if reservation is not None:
+            if reservation is not None and not task.is_first():
                 self._promises.served(reservation, now)
                 if reservation.is_for_age() and self._reclaim is not None:
                     self._reclaim.exempt(task)

@@ -1,11 +1,31 @@
 """What drivers ask of the engine, and what it answers."""
 
-from typing import Literal, NamedTuple, final
+from collections.abc import Sequence
+from typing import Any, Final, Literal, NamedTuple, final
 
 from evenhand.model.amounts import Amounts
 from evenhand.model.units import Seconds
 
 Devices = tuple[int, ...]
+
+
+class Where(NamedTuple):
+    """The machines that a task may use. `only` and `avoid` are lists of hosts, like `gpu[1-4]`."""
+
+    partitions: tuple[str, ...] = ()
+    constraint: str = ""
+    only: str = ""
+    avoid: str = ""
+    is_exclusive: bool = False
+
+
+ANYWHERE: Final = Where()
+
+
+def where_of(row: Sequence[Any]) -> Where:
+    """From the lists that JSON makes of one."""
+    where = Where(tuple(row[0]), row[1], row[2], row[3], row[4])
+    return ANYWHERE if where == ANYWHERE else where
 
 
 class Demand(NamedTuple):
@@ -15,6 +35,11 @@ class Demand(NamedTuple):
     time_limit: Seconds | None = None
     gpu_models: tuple[str, ...] = ()
     nodes: int = 1
+    where: Where = ANYWHERE
+    is_spare: bool = False
+    """It runs only on what other tasks leave idle."""
+    owner: int = 0
+    """Set by the engine, where a rule makes one user's task fit where another's does not."""
 
 
 class Boost(NamedTuple):
@@ -55,6 +80,7 @@ class Evict(NamedTuple):
 
     task: int
     by: Seconds
+    cause: Literal["share", "spare", "window"] = "share"
 
 
 Purpose = Literal["drain", "room", "empty"]

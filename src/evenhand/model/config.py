@@ -1,5 +1,6 @@
 """evenhand.toml, which configures replay and the service alike."""
 
+import math
 from itertools import takewhile
 from typing import Annotated, Literal, Self
 
@@ -8,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from evenhand.model import limits
 from evenhand.model.documents import Document, Duration, Size
 from evenhand.model.errors import InputError, suggest
+from evenhand.model.hooks import HooksConfig
+from evenhand.model.house_rules import Hosts, PartitionConfig, TimeLimit, WindowConfig
 from evenhand.model.units import Amount, parse_amount
 
 _DAY = 86400.0
@@ -21,9 +24,15 @@ Period = Annotated[Duration, Field(ge=1)]
 class UserConfig(Document):
     weight: Weight = 1.0
     max_held: Amounts = Field(default_factory=dict)
+    """`gpu:MODEL` caps one model."""
+    max_running: Annotated[int, Field(ge=0)] | None = None
     allowance: Amounts = Field(default_factory=dict)
     """Resource-hours in each period."""
     period: Period = 30 * _DAY
+
+    @property
+    def has_quota(self) -> bool:
+        return bool(self.max_held or self.allowance) or self.max_running is not None
 
 
 class TeamConfig(UserConfig):
@@ -125,6 +134,16 @@ class Config(Document):
     reclaim: bool = False
     grace: Duration = 30.0
     gpu_weights: dict[Lower, Weight] = Field(default_factory=dict)
+    min_run_time: Duration = 0.0
+    default_time_limit: TimeLimit = 0.0
+    max_time_limit: TimeLimit = 0.0
+    cpu_per_gpu: Annotated[float, Field(ge=0, le=4096)] = 0.0
+    memory_per_gpu: Size = 0.0
+    window_lead: Duration = _DAY
+    features: dict[Lower, Hosts] = Field(default_factory=dict)
+    partitions: dict[str, PartitionConfig] = Field(default_factory=dict)
+    windows: dict[str, WindowConfig] = Field(default_factory=dict)
+    everyone: UserConfig = UserConfig()
     users: dict[str, UserConfig] = Field(default_factory=dict)
     teams: dict[str, TeamConfig] = Field(default_factory=dict)
     consolidation: ConsolidationConfig = ConsolidationConfig()
@@ -147,6 +166,7 @@ class Config(Document):
     keep_logs: Period = 30 * _DAY
     keep_journal: Period = 400 * _DAY
     limits: LimitsConfig = LimitsConfig()
+    hooks: HooksConfig = HooksConfig()
     ray: RayConfig = RayConfig()
     libvirt: LibvirtConfig = LibvirtConfig()
     images: dict[Lower, str] = Field(default_factory=dict)
@@ -157,6 +177,17 @@ class Config(Document):
         keys = takewhile(lambda key: key != "shared", Config.model_fields)
         return [getattr(self, key) for key in keys]
 
+    def user(self, name: str) -> UserConfig:
+        """`everyone`, with what the user's own table sets on top, resource by resource."""
+        own, everyone = self.users.get(name), self.everyone
+        if own is None or not everyone.model_fields_set:
+            return own or everyone
+        given = {key: getattr(own, key) for key in own.model_fields_set}
+        amounts = {
+            key: getattr(everyone, key) | getattr(own, key) for key in ("max_held", "allowance")
+        }
+        return everyone.model_copy(update=given | amounts)
+
     def home_teams(self) -> dict[str, str]:
         """For each member, the first team that lists them."""
         return {user: name for name, team in reversed(self.teams.items()) for user in team.members}
@@ -164,6 +195,9 @@ class Config(Document):
     def accounts_named(self) -> dict[str, list[str]]:
         """By the key that names them."""
         members = {f"teams.{name}.members": team.members for name, team in self.teams.items()}
+        members |= {
+            f"partitions.{name}.users": each.users for name, each in self.partitions.items()
+        }
         return {"admins": self.admins, "users": list(self.users), **members}
 
     def lineage(self, team: str | None) -> list[str]:
@@ -184,4 +218,18 @@ class Config(Document):
                 fix = suggest(team.parent, self.teams)
                 raise InputError(f"teams.{name}.parent: there is no team {team.parent!r}. {fix}")
             self.lineage(name)
+        named = {f"partitions.{name}.teams": each.teams for name, each in self.partitions.items()}
+        named |= {f"windows.{name}.team": [w.team] for name, w in self.windows.items() if w.team}
+        for key, team_name in ((key, name) for key, names in named.items() for name in names):
+            if team_name not in self.teams:
+                fix = suggest(team_name, self.teams) if self.teams else f"Add [teams.{team_name}]."
+                raise InputError(f"{key}: there is no team {team_name!r}. {fix}")
         return self
+
+    def time_limits(self, partition: str | None) -> tuple[float, float]:
+        """The default and the most, which are infinite where there is none."""
+        default, most = self.default_time_limit, self.max_time_limit
+        if own := self.partitions.get(partition or ""):
+            default = default if own.default_time_limit is None else own.default_time_limit
+            most = most if own.max_time_limit is None else own.max_time_limit
+        return min(default or math.inf, most or math.inf), most or math.inf

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-Cause = Literal["reserved", "busy", "fits", "down", "too_small", "other_model"]
-Basis = Literal["promise", "estimates", "no_history", "no_machine", "too_far"]
+Cause = Literal[
+    "reserved", "busy", "window", "capped", "fits", "down", "too_small", "other_model", "partition",
+    "constraint", "not_named", "not_whole",
+]  # fmt: skip
+Basis = Literal["promise", "estimates", "no_history", "no_machine", "too_far", "spare"]
 
 
 @dataclass(frozen=True)
@@ -12,7 +15,7 @@ class Forecast:
     """When a waiting task should start. The times are None where nothing can be said."""
 
     basis: Basis
-    """Under a `promise`, `latest` is a guarantee. The last three say why there are no times."""
+    """Under a `promise`, `latest` is a guarantee. The last four say why there are no times."""
     place: int | None = None
     """In the order in which the waiting tasks are expected to start."""
     earliest: float | None = None
@@ -45,12 +48,14 @@ class Blocker:
     reserved_for: str | None
     free_by: float | None
     """When the reserved task can start here, if the running tasks' time limits tell."""
+    window: str | None = None
+    """The one that the task would overlap here. `free_by` is then its end."""
 
 
 @dataclass(frozen=True)
 class QuotaBlock:
     owner: str
-    kind: Literal["max_held", "allowance"]
+    kind: Literal["max_held", "allowance", "max_running"]
     resource: str
     limit: float
     left: float
@@ -90,3 +95,8 @@ class Explanation:
     """Where teams put another user first: the level of that side of the tree, and of this one."""
     kept_by: str | None = None
     """The user or team whose quota has room for the task, but keeps it for one that goes first."""
+    is_spare: bool = False
+    """It waits until the room is idle, and its place is among spare work."""
+    spare_leaves: list[str] = field(default_factory=list)
+    """The machines that it has been given, and that spare work is leaving."""
+    is_first: bool = False

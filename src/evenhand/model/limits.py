@@ -36,6 +36,9 @@ STEPS = Limit(40_000, "steps in one attempt")
 RANKS = Limit(4096, "ranks in a step")
 RANKS_PER_MACHINE = Limit(256, "ranks on one machine")
 MOST_PRIORITY = 1000
+FIRST = MOST_PRIORITY + 1
+"""The priority of a task that an admin has put before everyone's."""
+WINDOWS = Limit(1000, "windows")
 RANGES = Limit(100, "ranges of tasks")
 NAME = Limit(256, "letters in a name")
 PATH = Limit(4096, "letters in a path")

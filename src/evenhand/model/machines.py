@@ -9,6 +9,10 @@ CPU = "cpu"
 MEMORY = "memory"
 GPU = "gpu"
 
+WHERE_COLUMNS = "partition", "constraint", "only_on", "not_on"
+FLAG_COLUMNS = "exclusive", "preemptible", "first"
+"""The columns of jobs.csv that house rules read."""
+
 Safeguard = Literal[
     "thread_limit", "gpu_isolation", "orderly_shutdown", "own_tmpdir", "unlimited_memlock"
 ]
@@ -25,6 +29,7 @@ class Machine:
     name: str
     capacity: Mapping[str, float]
     gpu_model: str | None = None
+    features: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

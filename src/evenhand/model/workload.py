@@ -6,6 +6,8 @@ from typing import Self
 
 import polars as pl
 
+from evenhand.model.machines import FLAG_COLUMNS, WHERE_COLUMNS
+
 ASKS_FOR_NOTHING = "asks for no resources"
 
 TASK_COLUMNS: dict[str, pl.DataType] = {
@@ -19,6 +21,8 @@ TASK_COLUMNS: dict[str, pl.DataType] = {
     "gpu_model": pl.String(),
     "nodes": pl.Int64(),
     "start": pl.Float64(),
+    **dict.fromkeys(WHERE_COLUMNS, pl.String()),
+    **dict.fromkeys(FLAG_COLUMNS, pl.Boolean()),
 }
 
 

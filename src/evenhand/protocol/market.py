@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from evenhand.model.explanation import Forecast
+
 EntryKind = Literal["grant", "hold", "charge", "refund"]
 
 
@@ -96,6 +98,21 @@ class BoostRequest:
     duration: float
     user: str | None = None
     """Only on a personal server."""
+
+
+@dataclass(frozen=True)
+class BoostedJob:
+    id: str
+    name: str
+    without: Forecast
+    boosted: Forecast
+
+
+@dataclass(frozen=True)
+class BoostPreview:
+    factor: float
+    jobs: list[BoostedJob]
+    """The user's first 20 in line, or the one that was named."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ Event = Literal[
     "abort", "cancel", "stop", "requeue", "succeed", "fail", "ask_requeue", "retry", "block",
     "update", "signal",
 ]  # fmt: skip
+Occasion = Literal["start", "end", "fail", "limit"]
 RequeueCause = Literal["timeout", "lost"]
 
 UNFINISHED: tuple[State, ...] = ("waiting", "running")
@@ -87,11 +88,26 @@ class Submission:
     window: list[int] = field(default_factory=lambda: [24, 80])
     rlimits: dict[str, list[int]] = field(default_factory=dict)
     """Soft and hard values by name, such as `STACK`. -1 is unlimited."""
+    partitions: list[str] = field(default_factory=list)
+    """It may run in any of them. By default, in the default ones."""
+    constraint: str = ""
+    """On the machines' features, such as `nvlink&(a100|h100)`."""
+    only_on: str = ""
+    """A list of machines, such as `gpu[1-4],big`."""
+    not_on: str = ""
+    exclusive: bool = False
+    preemptible: bool = False
+    has_default_cpu: bool = False
+    """Its CPUs give way to the admin's number for each GPU."""
+    notify: list[Occasion] = field(default_factory=list)
+    """When to send mail."""
+    mail_to: str | None = None
 
 
 @dataclass(frozen=True)
 class Accepted:
     id: str
+    notices: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -106,6 +122,7 @@ class Batch:
 @dataclass(frozen=True)
 class BatchAccepted:
     ids: list[str]
+    notices: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -149,6 +166,14 @@ class Job:
     has_terminal: bool = False
     output_from: int = 0
     """The attempt with which its output begins. One that was requeued goes on with it."""
+    partitions: list[str] = field(default_factory=list)
+    constraint: str = ""
+    only_on: str = ""
+    not_on: str = ""
+    exclusive: bool = False
+    preemptible: bool = False
+    is_first: bool = False
+    """An admin has put it before everyone's."""
 
 
 @dataclass(frozen=True)
@@ -257,6 +282,12 @@ class Edit:
     """If either list is given, the two replace all of the job's dependencies."""
     at_once: int | None = None
     begin: float | None = None
+    partitions: list[str] | None = None
+    constraint: str | None = None
+    only_on: str | None = None
+    not_on: str | None = None
+    first: bool | None = None
+    """For admins: before everyone's jobs."""
 
 
 @dataclass(frozen=True)
@@ -316,6 +347,9 @@ class Share:
     """The same of the decayed mean, if the policy keeps one."""
     boost: float = 1.0
     """The factor, already in `weight`, that the user has bought."""
+    spare_running: int = 0
+    spare_waiting: int = 0
+    """Preemptible jobs, which count in none of the other figures."""
 
 
 @dataclass(frozen=True)
@@ -351,6 +385,10 @@ class MachineStatus:
     """Those that are in force."""
     warnings: list[str] = field(default_factory=list)
     """What is wrong with it, short of being down."""
+    partitions: list[str] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)
+    windows: list[str] = field(default_factory=list)
+    """Those that have not ended."""
 
 
 @dataclass(frozen=True)
@@ -462,6 +500,7 @@ class Health:
 class Reloaded:
     changed: list[str]
     """The keys of the configuration that differ."""
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

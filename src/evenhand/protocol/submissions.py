@@ -17,12 +17,23 @@ from evenhand.model.units import parse_duration, parse_size
 from evenhand.protocol import messages as api
 
 
+class _Default(int):
+    """Told apart from a 1 that was asked for."""
+
+
+DEFAULT_CPU = _Default(1)
+
+
 def submission_of(command: Sequence[str | Path], **options: Any) -> api.Submission:
     """The options are those of `Client.submit`."""
     if isinstance(command, str):
         raise InputError("Give the command as a list of words, such as ['sh', '-c', text].")
     take = options.pop
-    amounts = {CPU: take("cpu", 1), MEMORY: size_in_bytes(take("memory", 0)), GPU: take("gpu", 0)}
+    amounts = {
+        CPU: take("cpu", DEFAULT_CPU),
+        MEMORY: size_in_bytes(take("memory", 0)),
+        GPU: take("gpu", 0),
+    }
     amounts |= take("resources", None) or {}
     environment, time_limit = take("environment", None), take("time_limit", None)
     output, error = take("output", None), take("error", None)
@@ -44,9 +55,15 @@ def submission_of(command: Sequence[str | Path], **options: Any) -> api.Submissi
         error=None if error is None else str(error),
         umask=own_umask(),
         rlimits=rlimits.own(),
-        begin=_moment(take("begin", None)),
+        begin=moment(take("begin", None), "begin"),
         kill_after=None if kill_after is None else in_seconds(kill_after, "kill after"),
-        requeue_on=_requeue_causes(take("requeue_on", ())),
+        requeue_on=_choices(take("requeue_on", ()), api.RequeueCause, "requeue on"),
+        partitions=_names(take("partition", ())),
+        constraint=take("constraint", None) or "",
+        only_on=",".join(listed(take("only_on", ()))),
+        not_on=",".join(listed(take("not_on", ()))),
+        has_default_cpu=amounts[CPU] is DEFAULT_CPU,
+        notify=_choices(take("notify", ()), api.Occasion, "notify"),
         **options,
     )
 
@@ -63,7 +80,12 @@ def edit_of(**options: Any) -> api.Edit:
     if "time_limit" in given:
         given["time_limit"] = in_seconds(given["time_limit"], "time limit")
     given |= {name: listed(given[name]) for name in ("after", "after_any") if name in given}
-    given["begin"] = _moment(given.get("begin"))
+    given["begin"] = moment(given.get("begin"), "begin")
+    if "partition" in given:
+        given["partitions"] = _names(given.pop("partition"))
+    given |= {
+        name: ",".join(listed(given[name])) for name in ("only_on", "not_on") if name in given
+    }
     return api.Edit(**given)
 
 
@@ -76,19 +98,22 @@ def window() -> list[int]:
     return [24, 80]
 
 
-def _moment(moment: str | float | datetime | None) -> float | None:
-    if isinstance(moment, datetime):
-        return moment.timestamp()
-    with located("begin"):
-        return parse_moment(moment) if isinstance(moment, str) else moment
+def moment(time: str | float | datetime | None, place: str) -> float | None:
+    if isinstance(time, datetime):
+        return time.timestamp()
+    with located(place):
+        return parse_moment(time) if isinstance(time, str) else time
 
 
-def _requeue_causes(causes: Sequence[str]) -> list[Any]:
-    known = get_args(api.RequeueCause)
-    names = [name.strip() for name in ",".join(listed(causes)).lower().split(",") if name.strip()]
-    for name in set(names) - {*known}:
-        raise InputError(f"A job cannot be requeued on {name!r:.80}. {suggest(name, known)}")
-    return names
+def _names(names: Sequence[str]) -> list[str]:
+    return [name.strip() for name in ",".join(listed(names)).split(",") if name.strip()]
+
+
+def _choices(given: Sequence[str], kind: Any, place: str) -> list[Any]:
+    known, names = get_args(kind), [name.lower() for name in _names(given)]
+    for name in set(names) - {*known, "all"}:
+        raise InputError(f"{place}: there is no {name!r:.80}. {suggest(name, known)}")
+    return list(known) if "all" in names else names
 
 
 def batch_of(jobs: Sequence[Mapping[str, Any]]) -> api.Batch:

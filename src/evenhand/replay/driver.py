@@ -11,7 +11,7 @@ from evenhand.engine.core import Engine
 from evenhand.engine.explain.why import explain
 from evenhand.model.explanation import Explanation
 from evenhand.replay.loop import Arrivals, Loop, Move
-from evenhand.replay.setup import Setup, demands_of
+from evenhand.replay.setup import Setup, demands_of, on_the_traces_clock
 
 Progress = Callable[[int, int], None]
 """Called now and then with the steps done and the number there are."""
@@ -29,6 +29,8 @@ class Replayed:
     explained: tuple[int, Explanation] | None
     """The row of the task that was explained, if one of the job's had to wait."""
     moves: Sequence[Move] = ()
+    past_limit: int = 0
+    """The tasks that a configured time limit would have ended."""
 
 
 def replay(setup: Setup, progress: Progress | None = None) -> Replayed:
@@ -44,7 +46,8 @@ def replay(setup: Setup, progress: Progress | None = None) -> Replayed:
 
 def begin(setup: Setup) -> tuple[Engine, Loop]:
     """For a caller that steps through the replay, and looks at the engine on the way."""
-    engine, tasks = Engine(setup.cluster, setup.policy, setup.config), setup.workload.tasks
+    config, tasks = on_the_traces_clock(setup.config, setup.workload), setup.workload.tasks
+    engine = Engine(setup.cluster, setup.policy, config)
     if not setup.why:
         engine.expect_no_forecasts()
     arrivals = Arrivals(
@@ -53,6 +56,7 @@ def begin(setup: Setup) -> tuple[Engine, Loop]:
         demands_of(setup.workload, engine.resources),
         tasks["submit"].to_list(),
         tasks["duration"].to_list(),
+        set(tasks["first"].arg_true()),
     )
     return engine, Loop(engine, arrivals, setup.events)
 
@@ -76,6 +80,7 @@ def _replay(setup: Setup, progress: Progress | None) -> Replayed:
         refusal and f"Job {tasks['job'][refusal[0]]!r}: {refusal[1]}",
         explained,
         loop.moves,
+        loop.past_limit,
     )
 
 

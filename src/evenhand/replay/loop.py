@@ -10,10 +10,12 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from evenhand.engine.core import Engine
-from evenhand.engine.tasks import Demand, Evict, Migrate, Start, bought_boost
+from evenhand.engine.house_rules import has_defaults
+from evenhand.engine.tasks import ANYWHERE, Demand, Evict, Migrate, Start, bought_boost
 from evenhand.model.errors import UnplaceableError
 from evenhand.model.events import Event, down_at_first
 from evenhand.model.heap import Heap
+from evenhand.model.limits import FIRST
 from evenhand.model.units import Seconds
 
 
@@ -38,7 +40,9 @@ class Arrivals:
         demands: list[Demand],
         submits: Iterable[float],
         durations: Iterable[float],
+        firsts: set[int],
     ) -> None:
+        self.firsts = firsts
         self.users = users
         self.teams = teams
         self.demands = demands
@@ -64,6 +68,9 @@ class Loop:
         self.dropped: list[tuple[int, Seconds, str]] = []
         self.first_refusal: tuple[int, str] | None = None
         self.moves: list[Move] = []
+        self.past_limit: i64 = 0
+        self._has_defaults = has_defaults(engine.config)
+        self._completed: dict[tuple[str, str, Demand], Demand] = {}
         self._engine = engine
         self._tasks = tasks
         self._events = list(reversed(events))
@@ -118,11 +125,25 @@ class Loop:
         demand = tasks.demands[row]
         self.arrived += demand.nodes
         try:
-            self._engine.submit(row, tasks.users[row], demand, now, tasks.teams[row])
+            if self._has_defaults or demand.is_spare or demand.where is not ANYWHERE:
+                demand = self._complete(row, demand)
+            priority = FIRST if tasks.firsts and row in tasks.firsts else 0
+            self._engine.submit(row, tasks.users[row], demand, now, tasks.teams[row], priority)
         except UnplaceableError as error:
             self._drop(row, now, "unplaceable")
             if self.first_refusal is None:
                 self.first_refusal = int(row), str(error)
+
+    def _complete(self, row: i64, asked: Demand) -> Demand:
+        """A limit past the most allowed is cut, since its user would have asked for less."""
+        tasks = self._tasks
+        key = tasks.users[row], tasks.teams[row], asked
+        if key not in self._completed:
+            self._completed[key] = self._engine.complete(key[0], asked, key[1], True)
+        limit = self._completed[key].time_limit
+        if limit is not None and limit != asked.time_limit and limit < tasks.durations[row]:
+            self.past_limit += asked.nodes
+        return self._completed[key]
 
     def _start(self, start: Start, now: Seconds) -> None:
         row: i64 = start.task

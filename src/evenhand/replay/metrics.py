@@ -31,6 +31,8 @@ class TaskCounts:
     stranded: int
     """Still waiting at the end, for a machine that never came up."""
     skipped: dict[str, int]
+    past_limit: int = 0
+    """They ran for their recorded time, though a configured time limit would have ended them."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ def summarize(setup: Setup, replayed: Replayed) -> Summary:
             outcomes["withdrawn"],
             outcomes["stranded"],
             dict(workload.skipped),
+            replayed.past_limit,
         ),
         len(setup.cluster.machines),
         {name: round(setup.cluster.totals[name], 9) for name in offered},

@@ -1,18 +1,22 @@
 """A workload and a cluster, checked against each other and put in the engine's terms."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
 from evenhand.engine.policy import Policy
-from evenhand.engine.tasks import Demand
+from evenhand.engine.tasks import ANYWHERE, Demand, Where, where_of
 from evenhand.model.amounts import Resources
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located, suggest
 from evenhand.model.events import Event
-from evenhand.model.machines import Cluster, parse_gpu_models
+from evenhand.model.house_rules import Moment
+from evenhand.model.machines import WHERE_COLUMNS, Cluster, parse_gpu_models
 from evenhand.model.notices import notice
 from evenhand.model.workload import ASKS_FOR_NOTHING, Workload
+
+_RULE_COLUMNS = *WHERE_COLUMNS, "exclusive", "preemptible"
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,8 @@ def teams_of(workload: Workload, config: Config) -> pl.Series:
 
 def demands_of(workload: Workload, resources: Resources) -> list[Demand]:
     """Each task's demand. Tasks of one shape share one object."""
-    terms = ("time_limit", "gpu_model", "nodes")
+    rules = [name for name in _RULE_COLUMNS if workload.tasks[name].count()]
+    terms = ("time_limit", "gpu_model", "nodes", *rules)
     asked = workload.tasks[[*terms, *resources.names]]
     asked.columns = [str(index) for index in range(asked.width)]
     shapes = asked.unique(maintain_order=True).with_row_index()
@@ -94,11 +99,51 @@ def demands_of(workload: Workload, resources: Resources) -> list[Demand]:
     with located(workload.source):
         demands = [
             Demand(
-                resources.to_units(dict(zip(resources.names, amounts, strict=True))),
+                resources.to_units(dict(zip(resources.names, rest[len(rules) :], strict=True))),
                 time_limit,
                 parse_gpu_models(models),
                 nodes or 1,
+                *_where_and_spare(dict(zip(rules, rest, strict=False))),
             )
-            for _, time_limit, models, nodes, *amounts in shapes.iter_rows()
+            for _, time_limit, models, nodes, *rest in shapes.iter_rows()
         ]
     return [demands[shape] for shape in rows["index"].to_list()]
+
+
+def _where_and_spare(cells: dict[str, Any]) -> tuple[Where, bool]:
+    if not cells:
+        return ANYWHERE, False
+    partitions, *texts = (cells.get(name) or "" for name in WHERE_COLUMNS)
+    names = [name.strip() for name in partitions.split(",") if name.strip()]
+    return where_of([names, *texts, bool(cells.get("exclusive"))]), bool(cells.get("preemptible"))
+
+
+def on_the_traces_clock(config: Config, workload: Workload) -> Config:
+    """A window with a date is left out if the trace has none."""
+    windows = {}
+    for name, window in config.windows.items():
+        if not window.start.is_date or workload.epoch is not None:
+            start = Moment(
+                window.start.seconds - window.start.is_date * (workload.epoch or 0), False
+            )
+            period = {"start": start, "end": None, "duration": window.ends - window.start.seconds}
+            windows[name] = window.model_copy(update=period)
+    return config.model_copy(update={"windows": windows})
+
+
+def fit_to_rules(workload: Workload, cluster: Cluster, config: Config) -> Workload:
+    """Without the columns that nothing here gives a meaning to."""
+    has_features = config.features or any(m.features or m.gpu_model for m in cluster.machines)
+    tasks = workload.tasks
+    for column, has_meaning, what in (
+        ("partition", config.partitions, "partitions"),
+        ("constraint", has_features, "features"),
+    ):
+        if tasks[column].count() and not has_meaning:
+            notice(
+                f"{workload.source}: ignored the column {column!r}, since no {what} are configured."
+            )
+            tasks = tasks.with_columns(pl.lit(None, pl.String).alias(column))
+    if workload.epoch is None and any(each.start.is_date for each in config.windows.values()):
+        notice(f"{workload.source} has no dates, so the windows that have one are left out.")
+    return workload if tasks is workload.tasks else replace(workload, tasks=tasks)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from evenhand.model.explanation import Forecast
 from evenhand.model.units import format_amount
-from evenhand.protocol.market import Price, Statement
+from evenhand.protocol.market import BoostPreview, Price, Statement
 from evenhand.report.live import clock
 from evenhand.report.terminal import Table, counted, print_table, say
 
@@ -38,3 +39,17 @@ def price_table(prices: Iterable[Price]) -> Table:
         )
         for each in prices
     ]
+
+
+def print_preview(preview: BoostPreview) -> None:
+    def start(forecast: Forecast) -> tuple[str, str]:
+        return str(forecast.place or "-"), clock(forecast.likely) if forecast.likely else "unknown"
+
+    say(f"Your weight would be multiplied by {preview.factor:.3g}. Nothing was paid.")
+    if not preview.jobs:
+        say("You have no job near the front of the line.")
+        return
+    print_table(
+        ("id", "name", ">place", "likely start", ">boosted place", "boosted start"),
+        ((job.id, job.name, *start(job.without), *start(job.boosted)) for job in preview.jobs),
+    )

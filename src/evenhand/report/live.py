@@ -35,7 +35,9 @@ def job_table(jobs: Iterable[Job], alike: Mapping[str, int]) -> Table:
             job.user,
             shorten(job.name, 32),
             outcome(job),
-            f"{job.nodes} x " * (job.nodes > 1) + amounts(job.resources),
+            f"{job.nodes} x " * (job.nodes > 1)
+            + amounts(job.resources)
+            + " (preemptible)" * job.preemptible,
             format_duration((job.started or job.ended or now) - job.submitted),
             format_duration((job.ended or now) - job.started) if job.started else "",
             _starts(job.forecast, now) if job.forecast else "",
@@ -48,7 +50,7 @@ def job_table(jobs: Iterable[Job], alike: Mapping[str, int]) -> Table:
 
 def _starts(forecast: Forecast, now: float) -> str:
     if forecast.earliest is None or forecast.latest is None:
-        return "unknown"
+        return "when idle" if forecast.basis == "spare" else "unknown"
     earliest, latest = (_roughly(each - now) for each in (forecast.earliest, forecast.latest))
     return f"within {latest}" if forecast.basis == "promise" else f"in {earliest} to {latest}"
 
@@ -96,7 +98,13 @@ def clock(moment: float) -> str:
 
 
 def machine_table(machines: Iterable[MachineStatus]) -> Table:
-    return ("machine", "state", ">jobs", "held", "model", "limits", "outside the queue"), [
+    machines = list(machines)
+    groups = [
+        kind
+        for kind in ("partitions", "features", "windows")
+        if any(vars(m)[kind] for m in machines)
+    ]
+    return ("machine", "state", ">jobs", "held", "model", *groups, "limits", "outside the queue"), [
         (
             machine.machine,
             machine.state + (f" ({machine.reason})" if machine.reason else ""),
@@ -107,6 +115,7 @@ def machine_table(machines: Iterable[MachineStatus]) -> Table:
                 if total
             ),
             machine.gpu_model or "-",
+            *(",".join(vars(machine)[kind]) or "-" for kind in groups),
             _limits(machine),
             "; ".join(
                 f"{each.name} on GPU {','.join(map(str, each.devices))}"
@@ -134,8 +143,8 @@ def share_table(shares: Shares) -> Table:
         (
             user.user,
             f"{user.weight:.4g}" + f" (boost x{user.boost:.3g})" * (user.boost != 1),
-            f"{user.running:,}",
-            f"{user.waiting:,}",
+            f"{user.running:,}" + f" + {user.spare_running:,} spare" * bool(user.spare_running),
+            f"{user.waiting:,}" + f" + {user.spare_waiting:,} spare" * bool(user.spare_waiting),
             percent(user.share),
             user.dominant_resource or "",
             "-" if user.past_share is None else percent(user.past_share),

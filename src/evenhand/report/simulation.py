@@ -74,6 +74,7 @@ def left_out(summary: Summary) -> list[str]:
         ("Unplaceable", jobs.unplaceable, "no machine or limit allows them"),
         ("Withdrawn", jobs.withdrawn, "by their users"),
         ("Stranded", jobs.stranded, "still waiting when nothing more could happen"),
+        ("Past a configured time limit", jobs.past_limit, "replayed whole all the same"),
         *(("Skipped", count, reason) for reason, count in jobs.skipped.items()),
     ]
     lines = [f"{kind}: {count:,} ({reason})." for kind, count, reason in kinds if count]

@@ -77,6 +77,8 @@ def _facts(story: Story) -> dict[str, object]:
         f"{job.nodes} x " * (job.nodes > 1) + amounts(job.resources),
         "|".join(job.gpu_models),
         f"up to {format_duration(job.time_limit)}" if job.time_limit else "no time limit",
+        "a whole machine" * job.exclusive,
+        "preemptible" * job.preemptible,
     ]
     used = [
         job.cpu_seconds is not None and f"{format_duration(job.cpu_seconds)} of CPU",
@@ -89,7 +91,11 @@ def _facts(story: Story) -> dict[str, object]:
         "team": job.team,
         "command": shorten(shlex.join(job.command), 2000),
         "asks for": ", ".join(filter(None, request)),
-        "priority": job.priority,
+        "partitions": ", ".join(job.partitions),
+        "constraint": job.constraint,
+        "only on": job.only_on,
+        "not on": job.not_on,
+        "priority": "first, by an admin" if job.is_first else job.priority,
         "begins": job.begin and _moment(job.begin),
         "retries": job.retries,
         "after": ", ".join(story.waits_for),

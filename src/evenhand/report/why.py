@@ -23,11 +23,18 @@ _OTHERS: dict[Cause, str] = {
     "down": "down or drained",
     "too_small": "too small",
     "other_model": "of another GPU model",
+    "window": "kept for a window",
+    "capped": "of a GPU model whose max_held is reached",
+    "partition": "in no partition of the job's",
+    "constraint": "outside its constraint",
+    "not_named": "left out by its lists of machines",
+    "not_whole": "not of the size that it takes whole",
 }
 _UNFORESEEN: dict[Basis, str] = {
     "no_history": "jobs in its way have no time limit, and their users have finished none yet",
     "no_machine": "the machines that could hold it are down, drained or used outside the queue",
     "too_far": "it is too far down the queue",
+    "spare": "spare work starts only on what others leave idle",
 }
 _FLAGS = {CPU: "-c", MEMORY: "--mem", GPU: "--gpus"}
 _NAMED_USERS = 3
@@ -48,6 +55,12 @@ class Why:
         waited = f"has waited {format_duration(why.waited)} and " if why.waited else ""
         standing = self._quota(why.quota) if why.quota else f"is {self._place()}."
         yield f"Job {why.job} ({why.user}: {self._request(why.request)}) {waited}{standing}"
+        if why.spare_leaves:
+            by = self._clock(why.expected_start or why.time)
+            yield f"Spare work is leaving {', '.join(why.spare_leaves)} for it, by {by}."
+            return
+        if why.is_first:
+            yield "An admin has put it before everyone's."
         for user, factor in why.boosts.items():
             yield f"A boost multiplies the weight of {user} by {factor:.3g}."
         if why.levels:
@@ -62,7 +75,7 @@ class Why:
         if why.change:
             flags = " ".join(self._flags(why.request, why.change.request))
             yield f"With {flags} it would start now on {', '.join(why.change.machines)}."
-        else:
+        elif not why.is_spare:
             yield "No smaller or shorter request was found that would start now."
 
     def _forecast(self, forecast: Forecast) -> str:
@@ -87,6 +100,8 @@ class Why:
 
     def _place(self) -> str:
         why = self._why
+        if why.is_spare:
+            return "preemptible"
         if why.place == 1:
             return "first in line"
         behind = why.users_ahead[:_NAMED_USERS]
@@ -100,6 +115,8 @@ class Why:
         left, limit, needed = (
             self._amount(quota.resource, n) for n in (quota.left, quota.limit, quota.needed)
         )
+        if quota.kind == "max_running":
+            return f"waits for the max_running of {quota.owner}, which is {limit}."
         if quota.kind == "max_held":
             return (
                 f"waits for the max_held of {quota.owner}: {left} of {limit} {quota.resource} "
@@ -123,7 +140,10 @@ class Why:
         if blocker.cause == "too_small":
             sizes = (f"{self._amount(name, n)} {name}" for name, n in blocker.capacity.items())
             return f"too small: it has {', '.join(sizes) or 'too few slots'}"
-        if blocker.cause in ("down", "other_model"):
+        if blocker.window:
+            until = self._clock(blocker.free_by or 0)
+            return f"the job would overlap the window {blocker.window}, which ends at {until}"
+        if blocker.cause not in ("reserved", "busy", "fits"):
             return _OTHERS[blocker.cause]
         short = (
             f"{self._amount(name, free)} of {self._amount(name, blocker.capacity[name])} {name}"

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evenhand.backends.contract import Exit
+from evenhand.engine.tasks import Where, where_of
+from evenhand.model import limits
 from evenhand.model.errors import UnknownError
-from evenhand.protocol.messages import Job, RequeueCause
+from evenhand.protocol.messages import Job, Occasion, RequeueCause, Submission
 from evenhand.protocol.steps import Step
 from evenhand.service.transitions import Cause, Status
 
@@ -64,6 +66,15 @@ class JobRecord:
     """None if it refuses every requeue."""
     first_node_only: bool
     has_terminal: bool
+    placement: Where
+    is_spare: bool
+    notify: list[Occasion]
+    mail_to: str | None
+
+
+def placement_of(submission: Submission) -> Where:
+    texts = submission.constraint, submission.only_on, submission.not_on
+    return where_of([submission.partitions, *texts, submission.exclusive])
 
 
 class TaskRef(NamedTuple):
@@ -139,10 +150,17 @@ class Task:
             peak_memory=self.peak_memory,
             task_number=self.task_number,
             command_is_cut=job.command_is_cut and self.command is job.command,
-            priority=job.priority,
+            priority=min(job.priority, limits.MOST_PRIORITY),
             begin=job.begin_at,
             has_terminal=job.has_terminal,
             output_from=self.output_from or self.attempt,
+            partitions=list(job.placement.partitions),
+            constraint=job.placement.constraint,
+            only_on=job.placement.only,
+            not_on=job.placement.avoid,
+            exclusive=job.placement.is_exclusive,
+            preemptible=job.is_spare,
+            is_first=job.priority == limits.FIRST,
         )
 
 

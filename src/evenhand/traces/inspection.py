@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from evenhand.model.hostlist import compress_hosts
 from evenhand.model.machines import GPU, Cluster
 from evenhand.model.units import Seconds, date_of
 from evenhand.traces.recording import COPIES, RECORD, Recording, peak_use
-from evenhand.traces.slurm.hostlist import compress_hosts
 
 _MOST_SHAPES = 10
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError, suggest
-from evenhand.model.machines import CPU, GPU, MEMORY
+from evenhand.model.machines import CPU, FLAG_COLUMNS, GPU, MEMORY, WHERE_COLUMNS
 from evenhand.model.notices import notice
 from evenhand.traces.cells import BLANK
 from evenhand.traces.frame_cells import FrameCells
@@ -15,7 +15,11 @@ from evenhand.traces.layout import JOB_COLUMNS
 from evenhand.traces.recording import Recording
 
 _REQUIRED = ("user", "submit", "duration")
-_TEXT = ("job", "user", "team", "gpu_model")
+_TEXT = ("job", "user", "team", "gpu_model", *WHERE_COLUMNS, *FLAG_COLUMNS)
+_FLAGS = {
+    **dict.fromkeys(("yes", "y", "true", "1", "1.0", "x"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "0.0"), False),
+}
 
 
 def job_headings(resources: Collection[str]) -> tuple[str, ...]:
@@ -61,6 +65,8 @@ def read_jobs_table(table: FrameTable, resources: Collection[str] | None, timed:
             "time_limit": cells.durations("time_limit").replace(0, None),
             "team": cells.owners("team"),
             "gpu_model": cells.names("gpu_model"),
+            **{name: cells.names(name) for name in WHERE_COLUMNS if name in table},
+            **{name: _flags(table, cells, name) for name in FLAG_COLUMNS if name in table},
             "count": counts.cast(pl.Int64),
             "nodes": nodes.cast(pl.Int64),
             **{name: values for name, (values, _) in amounts.items()},
@@ -68,6 +74,15 @@ def read_jobs_table(table: FrameTable, resources: Collection[str] | None, timed:
     )
     in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
     return Recording("jobs table", table.source, rows.filter(counts > 0), in_bytes, epoch)
+
+
+def _flags(table: FrameTable, cells: FrameCells, name: str) -> pl.Series:
+    texts = cells.names(name).str.to_lowercase()
+    flags = texts.replace_strict(_FLAGS, default=None, return_dtype=pl.Boolean)
+    table.refuse(
+        texts.is_not_null() & flags.is_null(), name, "{} is neither yes nor no. Write one."
+    )
+    return flags
 
 
 def _resource_columns(table: FrameTable, resources: Collection[str]) -> list[str]:

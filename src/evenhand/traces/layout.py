@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from evenhand.model.errors import InputError, suggest
+from evenhand.model.machines import FLAG_COLUMNS, WHERE_COLUMNS
 
 JOB_COLUMNS = (
     *("user", "submit", "duration", "job", "task", "count", "team"),
     *("time_limit", "gpu_model", "nodes", "start", "end"),
+    *WHERE_COLUMNS,
+    *FLAG_COLUMNS,
 )
 """Those of jobs.csv, which no resource may be named after."""
 

@@ -1,5 +1,7 @@
 """machines.csv, and the same table in Parquet or in memory."""
 
+import re
+
 from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
@@ -8,7 +10,7 @@ from evenhand.traces.cells import Cells, read_name
 from evenhand.traces.layout import JOB_COLUMNS
 from evenhand.traces.table import ListTable
 
-_TEXT = ("machine", "gpu_model")
+_TEXT = ("machine", "gpu_model", "features")
 _NOT_RESOURCES = (*_TEXT, "count")
 
 
@@ -31,16 +33,19 @@ def read_machines_table(table: ListTable) -> Cluster:
     capacities = zip(*(values for values, _ in amounts.values()), strict=True)
     labels = map(read_name, filter(None, table.column("machine")))
     gpu_models = (text and read_name(text) for text in table.column("gpu_model"))
-    rows = zip(labels, counts, capacities, gpu_models, strict=True)
+    features = (
+        tuple(re.findall(r"[^\s,;|]+", (text or "").lower())) for text in table.column("features")
+    )
+    rows = zip(labels, counts, capacities, gpu_models, features, strict=True)
     machines: dict[str, Machine] = {}
-    for row, (label, count, values, gpu_model) in enumerate(rows):
+    for row, (label, count, values, gpu_model, own) in enumerate(rows):
         capacity = dict(zip(amounts, values, strict=True))
         if not any(values):
             table.fail(row, "machine", f"{label!r} has no resources. Give it some, or remove it.")
         for name in [label] if count == 1 else (f"{label}-{n + 1}" for n in range(int(count))):
             if name in machines:
                 table.fail(row, "machine", f"a machine is already named {name!r}. Rename one.")
-            machines[name] = Machine(name, capacity, gpu_model)
+            machines[name] = Machine(name, capacity, gpu_model, own)
     in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
     return Cluster(tuple(machines.values()), table.source, in_bytes)
 

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from evenhand.model.machines import FLAG_COLUMNS, WHERE_COLUMNS
 from evenhand.model.units import exact_amount
 from evenhand.traces.recording import DEFAULT_TASK, Recording
 
@@ -20,6 +21,8 @@ def jobs_table(recording: Recording) -> pl.DataFrame:
         *(pl.when((pl.col(name) != 1).any()).then(name) for name in ("count", "nodes")),
         *(_amounts(rows[name], name in recording.in_bytes) for name in recording.resources),
         "gpu_model",
+        *WHERE_COLUMNS,
+        *FLAG_COLUMNS,
     )
     return table[[each.name for each in table if each.count() or table.is_empty()]]
 

@@ -11,19 +11,28 @@ from evenhand.model.units import exact_amount
 def machine_rows(cluster: Cluster) -> Iterator[list[Cell]]:
     """The header comes first."""
     has_models = any(machine.gpu_model is not None for machine in cluster.machines)
-    yield ["machine", "count", *cluster.totals, *["gpu_model"] * has_models]
+    has_features = any(machine.features for machine in cluster.machines)
+    yield [
+        "machine",
+        "count",
+        *cluster.totals,
+        *["gpu_model"] * has_models,
+        *["features"] * has_features,
+    ]
     for name, count, machine in _numbered(cluster.machines):
         amounts = (
             exact_amount(machine.capacity.get(resource, 0), resource in cluster.in_bytes)
             for resource in cluster.totals
         )
-        yield [name, count, *amounts, *[machine.gpu_model] * has_models]
+        features = [" ".join(machine.features)] * has_features
+        yield [name, count, *amounts, *[machine.gpu_model] * has_models, *features]
 
 
 def _numbered(machines: Sequence[Machine]) -> Iterator[tuple[str, int, Machine]]:
     """Equal machines named big-1, big-2 and so on are one row."""
     for (stem, *_), group in groupby(
-        machines, lambda each: (each.name.rpartition("-")[0], each.capacity, each.gpu_model)
+        machines,
+        lambda each: (each.name.rpartition("-")[0], each.capacity, each.gpu_model, each.features),
     ):
         alike = list(group)
         if stem and alike[1:] and all(m.name == f"{stem}-{n}" for n, m in enumerate(alike, 1)):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.task import Task
+from evenhand.engine.state.windows import barring
 from evenhand.engine.tasks import Demand
 from evenhand.model.explanation import QuotaBlock
 from evenhand.model.gpu_models import models_named
@@ -20,6 +21,8 @@ def candidate_changes(
 ) -> list[Demand]:
     """Those that give up least come first. None drops a resource altogether."""
     asked = task.shape.demand
+    if asked.where.is_exclusive:
+        return []
     found: dict[Demand, int] = {}
     for demand in _within_quota(pool, asked, quota):
         for machine in pool.machines:
@@ -41,6 +44,8 @@ def candidate_changes(
 def _within_quota(pool: Pool, demand: Demand, quota: QuotaBlock | None) -> Iterator[Demand]:
     if quota is None:
         yield demand
+    elif quota.kind == "max_running" or quota.resource not in pool.resources.names:
+        return
     elif quota.kind == "max_held":
         resources = pool.resources
         row = resources.names.index(quota.resource)
@@ -56,8 +61,13 @@ def _within_quota(pool: Pool, demand: Demand, quota: QuotaBlock | None) -> Itera
 def _for_machine(
     pool: Pool, task: Task, demand: Demand, machine: MachineState, now: Seconds
 ) -> Iterator[Demand]:
-    if not machine.up:
+    need = task.shape.need
+    if not machine.up or (need.allowed and not need.allowed.has[machine.index]):
         return
+    if window := barring(machine.windows or [], need, now):
+        if (limit := _round_time(window.start - now)) <= 0:
+            return
+        demand = demand._replace(time_limit=limit)
     if demand.gpu_models and not any(
         models_named(each, [machine.model]) for each in demand.gpu_models
     ):
@@ -65,7 +75,7 @@ def _for_machine(
     reservation = machine.reservation
     is_own = bool(reservation and reservation.task is task)
     ends = -math.inf if is_own else now + (demand.time_limit or math.inf)
-    rooms = [(demand, machine.room_until(ends))]
+    rooms = [(demand, machine.room_until(need, ends))]
     has_gap = reservation and reservation.start < ends and reservation.start < math.inf
     if reservation and has_gap and (limit := _round_time(reservation.start - now)):
         rooms.append((demand._replace(time_limit=limit), machine.free))

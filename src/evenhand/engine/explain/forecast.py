@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import partial
 
 from evenhand.engine.core import Engine
+from evenhand.engine.policies import window_evictions
 from evenhand.engine.state import dump
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
-from evenhand.engine.tasks import Start
+from evenhand.engine.tasks import Boost, Start
 from evenhand.model.explanation import Forecast
 from evenhand.model.units import Seconds
 
@@ -29,7 +30,8 @@ TimeLeft = Callable[[Task, Seconds], Seconds]
 class Line:
     """Making one takes a dump. `play` then needs no engine, so any thread may call it."""
 
-    def __init__(self, engine: Engine, now: Seconds) -> None:
+    def __init__(self, engine: Engine, now: Seconds, boost: Boost | None = None) -> None:
+        """With a `boost`, as if that were bought now."""
         state = engine.state
         self.time = now
         self.forecasts: dict[int, Forecast] = {}
@@ -39,6 +41,13 @@ class Line:
         tasks, self._last_copied = _head_of_queue(state)
         self._tables = dump.everything(state, now, tasks)
         self._promises = _promises(state)
+        if boost:
+            self._tables["boosts"].append(tuple(boost))
+            self._tables["timers"] = [(now, state.moves.evacuate_at)]
+        self._spare_tasks = engine.spare.state.tasks if engine.spare else {}
+        for id, task in engine.spare.placed.items() if engine.spare else ():
+            by = engine.spare.room_by(task, now) if engine.spare else now
+            self.forecasts[id] = Forecast("promise", 1, now, by, by)
 
     def play(self) -> "Line":
         likely, is_whole = self.starts(by_estimates)
@@ -53,7 +62,13 @@ class Line:
         return self
 
     def of(self, task: int) -> Forecast:
-        return self.forecasts.get(task) or Forecast("too_far")
+        return self.forecasts.get(task) or Forecast(
+            "spare" if task in self._spare_tasks else "too_far"
+        )
+
+    def order_of(self, user: str) -> list[int]:
+        own = {row[0] for row in self._tables["tasks"] if row[1] == user}
+        return [task for task in self.order if task in own]
 
     def starts(self, time_left: TimeLeft) -> tuple[dict[int, Seconds], bool]:
         """Of the tasks that wait, and whether the play went on until nothing more could start."""
@@ -66,7 +81,8 @@ class Line:
         starts: dict[int, Seconds] = {}
         idle_cycles = 0
         for _ in range(_MOST_CYCLES):
-            for decision in engine.cycle.run(now) if now >= state.cycle_at else ():
+            evictions = window_evictions.due(state, now)
+            for decision in evictions + (engine.cycle.run(now) if now >= state.cycle_at else []):
                 if not isinstance(decision, Start):
                     ends.evict(decision.task)
                     continue
@@ -77,7 +93,7 @@ class Line:
                 if decision.task in self._last_copied:
                     return starts, False
             idle_cycles += ends.next() == math.inf
-            now = max(now, min(ends.next(), state.cycle_at))
+            now = max(now, min(ends.next(), state.cycle_at, window_evictions.next_due(state, now)))
             if len(starts) == len(waiting) or now == math.inf or idle_cycles > _MOST_IDLE_CYCLES:
                 return starts, not self._last_copied
             ends.report(now)
@@ -158,8 +174,11 @@ def _head_of_queue(state: State) -> tuple[list[Task], set[int]]:
 def _promises(state: State) -> dict[int, Seconds]:
     """Starts that only a machine's failure could delay."""
     promises: dict[int, Seconds] = {}
+    delay = state.config.min_run_time + state.config.grace if state.spare_pool else 0
     for each in state.reservations.all:
         is_safe = each.is_for_age() or not state.config.reclaim
+        # A team may fill its window with tasks that outlast it.
+        is_safe &= not any(window.team for m in each.machines for window in m.windows or ())
         if not each.is_drain() and is_safe and not each.task.user.quotas:
-            promises[each.task.id] = min(each.start, promises.get(each.task.id, math.inf))
+            promises[each.task.id] = min(each.start + delay, promises.get(each.task.id, math.inf))
     return promises

@@ -27,12 +27,23 @@ class Standing(NamedTuple):
     """The same of the decayed mean, if the policy keeps one."""
     boost: float = 1.0
     """The factor, already in `weight`, that the user has bought."""
+    spare_running: int = 0
+    spare_waiting: int = 0
 
 
 def standings(engine: Engine, now: Seconds) -> list[Standing]:
     state = engine.state
     boosts = state.users.factors_at(now)
-    return [_standing(state, user, boosts.get(user.name, 1.0), now) for user in state.users.all]
+    found = [_standing(state, user, boosts.get(user.name, 1.0), now) for user in state.users.all]
+    for user in engine.spare.state.users.all if engine.spare else ():
+        spare = _standing(engine.spare.state if engine.spare else state, user, 1.0, now)
+        place = next((n for n, each in enumerate(found) if each.user == user.name), len(found))
+        blank = Standing(user.name, None, spare.weight, 0, 0, {}, {}, None, 0.0, None)
+        own = found[place] if place < len(found) else blank
+        found[place : place + 1] = [
+            own._replace(spare_running=spare.running, spare_waiting=spare.waiting)
+        ]
+    return found
 
 
 def _standing(state: State, user: User, boost: float, now: Seconds) -> Standing:

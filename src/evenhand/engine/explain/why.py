@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import get_args
 
 from evenhand.engine.core import Engine
@@ -11,10 +12,10 @@ from evenhand.engine.explain.forecast import Line
 from evenhand.engine.policies.candidates import Waiting
 from evenhand.engine.state import dump
 from evenhand.engine.state.machines import MachineState
-from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
 from evenhand.engine.state.users import Team, User
+from evenhand.engine.state.windows import barring
 from evenhand.engine.tasks import Demand, Start
 from evenhand.model.errors import UnplaceableError
 from evenhand.model.explanation import Blocker, Cause, Change, Explanation, Level, Request
@@ -41,6 +42,9 @@ class Question:
 
     def __init__(self, engine: Engine, task_id: int, now: Seconds, line: Line) -> None:
         state = engine.state
+        self._known = _about_spare_work(engine, task_id, now, line)
+        if self._known:
+            return
         original = state.tasks[task_id]
         self._task_id, self._now, self._forecast = task_id, now, line.of(task_id)
         self._place = _place(engine, original, line)
@@ -48,6 +52,8 @@ class Question:
         self._rules = state.cluster, state.policy, state.config
 
     def answer(self, name_of: Callable[[int], str]) -> Explanation:
+        if self._known:
+            return replace(self._known, job=name_of(int(self._known.job)))
         task_id, now, (place, own_ahead, ahead) = self._task_id, self._now, self._place
         copy = self._copy()
         state, task = copy.state, copy.state.tasks[task_id]
@@ -55,7 +61,7 @@ class Question:
         quota, levels = state.quota_block(task, now), _levels(copy, task, now)
         _reserve_as_a_cycle_would(copy, task, now)
         lane = task.user.lanes.get(task.shape)
-        blockers = _blockers(state.pool, task, now, name_of)
+        blockers = _blockers(state, task, now, name_of)
         reservation = state.reservations.of(task)
         expected = reservation.start if reservation and reservation.start < math.inf else None
         trials = (
@@ -81,12 +87,42 @@ class Question:
             self._forecast,
             levels,
             lane.paused_by.owner if lane and lane.paused_by and not quota else None,
+            is_first=task.is_first(),
         )
 
     def _copy(self) -> Engine:
         engine = Engine(*self._rules)
         engine.load(self._tables, self._now)
         return engine
+
+
+def _about_spare_work(engine: Engine, id: int, now: Seconds, line: Line) -> Explanation | None:
+    """For a task that is spare work or waits only for some. It has a number for a name."""
+    if not (spare := engine.spare) or not (id in spare.placed or id in spare.state.tasks):
+        return None
+    task, blockers, own_ahead = spare.placed.get(id) or spare.state.tasks[id], [], 0
+    if is_spare := id not in spare.placed:
+        blockers = _blockers(spare.state, task, now, str)
+        own_ahead = sum(lane.count_before(task.rank) for lane in task.user.lanes.values())
+    return Explanation(
+        str(id),
+        task.user.name,
+        _request(engine, task.shape.demand),
+        now,
+        now - task.submitted,
+        own_ahead + 1,
+        [],
+        own_ahead,
+        None,
+        blockers[:_MOST_BLOCKERS],
+        dict(Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])),
+        expected_start=None if is_spare else spare.room_by(task, now),
+        change=None,
+        boosts={},
+        forecast=line.of(id),
+        is_spare=is_spare,
+        spare_leaves=[machine.name for machine in task.machines()],
+    )
 
 
 def within_one_cycle(state: State, kept: Task) -> list[Task]:
@@ -148,14 +184,18 @@ def _reserve_as_a_cycle_would(engine: Engine, task: Task, now: Seconds) -> None:
         cycle.backfill.reserve_for_first(task, now)
 
 
-def _blockers(pool: Pool, task: Task, now: Seconds, name_of: Callable[[int], str]) -> list[Blocker]:
+def _blockers(
+    state: State, task: Task, now: Seconds, name_of: Callable[[int], str]
+) -> list[Blocker]:
     """Every machine, with those that tell the user most first."""
+    pool, zones = state.pool, state.shapes.zones.by_rule(task.shape.demand)
     names, scales, asked = pool.resources.names, pool.resources.scales, task.shape.demand.amounts
     ranked = []
     for machine in pool.machines:
         reservation, capacity = machine.reservation, list(machine.capacity.amounts)
         is_own = bool(reservation and reservation.task is task)
-        cause = _cause(machine, task, is_own, now)
+        left_out = (cause for cause, bits in zones.items() if not bits >> machine.index & 1)
+        cause = next(left_out, None) or _cause(machine, task, is_own, now)
         usable = [0] * len(asked)
         if machine.up:
             usable = machine.free.for_one_task(task.shape.need, pool.gpu)
@@ -170,6 +210,8 @@ def _blockers(pool: Pool, task: Task, now: Seconds, name_of: Callable[[int], str
             name_of(reservation.task.id) if reservation else None,
             reservation.start if reservation and reservation.start < math.inf else None,
         )
+        if cause == "window" and (window := barring(machine.windows or [], task.shape.need, now)):
+            blocker = replace(blocker, window=window.name, free_by=window.end)
         ranked.append(((not is_own, get_args(Cause).index(cause), gap, machine.index), blocker))
     return [blocker for _, blocker in sorted(ranked)]
 
@@ -181,6 +223,10 @@ def _cause(machine: MachineState, task: Task, is_own: bool, now: Seconds) -> Cau
         return "other_model" if is_other_model else "too_small"
     if not machine.up:
         return "down"
+    if need.capped & machine.class_bit:
+        return "capped"
+    if barring(machine.windows or [], need, now):
+        return "window"
     if not machine.has_room(need):
         return "busy"
     return "fits" if is_own or machine.takes(need, now) else "reserved"
@@ -191,7 +237,7 @@ def _try(engine: Engine, task_id: int, demand: Demand, now: Seconds) -> Change |
     task = engine.state.tasks[task_id]
     engine.finish(task_id, now)
     try:
-        engine.submit(task_id, task.user.name, demand, now, task.team)
+        engine.submit(task_id, task.user.name, demand, now, task.team, task.priority())
     except UnplaceableError:
         return None
     start = _start_of(engine, task_id, now)

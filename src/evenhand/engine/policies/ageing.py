@@ -33,7 +33,7 @@ def is_starving(state: State, task: Task, now: Seconds) -> bool:
 
 def _is_forerunner(other: Task, task: Task, since: Seconds) -> bool:
     is_recent = other.spot is not None and other.started >= since and other.turn < task.turn
-    return is_recent and other.shape.need.classes & task.shape.need.classes != 0
+    return is_recent and other.shape.need.shares_machines_with(task.shape.need)
 
 
 def _is_at_least_half(size: Size, other: Size) -> bool:

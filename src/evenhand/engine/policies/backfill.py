@@ -40,7 +40,11 @@ class Backfill:
 
     def soonest(self, need: Need, test: MachineTest, now: Seconds) -> list[MachineState]:
         """The machines that will have room first, or none if there are too few."""
-        can_tell = self._state.promises or self._state.running_with_limits > 0
+        can_tell = (
+            self._state.promises
+            or self._state.running_with_limits > 0
+            or len(self._state.windows) > 0
+        )
         machines = self._nearest(need, test, _MOST_FORECASTS if can_tell else 0)
         if len(machines) <= need.nodes:
             return machines if len(machines) == need.nodes else []

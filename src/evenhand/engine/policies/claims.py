@@ -88,7 +88,7 @@ class Claims:
             if is_recent and each.is_for_age() and each.task.turn < task.turn:
                 drained.update(each.machines)
                 count += 1
-        capable = sum([len(each) for each in pool.alike.values() if each[0].is_capable(need)])
+        capable = pool.count_capable(need, len(pool.machines))
         lost = len([each for each in drained if each.is_capable(need)])
         return count < MOST_RESERVATIONS and lost < _MOST_DRAINED * capable
 
@@ -185,7 +185,7 @@ def _may_claim(
 ) -> bool:
     held = machine.reservation
     if held is not None and held.is_firm:
-        if held.task.turn < task.turn:
+        if held.task.turn < task.turn or held.task.is_first():
             return False
         if (held.start < math.inf or held.is_reclaimed) and not in_time:
             return False
@@ -232,14 +232,14 @@ class _RoomSoon(LaneTest):
 
     def __init__(self, state: State, machine: MachineState, now: Seconds) -> None:
         self._state = state
-        self._class_bit = machine.class_bit
+        self._machine = machine
         self._expected = machine.room_by_estimates(now + state.soon, now)
         self._promised = machine.room_by_limits(now + state.patience)
         self._now = now
 
     def may_accept(self, floor: Need, first: Task) -> bool:
         has_room = self._expected.fits(floor) or self._promised.fits(floor)
-        return has_room and floor.classes & self._class_bit != 0
+        return has_room and self._machine.suits(floor)
 
     def accepts(self, lane: Lane) -> bool:
         if self._state.reservations.of(lane.first()) is not None:

@@ -46,9 +46,11 @@ class Plan:
     def make_room(self, task: Task) -> None:
         """On the machine where that takes fewest moves."""
         need = task.shape.need
-        if not _is_movable(task) or any(self._free[each].fits(need) for each in self._open):
+        if not _is_movable(task) or any(self._takes(each, self._free, need) for each in self._open):
             return
-        capable = [each for each in self._machines if each.up and each.is_capable(need)]
+        capable = [
+            each for each in self._machines if each.is_open_to(need) and each.is_capable(need)
+        ]
         capable.sort(key=lambda machine: -min(_left(self._free[machine], need, machine)))
         options = [
             (machine, leavers)
@@ -97,7 +99,7 @@ class Plan:
             ranks = [
                 (each not in self._in_use, round(sum(_left(free[each], need, each)), 9), each.index)
                 for each in allowed
-                if free[each].fits(need)
+                if self._takes(each, free, need)
             ]
             if not ranks:
                 return False
@@ -112,6 +114,9 @@ class Plan:
         for task, target in zip(tasks, targets, strict=True):
             self.moves.append(Migrate(task.id, source.name, target.name, purpose))
         return True
+
+    def _takes(self, machine: MachineState, free: dict[MachineState, Room], need: Need) -> bool:
+        return free[machine].fits(need) and machine.is_open_to(need)
 
     def _movable_on(self, machine: MachineState) -> list[Task]:
         """The largest first."""

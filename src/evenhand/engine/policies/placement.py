@@ -53,7 +53,8 @@ class Placement:
         if need.nodes > 1 or self._is_custom:
             machines = self._best_several(_takers(among, need, own, now), need)
             return self._spot(machines, need, own, now) if machines else None
-        if len(among) > _FEW_MACHINES:
+        # A ranking would not notice that a window or a cap has come or gone.
+        if len(among) > _FEW_MACHINES and not (self._state.windows or need.capped):
             machine = self._best_anywhere(shape, own, now)
         else:
             machine = self._best_among(among, need, own, now)
@@ -70,6 +71,12 @@ class Placement:
         best = self._best_several(machines, need)
         devices = [self._devices_in(each.free, each, need) for each in best if need.per_device]
         return Spot(best, tuple(devices))
+
+    def choose_in(self, rooms: dict[MachineState, Room], need: Need) -> Spot | None:
+        """The same, but only in these parts of them."""
+        best = self._best_several([each for each, room in rooms.items() if room.fits(need)], need)
+        devices = [self._devices_in(rooms[each], each, need) for each in best if need.per_device]
+        return Spot(best, tuple(devices)) if best else None
 
     def _learn(self, fragmentation: Fragmentation) -> None:
         fragmentation.learn()
@@ -153,7 +160,11 @@ class Placement:
     def _devices(
         self, machine: MachineState, need: Need, own: Task | None, now: Seconds
     ) -> Devices:
-        room = machine.free if _is_for(machine, own) else machine.room_until(now + need.time_limit)
+        room = (
+            machine.free
+            if _is_for(machine, own)
+            else machine.room_until(need, now + need.time_limit)
+        )
         return self._devices_in(room, machine, need)
 
     def _devices_in(self, room: Room, machine: MachineState, need: Need) -> Devices:

@@ -37,7 +37,11 @@ class Promises:
                 reservation.cheap_until = self._cheap_until(reservation, now)
             if reservation.cheap_until <= now:
                 self._reservations.drop(reservation)
-            elif reservation.move_at <= now and not reservation.is_reclaimed:
+            elif (
+                reservation.move_at <= now
+                and not reservation.is_reclaimed
+                and not reservation.task.is_first()
+            ):
                 self._move_if_stuck(reservation, now)
 
     def yield_to_starving(self, now: Seconds) -> bool:

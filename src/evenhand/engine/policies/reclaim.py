@@ -71,7 +71,9 @@ class Reclaim:
 
     def _may_claim(self, lane: Lane, now: Seconds) -> bool:
         state, need, user = self._state, lane.need, lane.user
-        if any(quota.is_spent_for(need, now) for quota in user.quotas):
+        if lane.first().is_first():
+            return False
+        if any(quota.is_spent_for(need, now) or quota.is_full() for quota in user.quotas):
             return False
         shares = self._shares_for(need, now)
         size = shares.size_of(need, min(state.pool.gpu_weights_of(need.classes)))

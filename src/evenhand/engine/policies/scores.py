@@ -31,7 +31,12 @@ class Scorer:
         self._fragmentation = fragmentation
         self._by_entropy: bool = rule in ("entropy", "entropy_fragmentation")
         # The amounts alone decide the fit, and the entropy alone the cost.
-        self.is_plain_entropy = self._by_entropy and fragmentation is None and not need.per_device
+        self.is_plain_entropy = (
+            self._by_entropy
+            and fragmentation is None
+            and not need.per_device
+            and need.allowed is None
+        )
         self._by_distance: bool = rule == "best_fit"
         self._takes_first: bool = rule == "first_fit"
         self._pivot = _pivot(need, pool) if self._by_distance else 0

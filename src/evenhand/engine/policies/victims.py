@@ -12,6 +12,7 @@ from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.quotas import Quota, fits, give_back
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
+from evenhand.engine.state.windows import first_clear
 from evenhand.model.units import Seconds
 
 # The rule of shares should end every loop. This ends one that it does not.
@@ -110,7 +111,12 @@ class Search:
     def _is_usable(self, machine: MachineState) -> bool:
         held = machine.reservation
         is_protected = held is not None and held.is_protected and held.task is not self._claim
-        return machine.could_hold(self._need) and not is_protected
+        windows, start = machine.windows, self._now + self._state.config.grace
+        if windows is not None and first_clear(windows, self._need, start) > start:
+            return False
+        return (
+            machine.could_hold(self._need) and machine.is_open_to(self._need) and not is_protected
+        )
 
     def _victims_on(self, machine: MachineState) -> list[Task] | None:
         """The cheaper of the best single victim and a cheapest-first set with none to spare."""
@@ -148,6 +154,9 @@ class Search:
 
     def _may_evict(self, task: Task, size: vec[float]) -> bool:
         if task in self._gone or self._state.evictions.get(task.id, 0) >= MOST_EVICTIONS:
+            return False
+        # One that this cycle has started loses nothing.
+        if 0 < self._now - task.started < self._state.config.min_run_time or task.is_first():
             return False
         return self._shares.may_take(self._claim.user, size, task)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -74,6 +75,9 @@ def everything(state: State, now: Seconds, tasks: list[Task] | None = None) -> T
         "timers": [(state.cycle_at, moves.evacuate_at)],
         # The rest holds only for the same machines and rules.
         "plans": [_plan(each) for each in state.reservations.all],
+        "windows_posted": [
+            (each.name, each.as_of) for each in pool.machines if each.as_of > -math.inf
+        ],
         "pauses": [
             (quota.owner, quota.renews_at, [lane.first().id for lane in quota.paused])
             for quota in quotas

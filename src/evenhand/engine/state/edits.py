@@ -9,6 +9,7 @@ from evenhand.engine.state.shapes import Shape
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
 from evenhand.engine.tasks import Demand
+from evenhand.model.limits import MOST_PRIORITY
 from evenhand.model.units import Seconds
 
 
@@ -16,7 +17,8 @@ def change_waiting(state: State, task: Task, demand: Demand, priority: int, now:
     """It keeps its reservation unless it asks for more, or for other machines."""
     before, shape = task.shape.demand, state.admit(task.user.name, demand, task.team)[1]
     is_within = all(new <= old for new, old in zip(demand.amounts, before.amounts, strict=True))
-    is_alike = demand._replace(amounts=before.amounts, time_limit=before.time_limit) == before
+    is_alike = shape.demand._replace(amounts=before.amounts, time_limit=before.time_limit) == before
+    is_alike = is_alike and task.is_first() == (priority > MOST_PRIORITY)
     state.queue.remove(task)
     if not (is_within and is_alike):
         state.reservations.drop_for(task)
@@ -29,12 +31,23 @@ def change_waiting(state: State, task: Task, demand: Demand, priority: int, now:
 
 
 def change_time_limit(state: State, task: Task, limit: Seconds | None, now: Seconds) -> None:
+    shape = state.shapes.of(task.shape.demand._replace(time_limit=limit))
+    _retime(state, task, shape, task.started, now)
+
+
+def restart_clock(state: State, task: Task, now: Seconds) -> None:
+    """It has held its room for a while, and starts only now."""
+    _retime(state, task, task.shape, now, now)
+
+
+def _retime(state: State, task: Task, shape: Shape, started: Seconds, now: Seconds) -> None:
     for machine in task.machines():
         machine.remove_running(task)
     for quota in task.user.quotas:
         quota.book(task, -1, now)
     state.running_with_limits -= task.deadline < math.inf
-    _reshape(state, task, state.shapes.of(task.shape.demand._replace(time_limit=limit)))
+    _reshape(state, task, shape)
+    task.started = started
     ends = task.started + task.shape.need.time_limit
     task.deadline = min(ends, task.deadline) if task.id in state.evicting else ends
     state.running_with_limits += task.deadline < math.inf
@@ -58,6 +71,13 @@ def objection_to_limit(state: State, task: Task, limit: Seconds | None, now: Sec
     if state.policy.when_blocked == "reserve" and state.queue.size:
         return "it could delay the start that is reserved for the first job in line"
     for machine in task.machines():
+        for window in machine.windows or []:
+            if (
+                window.start < ends
+                and now < window.end
+                and not task.shape.need.windows & window.bit
+            ):
+                return f"it would run into the window {window.name}"
         if _delays_reservation(machine, task, ends):
             return f"it could delay the job that {machine.name} is reserved for"
     return None

@@ -14,7 +14,7 @@ from evenhand.engine.state.room import Room
 from evenhand.engine.state.shapes import Shape
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
-from evenhand.engine.tasks import Boost, Demand
+from evenhand.engine.tasks import Boost, Demand, where_of
 from evenhand.model.amounts import Amounts, Resources
 from evenhand.model.errors import InputError
 from evenhand.model.units import Seconds
@@ -59,6 +59,8 @@ def exactly(state: State, tables: Tables, now: Seconds) -> None:
         reservation.cheap_until, leftovers = plan[3:]
         for machine, (amounts, devices) in zip(reservation.machines, leftovers, strict=True):
             machine.leftover = Room(vec[i64](amounts), vec[i64](devices), pool.whole_device)
+    for name, as_of in tables["windows_posted"]:
+        pool.named(name).as_of = as_of
     for owner, renews_at, paused in tables["pauses"]:
         quota = state.users.quotas[owner]
         quota.renews_at = renews_at
@@ -145,14 +147,18 @@ def _load_tasks(
     state: State, tables: Tables, units: _Units, admits: bool, now: Seconds
 ) -> dict[int, str]:
     rows = tables["shapes"]
-    demands = [Demand(units.amounts(row[0]), row[1], tuple(row[2]), row[3]) for row in rows]
+    demands = [
+        Demand(units.amounts(row[0]), row[1], tuple(row[2]), row[3], where_of(row[4]), row[5])
+        for row in rows
+    ]
     running = {row[0] for row in tables["running"]}
     priorities = {row[0]: row[1] for row in tables["priorities"]}
     refused: dict[int, str] = {}
     for id, name, team, index, submitted in tables["tasks"]:
         shape: Shape
         if id in running or not admits:
-            user, shape = state.users.get(name, team), state.shapes.of(demands[index])
+            user = state.users.get(name, team)
+            shape = state.shapes.of(state.owned(demands[index], user))
         else:
             try:
                 units.check_known(rows[index][0])
@@ -190,7 +196,7 @@ def _recall_reservation(state: State, row: Sequence[Any], now: Seconds) -> None:
     reserves = state.policy.when_blocked in ("reserve", "promise")
     if task is None or task.spot is not None or len(machines) != task.shape.need.nodes:
         return
-    if not (reserves or (is_reclaimed and state.config.reclaim)):
+    if not (reserves or task.is_first() or (is_reclaimed and state.config.reclaim)):
         return
     reservation = state.reservations.add(task, machines, now)
     reservation.made, reservation.is_firm, reservation.is_protected = made, is_firm, is_protected

@@ -11,6 +11,7 @@ from mypy_extensions import i64
 from evenhand.engine.state.outlook import Outlook
 from evenhand.engine.state.room import Need, Room
 from evenhand.engine.state.task import Spot, Task
+from evenhand.engine.state.windows import Window, barring, first_clear, is_open_to
 from evenhand.engine.tasks import Devices
 from evenhand.model.amounts import Amounts
 from evenhand.model.units import Seconds
@@ -58,7 +59,7 @@ def block_tree(machines: list[MachineState]) -> list[Block]:
 
 @final
 class MachineState:
-    """Machines that are alike to every requirement (today, the GPU model) share a `class_bit`."""
+    """Machines of one GPU model share a `class_bit`."""
 
     def __init__(self, index: i64, name: str, model: str, class_bit: int, capacity: Room) -> None:
         self.index = index
@@ -79,36 +80,58 @@ class MachineState:
         self.reservation: Reservation | None = None
         # While it is reserved, what the reserved task will leave free.
         self.leftover = capacity
+        # Those that had not ended at the last cycle, and that cycle's time.
+        self.windows: list[Window] | None = None
+        self.as_of = -math.inf
         self.is_opening = False
         self.block: Block | None = None
         # One object serves every task that has this machine alone and no GPU.
         self.spot: Spot | None = None
 
     def has_room(self, need: Need) -> bool:
-        return self.free.fits(need) and self.up and need.classes & self.class_bit != 0
+        return self.free.fits(need) and self.is_open_to(need)
+
+    def is_open_to(self, need: Need) -> bool:
+        """Whether it could start here now, if there were room."""
+        if not (self.up and self.suits(need)) or need.capped & self.class_bit:
+            return False
+        return self.windows is None or barring(self.windows, need, self.as_of) is None
+
+    def suits(self, need: Need) -> bool:
+        allowed = need.allowed
+        return need.classes & self.class_bit != 0 and (
+            allowed is None or allowed.has[self.index] != 0
+        )
 
     def takes(self, need: Need, now: Seconds) -> bool:
         """The one test of whether a task may start here now."""
         if not self.has_room(need):
             return False
-        reservation = self.reservation
-        if reservation is None or now + need.time_limit <= reservation.backfill_deadline():
+        if self.reservation is None or self._passes_reservation(need, now + need.time_limit):
             return True
         return self.free.fits_within(self.leftover, need)
 
-    def room_until(self, end: Seconds) -> Room:
+    def room_until(self, need: Need, end: Seconds) -> Room:
         """What a task that may run until `end` can have."""
-        if self.reservation is None or end <= self.reservation.backfill_deadline():
-            return self.free
-        return self.free.within(self.leftover)
+        return self.free if self._passes_reservation(need, end) else self.free.within(self.leftover)
+
+    def _passes_reservation(self, need: Need, end: Seconds) -> bool:
+        """A team's window is not kept from it for a task that must wait until the window ends."""
+        reservation, windows = self.reservation, self.windows
+        if reservation is None or end <= reservation.backfill_deadline():
+            return True
+        if windows is None or not is_open_to(windows, need, self.as_of):
+            return False
+        return barring(windows, reservation.task.shape.need, self.as_of) is not None
 
     def is_capable(self, need: Need) -> bool:
         """If it were empty and up."""
-        return need.classes & self.class_bit != 0 and self.capacity.fits(need)
+        return self.suits(need) and self.capacity.fits(need)
 
     def could_hold(self, need: Need) -> bool:
         """Once all the engine's tasks on it have ended."""
-        return self.up and need.classes & self.class_bit != 0 and self.usable.fits(need)
+        is_open = self.up and self.suits(need) and not need.capped & self.class_bit
+        return is_open and self.usable.fits(need)
 
     def is_empty(self) -> bool:
         return self.free.equals(self.capacity)
@@ -169,6 +192,12 @@ class MachineState:
 
     def forecast(self, need: Need, earliest: Seconds) -> tuple[Seconds, Room]:
         """The first time from `earliest` on when time limits leave room, and the room then."""
+        time, room = self._room_by_deadlines(need, earliest)
+        if self.windows is None or (clear := first_clear(self.windows, need, time)) == time:
+            return time, room
+        return self._room_by_deadlines(need, clear)
+
+    def _room_by_deadlines(self, need: Need, earliest: Seconds) -> tuple[Seconds, Room]:
         room, time = self.free.copy(), earliest
         for task in self.by_deadline:
             if task.deadline > time:
@@ -190,6 +219,8 @@ class MachineState:
                     break
                 time = outlook.ends[place]
             room.add(task.shape.need, task.devices_on(self), 1)
+        if self.windows is not None and (clear := first_clear(self.windows, need, time)) > time:
+            time = clear if clear <= latest else math.inf
         return (time if room.fits(need) else math.inf), room
 
     def room_by_limits(self, time: Seconds) -> Room:

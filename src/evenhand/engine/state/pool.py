@@ -111,6 +111,18 @@ class Pool:
             return model
         return [*models_named(model, self.class_bits), model][0]
 
+    def count_capable(self, need: Need, enough: int) -> int:
+        """It may stop at enough."""
+        capable = 0
+        for machines in self.alike.values():
+            if need.allowed is None:
+                capable += len(machines) if machines[0].is_capable(need) else 0
+            elif machines[0].capacity.fits(need):
+                capable += len([each for each in machines if each.suits(need)])
+            if capable >= enough:
+                break
+        return capable
+
     def has(self, name: str) -> bool:
         return name in self._named
 

@@ -25,10 +25,14 @@ class Queue:
         self.untried = vec[Lane]()
         # Tasks that have begun a lane since then.
         self.newcomers = vec[Task]()
+        # Those that an admin has put first.
+        self.firsts: dict[Task, None] = {}
 
     def add(self, task: Task) -> None:
         user = task.user
         self.size += 1
+        if task.is_first():
+            self.firsts[task] = None
         lane = user.lanes.get(task.shape)
         if lane is None:
             lane = user.lanes[task.shape] = Lane(user, task.shape)
@@ -44,6 +48,8 @@ class Queue:
     def remove(self, task: Task) -> None:
         user = task.user
         self.size -= 1
+        if task.is_first():
+            del self.firsts[task]
         lane = user.lanes[task.shape]
         lane.remove(task)
         if lane.size():
@@ -73,6 +79,14 @@ class Queue:
         if lane.paused_by is not None and lane.size():
             del lane.paused_by.paused[lane]
             lane.paused_by = None
+            self._enter_line(lane)
+
+    def set_capped(self, lane: Lane, classes: int) -> None:
+        """Its shape is its user's own, and so has no other lane."""
+        has_gained = lane.need.capped & ~classes
+        lane.need.capped, lane.need.tried_in = classes, -1
+        if lane.paused_by is None and has_gained:
+            self._leave_line(lane)
             self._enter_line(lane)
 
     def mark_all_tried(self) -> None:

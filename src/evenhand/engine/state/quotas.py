@@ -1,4 +1,4 @@
-"""`max_held` and `allowance`, of a user or of a team."""
+"""`max_held`, `max_running` and `allowance`, of a user or of a team."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Final, final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.room import Need
 from evenhand.engine.state.task import Task
 from evenhand.model.amounts import Amounts, Resources
@@ -22,14 +23,27 @@ if TYPE_CHECKING:
     from evenhand.engine.state.users import User
 
 _HOUR: Final = 3600.0
+_OF_A_MODEL: Final = "gpu:"
+
+
+@final
+class ModelCap:
+    """On the GPUs of one model, whether or not a task names it. Amounts are in units."""
+
+    def __init__(self, model: str, most: float, pool: Pool) -> None:
+        self.model = model
+        self.classes = pool.classes_named([model])
+        self.most: i64 = round(most * float(pool.whole_device))
+        self.held: i64 = 0
 
 
 @final
 class Quota:
     """A running task is charged the rest of its time limit too, until it ends."""
 
-    def __init__(self, kind: str, name: str, settings: UserConfig, resources: Resources) -> None:
-        self.owner = f"{kind} {name}"
+    def __init__(self, kind: str, name: str, settings: UserConfig, pool: Pool, key: str) -> None:
+        """`key` is its place in the configuration."""
+        self.owner, resources = f"{kind} {name}", pool.resources
         self.users: list[User] = []
         self.running: dict[Task, None] = {}
         self.paused: dict[Lane, None] = {}
@@ -37,8 +51,20 @@ class Quota:
         self.renews_at = math.inf
         self._resources = resources
         self._period: float = settings.period
-        self.most = _limits(settings.max_held, resources, f"{kind}s.{name}.max_held", 1.0)
-        self._allowed = _limits(settings.allowance, resources, f"{kind}s.{name}.allowance", _HOUR)
+        held = {
+            name: n for name, n in settings.max_held.items() if not name.startswith(_OF_A_MODEL)
+        }
+        self.most = _limits(held, resources, f"{key}.max_held", 1.0)
+        self.models = [
+            ModelCap(name.removeprefix(_OF_A_MODEL), amount.value, pool)
+            for name, amount in settings.max_held.items()
+            if name not in held
+        ]
+        self._pool = pool
+        self._most_running = (
+            math.inf if settings.max_running is None else float(settings.max_running)
+        )
+        self._allowed = _limits(settings.allowance, resources, f"{key}.allowance", _HOUR)
         self._has_allowance = bool(settings.allowance)
         self.held = vec[i64]([0] * len(resources.names))
         self.spent = vec[float]([0.0] * len(resources.names))
@@ -50,6 +76,14 @@ class Quota:
 
     def admit(self, need: Need) -> None:
         """Refuse what would be blocked even with nothing held or spent."""
+        if not self._most_running:
+            raise UnplaceableError(f"The max_running of {self.owner} is 0. Ask an admin.")
+        never = self._model_block(need, True)
+        if never is not None:
+            raise UnplaceableError(
+                f"The job needs {never.needed:g} {never.resource}, and the max_held of "
+                f"{self.owner} is {never.limit:g}. Ask for less, or for another model."
+            )
         for row in range(len(self.held)):
             block = self._block(need, row, self.most[row], self._allowed[row], None)
             if block is not None:
@@ -63,13 +97,42 @@ class Quota:
 
     def block(self, need: Need, now: Seconds) -> QuotaBlock | None:
         self._advance(now)
+        if self.is_full():
+            return QuotaBlock(self.owner, "max_running", "jobs", self._most_running, 0, 1, None)
         for row in range(len(self.held)):
             room = self.most[row] - float(self.held[row])
             left = self._allowed[row] - self.spent[row] - self._committed[row]
             block = self._block(need, row, room, left, self._period_start(now) + self._period)
             if block is not None:
                 return block
-        return None
+        return self._model_block(need, False) if self.models else None
+
+    def is_full(self) -> bool:
+        return len(self.running) >= self._most_running
+
+    def capped(self, need: Need, if_idle: bool) -> int:
+        """The classes of machine on which its GPUs would pass a cap."""
+        asked, classes = need.amounts[self._pool.gpu] * need.nodes, 0
+        for cap in self.models:
+            if asked and asked + (0 if if_idle else cap.held) > cap.most:
+                classes |= cap.classes
+        return classes
+
+    def _model_block(self, need: Need, if_idle: bool) -> QuotaBlock | None:
+        """Only if the caps leave it too few machines that could hold it."""
+        pool, capped = self._pool, self.capped(need, if_idle)
+        caps = [cap for cap in self.models if cap.classes & capped & need.classes]
+        if not caps:
+            return None
+        rest = Need(need.amounts[:])
+        rest.become(need)
+        rest.classes &= ~capped
+        if pool.count_capable(rest, need.nodes) >= need.nodes:
+            return None
+        cap, unit = caps[0], float(pool.whole_device)
+        most, left = float(cap.most) / unit, max(float(cap.most - cap.held), 0.0) / unit
+        needed = _total(need, pool.gpu) / unit
+        return QuotaBlock(self.owner, "max_held", f"gpu:{cap.model}", most, left, needed, None)
 
     def _block(
         self, need: Need, row: i64, room: float, left: float, renews: Seconds | None
@@ -121,6 +184,8 @@ class Quota:
 
     def would_fill(self, task: Task, other: Task) -> bool:
         """Whether the two compete for a resource of which `max_held` leaves too little for both."""
+        if len(self.running) + 2 > self._most_running:
+            return True
         for row in range(len(self.held)):
             one, two = _total(task.shape.need, row), _total(other.shape.need, row)
             if one and two and float(self.held[row]) + one + two > self.most[row]:
@@ -152,6 +217,9 @@ class Quota:
         need = task.shape.need
         for row in range(len(self.held)):
             self.held[row] += sign * need.amounts[row] * need.nodes
+        for cap in self.models:
+            on_model = [each for each in task.machines() if each.class_bit & cap.classes]
+            cap.held += sign * need.amounts[self._pool.gpu] * len(on_model)
         if sign < 0:
             del self.running[task]
             self._end_commitment(task.id)

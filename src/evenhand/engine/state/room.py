@@ -14,12 +14,21 @@ ANY_CLASS: Final = -1
 
 
 @final
+class Allowed:
+    """A set of machines, by index."""
+
+    def __init__(self, bits: int, machines: int) -> None:
+        self.bits = bits
+        self.has = vec[i64]([int(bit) for bit in bin(bits | 1 << machines)[:2:-1]])
+
+
+@final
 class Need:
     """A demand in the terms of the test of fit.
 
     `amounts` has the resources, and then any other count that limits a fit, such as slots. A task
     takes `whole` GPUs or else part of one, and `per_device` of each. `classes` has a bit for each
-    class of machine that meets its requirements.
+    class of machine that meets its requirements, and `allowed` has the machines if not all will do.
     """
 
     def __init__(self, amounts: vec[i64]) -> None:
@@ -29,6 +38,12 @@ class Need:
         self.time_limit = math.inf
         self.nodes: i64 = 1
         self.classes: int = ANY_CLASS
+        self.allowed: Allowed | None = None
+        # The classes on which a cap leaves its user too little just now.
+        self.capped: int = 0
+        # How long it is taken to last when a window lies ahead, and the windows that are its own.
+        self.span = math.inf
+        self.windows: int = 0
         # How many openings are known not to take it, and in which round of them.
         self.tried: i64 = 0
         self.tried_in: i64 = -1
@@ -36,12 +51,19 @@ class Need:
     def device_count(self) -> i64:
         return self.whole or (1 if self.per_device else 0)
 
+    def shares_machines_with(self, other: Need) -> bool:
+        ours, theirs = self.allowed, other.allowed
+        if ours is not None and theirs is not None and not ours.bits & theirs.bits:
+            return False
+        return self.classes & other.classes != 0
+
     def become(self, other: Need) -> None:
         amounts, theirs = self.amounts, other.amounts
         for row in range(len(amounts)):
             amounts[row] = theirs[row]
         self.whole, self.per_device = other.whole, other.per_device
         self.time_limit, self.nodes, self.classes = other.time_limit, other.nodes, other.classes
+        self.allowed, self.span, self.windows = other.allowed, other.span, other.windows
         self.tried_in = -1
 
     def lower_to(self, other: Need) -> None:
@@ -54,6 +76,9 @@ class Need:
         self.time_limit = min(self.time_limit, other.time_limit)
         self.nodes = min(self.nodes, other.nodes)
         self.classes |= other.classes
+        self.span, self.windows = min(self.span, other.span), self.windows | other.windows
+        if self.allowed is not other.allowed:
+            self.allowed = None
         self.tried_in = -1
 
 
@@ -78,6 +103,10 @@ class Room:
             if asked[row] > amounts[row]:
                 return False
         return need.whole <= self.whole and need.per_device <= self.largest
+
+    def has(self, need: Need, devices: Devices) -> bool:
+        """Whether it fits on these very GPUs."""
+        return self.fits(need) and all(self.devices[each] >= need.per_device for each in devices)
 
     def fits_within(self, other: Room, need: Need) -> bool:
         return self.within(other).fits(need) if need.per_device else other.fits(need)

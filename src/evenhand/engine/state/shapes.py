@@ -12,8 +12,10 @@ from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.room import ANY_CLASS, Need
 from evenhand.engine.state.run_times import Size
+from evenhand.engine.state.zones import Zones
 from evenhand.engine.tasks import Demand
 from evenhand.model.amounts import Amounts
+from evenhand.model.config import Config
 from evenhand.model.errors import InputError, UnplaceableError, suggest
 
 
@@ -25,7 +27,8 @@ class Shape:
         self.demand = demand
         self.need = need
         # All that a machine's score depends on.
-        self.size: tuple[object, ...] = (demand.amounts, need.classes)
+        allowed = need.allowed
+        self.size: tuple[object, ...] = (demand.amounts, need.classes, allowed and allowed.bits)
         self.run_size: Size = (demand.amounts, demand.nodes)
         self.tasks: i64 = 0
         self.lanes_in_line: i64 = 0
@@ -38,7 +41,12 @@ class Shape:
 class Shapes:
     """A shape is kept only while a task has it."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, zones: Zones, config: Config) -> None:
+        self.zones = zones
+        # For each owner of demands, the windows that are its own.
+        self.windows_of: dict[int, int] = {}
+        self._window_lead: float = config.window_lead
+        self._spare_span: float = config.min_run_time + config.grace
         self.in_use: dict[Demand, Shape] = {}
         self.naming_models: i64 = 0
         self._pool = pool
@@ -53,7 +61,7 @@ class Shapes:
         if not shape.is_admitted:
             if not any(demand.amounts):
                 raise InputError("The job asks for nothing. Ask for at least one resource.")
-            capable = self._count_capable(shape.need)
+            capable = self._pool.count_capable(shape.need, demand.nodes)
             if capable < demand.nodes:
                 raise UnplaceableError(self._refusal(shape, capable))
             shape.is_admitted = True
@@ -86,17 +94,14 @@ class Shapes:
             need.classes = pool.classes_named(demand.gpu_models)
         else:
             need.classes = ANY_CLASS
+        need.allowed, need.windows = (
+            self.zones.allowed(demand),
+            self.windows_of.get(demand.owner, 0),
+        )
+        need.span = demand.time_limit or self._window_lead
+        if demand.is_spare:
+            need.span = min(need.time_limit, self._spare_span)
         return need
-
-    def _count_capable(self, need: Need) -> int:
-        """It stops at enough."""
-        capable = 0
-        for machines in self._pool.alike.values():
-            if machines[0].is_capable(need):
-                capable += len(machines)
-                if capable >= need.nodes:
-                    break
-        return capable
 
     def _refusal(self, shape: Shape, capable: int) -> str:
         pool, demand = self._pool, shape.demand
@@ -107,20 +112,29 @@ class Shapes:
                 f"needs {demand.nodes}. Ask for fewer nodes, or for less on each."
             )
         kinds = [machines[0] for machines in pool.alike.values()]
+        among = ""
+        if (zone := shape.need.allowed) is not None:
+            kinds = [machine for machine in pool.machines if zone.has[machine.index]]
+            among = " that the job may use"
+            if not kinds:
+                return (
+                    "No machine meets the job's partition, constraint and lists of machines "
+                    "together. `evenhand machines` shows what there is."
+                )
         allowed = [machine for machine in kinds if machine.class_bit & shape.need.classes]
         if not allowed and not demand.gpu_models:
             return "There are no machines."
         if not allowed:
             known = [model for model in pool.class_bits if model]
             fix = suggest(demand.gpu_models[0], known) if known else "The machines name no models."
-            return f"No machine has the GPU model {'|'.join(demand.gpu_models)!r}. {fix}"
+            return f"No machine{among} has the GPU model {'|'.join(demand.gpu_models)!r}. {fix}"
         nearest = max(allowed, key=lambda machine: _part_granted(machine, demand.amounts))
         granted = _granted(nearest, demand.amounts)
         if granted == demand.amounts:
             fix = "Ask for less, or raise slots_per_machine."
             return f"No machine can hold {asked} in whole slots. {fix}"
         return (
-            f"No machine can hold {asked}. The largest that would fit is "
+            f"No machine{among} can hold {asked}. The largest that would fit is "
             f"{pool.resources.describe(granted)}, on {nearest.name}."
         )
 

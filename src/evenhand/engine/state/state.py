@@ -20,6 +20,8 @@ from evenhand.engine.state.rests import Rests
 from evenhand.engine.state.shapes import Shape, Shapes
 from evenhand.engine.state.task import Spot, Task
 from evenhand.engine.state.users import User, Users
+from evenhand.engine.state.windows import Window
+from evenhand.engine.state.zones import Zones
 from evenhand.engine.tasks import Demand
 from evenhand.model.amounts import Amounts
 from evenhand.model.config import Config
@@ -51,8 +53,15 @@ class State:
         self.counts_by_class: bool = policy.order == "share_history" and pool.has_several_models
         # Forecasts need estimates under any policy. A driver that makes none may turn this off.
         self.learns = True
-        self.shapes = Shapes(pool)
+        zones = Zones(cluster, config, pool)
+        self.shapes = Shapes(pool, zones, config)
         self.users = Users(config, pool, self.keeps_history)
+        # Those that had not ended at the last cycle, in order of starting.
+        self.windows = _windows(config, zones)
+        self._has_team_windows = any(each.team is not None for each in self.windows)
+        self._post_windows(-math.inf)
+        # The machines as spare work sees them, where this state's tasks take room too.
+        self.spare_pool: Pool | None = None
         self.queue = Queue()
         self.reservations = Reservations(pool, _FIRST_STAY * config.patience)
         self.moves = Moves()
@@ -82,10 +91,21 @@ class State:
 
     def admit(self, user: str, demand: Demand, team: str | None) -> tuple[User, Shape]:
         """Raises `InputError` if such a task could never start."""
-        shape, owner = self.shapes.admit(demand), self.users.get(user, team)
+        owner = self.users.get(user, team)
+        shape = self.shapes.admit(self.owned(demand, owner))
         for quota in owner.quotas:
             quota.admit(shape.need)
         return owner, shape
+
+    def owned(self, demand: Demand, user: User) -> Demand:
+        """Users share shapes, unless a team's window or a cap on a model tells them apart."""
+        if not (self._has_team_windows or self.users.caps_models):
+            return demand._replace(owner=0) if demand.owner else demand
+        if user.index not in self.shapes.windows_of:
+            teams = self.config.lineage(user.team.name)
+            own = [each.bit for each in self.windows if each.team in teams]
+            self.shapes.windows_of[int(user.index)] = sum(own)
+        return demand._replace(owner=int(user.index))
 
     def add(self, id: int, user: User, team: str | None, shape: Shape, now: Seconds) -> Task:
         assert id not in self.tasks, f"task {id} was reported twice"
@@ -193,6 +213,8 @@ class State:
         asked, held, total = need.amounts, user.held, self.held
         for machine in spot.machines:
             pool.book(machine, need, spot.devices_on(machine), sign)
+            if (spare := self.spare_pool) is not None:
+                spare.book(spare.machines[machine.index], need, spot.devices_on(machine), sign)
             for row in range(len(asked)):
                 held[row] += sign * asked[row]
                 total[row] += sign * asked[row]
@@ -212,12 +234,47 @@ class State:
         """Apply what time and the latest events have changed."""
         if self.users.next_boost_end <= now:
             self.users.set_boosts(self.users.boosts, now)
+        self.users.pass_boosts_up()
+        if self.windows:
+            self._post_windows(now)
+        if self.users.caps_models:
+            self.apply_model_caps(self.users.all)
+            for held in self.reservations.all:
+                if any(held.task.shape.need.capped & each.class_bit for each in held.machines):
+                    self.reservations.drop(held)
         if self.users.quotas:
             for quota in self.users.quotas.values():
                 if quota.renews_at <= now:
                     self.resume(quota)
         self.reservations.replan(now)
         self.recheck_at = math.inf
+
+    def _post_windows(self, now: Seconds) -> None:
+        machines = self.pool.machines
+        for window in self.windows:
+            for index in window.machines:
+                machine = machines[index]
+                # A team gains room when its window starts, and everyone when it ends.
+                if machine.as_of < window.start <= now or machine.as_of < window.end <= now:
+                    self.pool.changed(machine)
+                    self.pool.openings.gained_room(machine)
+                machine.windows = None
+        posted, self.windows = self.windows, [each for each in self.windows if now < each.end]
+        for window in posted:
+            for index in window.machines:
+                machine = machines[index]
+                machine.as_of = now
+                if now < window.end:
+                    machine.windows = [*(machine.windows or []), window]
+
+    def apply_model_caps(self, users: list[User]) -> None:
+        for user in users:
+            for lane in user.lanes.values():
+                capped = 0
+                for quota in user.quotas:
+                    capped |= quota.capped(lane.need, False)
+                if capped != lane.need.capped:
+                    self.queue.set_capped(lane, capped)
 
     def request_cycle(self, time: Seconds) -> None:
         """With a `slot`, cycles are only at its multiples."""
@@ -234,9 +291,12 @@ class State:
         self.reservations.drop_all_but_firm()
         self.cycle_at = math.inf
 
-    def next_timer(self) -> Seconds:
-        """When a boost ends, an estimate is due a check, or an awaited allowance is renewed."""
+    def next_timer(self, now: Seconds) -> Seconds:
+        """When a boost or a window ends, an estimate is due a check, or an allowance is renewed."""
         time = min(self.users.next_boost_end, self.recheck_at)
+        for window in self.windows:
+            is_ahead = window.team is not None and now < window.start
+            time = min(time, window.start if is_ahead else window.end)
         if self.users.quotas:
             for quota in self.users.quotas.values():
                 time = min(time, quota.renews_at)
@@ -277,6 +337,14 @@ class State:
     def resume(self, quota: Quota) -> None:
         quota.renews_at = math.inf
         self.queue.resume(quota)
+
+
+def _windows(config: Config, zones: Zones) -> list[Window]:
+    windows: list[Window] = []
+    for name, settings in config.windows.items():
+        windows.append(Window(name, 1 << len(windows), settings))
+        windows[-1].machines = zones.indexes(settings.machines)
+    return sorted(windows, key=lambda each: each.start)
 
 
 def _whole_machines(pool: Pool) -> list[Size]:

@@ -9,6 +9,7 @@ from mypy_extensions import i64
 
 from evenhand.engine.state.run_times import outlasting
 from evenhand.engine.tasks import Devices
+from evenhand.model.limits import MOST_PRIORITY
 from evenhand.model.units import Seconds
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 NO_DEVICES: Final[Devices] = ()
 _TURNS_PER_PRIORITY: Final = 1 << 48
+_MOST_OWN_GAIN: Final[i64] = MOST_PRIORITY * _TURNS_PER_PRIORITY
 
 
 @final
@@ -60,6 +62,10 @@ class Task:
 
     def priority(self) -> i64:
         return (self.turn - self.rank) // _TURNS_PER_PRIORITY
+
+    def is_first(self) -> bool:
+        """An admin has put it before everyone's."""
+        return self.turn - self.rank > _MOST_OWN_GAIN
 
     def set_priority(self, priority: i64) -> None:
         """Not while it is in a lane."""

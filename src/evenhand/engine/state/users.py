@@ -29,6 +29,8 @@ class Shareholder:
         self.index = index
         self.parent = parent
         self.weight = weight
+        # The factor in `weight` that boosts have bought, as it was at the last cycle.
+        self.gain = 1.0
 
     def path(self) -> list[Shareholder]:
         """From itself up to the root."""
@@ -53,6 +55,7 @@ class Team(Shareholder):
     def __init__(self, index: i64, name: str | None, parent: Team | None, weight: float) -> None:
         super().__init__(index, parent, weight)
         self.name = name
+        self.own_weight = weight
         self.children: list[Shareholder] = []
 
 
@@ -116,6 +119,9 @@ class Users:
         self.all: list[User] = []
         self.teams: dict[str, Team] = {}
         self.quotas = _quotas(config, pool)
+        settings = [config.everyone, *config.users.values(), *config.teams.values()]
+        self.caps_models = any(":" in name for each in settings for name in each.max_held)
+        self._teams_have_gained = False
         # Those that a driver has set, in place of the configuration's.
         self.weights: dict[str, float] = {}
         self.boosts: list[Boost] = []
@@ -173,10 +179,10 @@ class Users:
         """Those that have ended are left for the next cycle to find."""
         self.set_boosts(boosts, -math.inf)
 
-    def factors_at(self, now: Seconds) -> dict[str, float]:
+    def factors_at(self, now: Seconds, more: list[Boost] | None = None) -> dict[str, float]:
         """The house bids too, so that a lone bidder gets more for paying more."""
         market = self._config.market or MarketConfig()
-        boosts = [boost for boost in self.boosts if boost.until > now]
+        boosts = [boost for boost in self.boosts if boost.until > now] + (more or [])
         total = market.boost_price + sum([boost.per_hour for boost in boosts])
         factors: dict[str, float] = {}
         for boost in boosts:
@@ -185,8 +191,29 @@ class Users:
         return factors
 
     def unboosted_weight(self, name: str) -> float:
-        configured = self._config.users.get(name)
-        return self.weights.get(name, configured.weight if configured else 1.0)
+        return self.weights.get(name, self._config.user(name).weight)
+
+    def pass_boosts_up(self) -> None:
+        """A team gains as much weight as its active members do together.
+
+        So a boost counts against the whole lab, and team-mates lose no more than anyone else.
+        """
+        if not (self.boost_factors or self._teams_have_gained):
+            return
+        self._teams_have_gained = bool(self.boost_factors)
+        boosted, plain = [0.0] * len(self.shareholders), [0.0] * len(self.shareholders)
+        for node in reversed(self.shareholders):
+            if isinstance(node, User):
+                node.gain = self.boost_factors.get(node.name, 1.0)
+                is_active = bool(node.running or node.lanes)
+            else:
+                assert isinstance(node, Team)
+                is_active = plain[node.index] > 0
+                node.gain = boosted[node.index] / plain[node.index] if is_active else 1.0
+                node.weight = node.own_weight * node.gain
+            if is_active and node.parent is not None:
+                boosted[node.parent.index] += node.weight
+                plain[node.parent.index] += node.weight / node.gain
 
     def _weight(self, name: str) -> float:
         return self.unboosted_weight(name) * self.boost_factors.get(name, 1.0)
@@ -197,7 +224,9 @@ class Users:
 
     def _paying_team(self, name: str | None) -> Team:
         # Under a policy with no tree, a team would only split its user's share in two.
-        has_quota = any(f"team {each}" in self.quotas for each in self._config.lineage(name))
+        lineage = self._config.lineage(name)
+        has_quota = any(f"team {each}" in self.quotas for each in lineage)
+        has_quota |= any(each.team in lineage for each in self._config.windows.values())
         return self._team(name if self._shares_by_team or has_quota else None)
 
     def _team(self, name: str | None) -> Team:
@@ -216,6 +245,9 @@ class Users:
         usage = Usage(len(self._pool.per_unit), self._config.half_life)
         user = User(len(self.shareholders), name, team, self._pool.rows, usage)
         user.weight = self._weight(name)
+        if self._config.everyone.has_quota and f"user {name}" not in self.quotas:
+            quota = Quota("user", name, self._config.everyone, self._pool, "everyone")
+            self.quotas[quota.owner] = quota
         owners = [f"user {name}"] + [f"team {each}" for each in self._config.lineage(team.name)]
         user.quotas = [self.quotas[owner] for owner in owners if owner in self.quotas]
         for quota in user.quotas:
@@ -227,13 +259,15 @@ class Users:
 
 
 def _quotas(config: Config, pool: Pool) -> dict[str, Quota]:
+    # Each user's is made with their first task, which is too late to find a fault in it.
+    Quota("user", "", config.everyone, pool, "everyone")
     quotas = [
-        Quota("user", name, user, pool.resources)
-        for name, user in config.users.items()
-        if user.max_held or user.allowance
+        Quota("user", name, config.user(name), pool, f"users.{name}")
+        for name in config.users
+        if config.user(name).has_quota
     ] + [
-        Quota("team", name, team, pool.resources)
+        Quota("team", name, team, pool, f"teams.{name}")
         for name, team in config.teams.items()
-        if team.max_held or team.allowance
+        if team.has_quota
     ]
     return {quota.owner: quota for quota in quotas}

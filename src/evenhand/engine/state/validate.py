@@ -14,12 +14,15 @@ from evenhand.engine.state.users import User
 from evenhand.model.units import Seconds
 
 
-def check(state: State, now: Seconds) -> None:
+def check(state: State, now: Seconds, ordinary: State | None = None) -> None:
+    """`ordinary` is given for the state of spare work, on whose machines its tasks take room."""
     tasks = list(state.tasks.values())
     running = [task for task in tasks if task.spot is not None]
     waiting = [task for task in tasks if task.spot is None]
     for machine in state.pool.machines:
-        _check_machine(state, machine, [task for task in running if machine in task.machines()])
+        _check_machine(
+            state, machine, [task for task in running if machine in task.machines()], ordinary
+        )
     for user in state.users.all:
         _check_holding(state, user, [task for task in running if task.user is user])
         _check_lanes(user, [task for task in waiting if task.user is user])
@@ -36,7 +39,9 @@ def _sum(tasks: list[Task], rows: int) -> list[int]:
     return [sum([int(need.amounts[row] * need.nodes) for need in needs]) for row in range(rows)]
 
 
-def _check_machine(state: State, machine: MachineState, tasks: list[Task]) -> None:
+def _check_machine(
+    state: State, machine: MachineState, tasks: list[Task], ordinary: State | None
+) -> None:
     assert Counter(list(machine.running)) == Counter(tasks), f"the tasks on {machine.name}"
     alone = [task for task in tasks if task.shape.need.nodes == 1]
     assert all(machine.running[task.place] is task for task in alone), "a task's place"
@@ -49,6 +54,10 @@ def _check_machine(state: State, machine: MachineState, tasks: list[Task]) -> No
         assert (ends, len(ends)) == (sorted(ends), len(tasks)), "the order of an outlook"
     arriving = [state.tasks[id] for id, to in state.moves.targets.items() if to is machine]
     empty, usable = machine.free_without(tasks + arriving), machine.usable
+    if ordinary is not None:
+        twin = ordinary.pool.machines[machine.index]
+        for task in twin.running:
+            empty.add(task.shape.need, task.devices_on(twin), 1)
     assert list(empty.amounts) == list(usable.amounts), f"the free amounts of {machine.name}"
     assert list(empty.devices) == list(usable.devices), f"the free GPUs of {machine.name}"
     free, counted = machine.free, machine.free.copy()
@@ -121,7 +130,8 @@ def _is_no_more(floor: Need, need: Need) -> bool:
     ours = [*floor.amounts, floor.whole, floor.per_device, floor.nodes]
     theirs = [*need.amounts, need.whole, need.per_device, need.nodes]
     is_lower = all(ours[n] <= theirs[n] for n in range(len(ours)))
-    is_lower = is_lower and floor.time_limit <= need.time_limit
+    is_lower = is_lower and floor.time_limit <= need.time_limit and floor.span <= need.span
+    is_lower = is_lower and (floor.allowed is None or floor.allowed is need.allowed)
     return is_lower and floor.classes | need.classes == floor.classes
 
 

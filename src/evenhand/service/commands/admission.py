@@ -6,6 +6,7 @@ from evenhand.model import limits, rlimits
 from evenhand.model.config import Config, LimitsConfig
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.machines import CPU, MEMORY, parse_gpu_models
+from evenhand.model.network import is_address
 from evenhand.model.signals import signal_name
 from evenhand.model.units import format_amount, format_duration
 from evenhand.protocol.messages import Submission
@@ -21,6 +22,7 @@ _ALWAYS_ALLOWED_TASKS = 1000
 def admitted(submission: Submission, caller: Caller, config: Config) -> Submission:
     """The submission as it is stored, with its names in one spelling."""
     check_submission(submission)
+    limits.RESOURCES.check(len(submission.resources), "The job")
     user, team = submission.user or caller.account, submission.team
     if user != caller.account:
         caller.require_admin("charge another user")
@@ -33,7 +35,7 @@ def admitted(submission: Submission, caller: Caller, config: Config) -> Submissi
         submission,
         user=storable(user),
         team=team or next(iter(own_teams), None),
-        resources=admitted_resources(submission.resources, config),
+        resources={name.lower(): n for name, n in submission.resources.items() if n},
         gpu_models=admitted_gpu_models(submission.gpu_models),
         output=anchored(submission.output, submission.folder),
         error=anchored(submission.error, submission.folder),
@@ -109,6 +111,10 @@ def check_submission(submission: Submission) -> None:
     check_name("user", submission.user)
     check_priority_and_begin(submission.priority, submission.begin)
     _check_handling(submission)
+    if submission.mail_to is not None and not is_address(submission.mail_to):
+        raise InputError(
+            f"{submission.mail_to!r:.80} is not one address. Write it like ana@lab.org."
+        )
 
 
 def check_priority_and_begin(priority: int, begin: float | None) -> None:

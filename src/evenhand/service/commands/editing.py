@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from evenhand.service import transitions
 from evenhand.service.callers import Caller
 from evenhand.service.commands import admission, keepers
 from evenhand.service.commands.changing import managed, slices, within
+from evenhand.service.commands.completing import complete
 from evenhand.service.commands.submitting import check_dependency_count, check_room
 from evenhand.service.notation import with_name
 from evenhand.service.records import JobId, JobRecord, Task, TaskRef
@@ -27,7 +29,13 @@ from evenhand.service.store.dependencies import Dependencies
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
 
-_OF_A_TASK = "resources", "gpu_models", "time_limit", "nodes", "priority"
+_OF_PLACEMENT = {
+    "partitions": "partitions",
+    "constraint": "constraint",
+    "only_on": "only",
+    "not_on": "avoid",
+}
+_OF_A_TASK = "resources", "gpu_models", "time_limit", "nodes", "priority", "first", *_OF_PLACEMENT
 _WHILE_RUNNING = "time_limit", "priority", "name"
 
 
@@ -61,7 +69,7 @@ class Editing:
             )
         for key in chosen.running if edit.time_limit is not None else ():
             await self._check_running(self._store.listing.by_key(key), edit, caller)
-        self._check_request(chosen, edit)
+        self._check_request(chosen, edit, caller)
         if given - {*_OF_A_TASK}:
             # Again, since another request may have closed a loop meanwhile.
             _check_loop(self._store.dependencies, chosen.id, chosen.awaited)
@@ -82,7 +90,7 @@ class Editing:
                 f"The environment of job {chosen.id.number} is gone: it is kept for {kept} after a "
                 "failure. Submit the job again."
             )
-        self._check_request(chosen, edit)
+        self._check_request(chosen, edit, caller)
         owner = Caller(self._store.listing.resolve(str(chosen.id))[1])
         check_room(self._controller, owner, len(chosen.waiting))
 
@@ -113,6 +121,8 @@ class Editing:
 
     async def _choose(self, text: str, edit: Edit, caller: Caller, *, is_retry: bool) -> _Chosen:
         _check_values(edit)
+        if edit.first is not None:
+            caller.require_admin("put a job first")
         check_dependency_count(
             len({*(edit.after or ()), *(edit.after_any or ())}), self._controller
         )
@@ -146,12 +156,15 @@ class Editing:
             )
         return chosen
 
-    def _check_request(self, chosen: _Chosen, edit: Edit) -> None:
+    def _check_request(self, chosen: _Chosen, edit: Edit, caller: Caller) -> None:
         controller, number = self._controller, chosen.id.number
         for extension in controller.extensions:
             extension.admit_edit(edit)
         for edited in chosen.edits:
-            job = self._store.listing.job(number, self._merged(number, edited, edit))
+            merged = self._completed(number, self._merged(number, edited, edit), edit, caller)
+            job = self._store.listing.job(number, merged)
+            if edit.first and job.is_spare:
+                raise InputError(f"Job {number} is preemptible, so it goes before nobody's.")
             engine = controller.scheduler.engine
             engine.admit(job.user, demand_of(engine, job), job.team)
 
@@ -189,6 +202,8 @@ class Editing:
             own = Edit(time_limit=edit.time_limit, priority=edit.priority) if is_running else edit
             if not (_given(own) & {*_OF_A_TASK} and (merged := self._merged(number, edited, own))):
                 continue
+            if not is_running:
+                merged = self._completed(number, merged, edit, caller) or merged
             job, note = self._store.listing.job(number, merged), _describe(own, merged)
             # One at a time, since each may use up what lets the next run longer.
             for part in ([task] for task in group) if is_running else [group]:
@@ -211,7 +226,28 @@ class Editing:
         if edit.time_limit is not None:
             columns["time_limit"] = edit.time_limit or None
         columns |= {name: getattr(edit, name) for name in _given(edit) & {"nodes", "priority"}}
+        if edit.first is not None:
+            columns["priority"] = limits.FIRST if edit.first else edit.priority or 0
+        if names := _given(edit) & _OF_PLACEMENT.keys():
+            changes = {_OF_PLACEMENT[name]: getattr(edit, name) for name in names}
+            placement = self._store.listing.job(number, edited).placement._replace(**changes)
+            columns["placement"] = json.dumps(placement)
         return json.dumps(columns, sort_keys=True) if columns else None
+
+    def _completed(self, number: int, edited: str | None, edit: Edit, caller: Caller) -> str | None:
+        """By the house rules, except that an admin may give any time limit."""
+        if not _given(edit) & {"resources", "time_limit", "nodes", *_OF_PLACEMENT}:
+            return edited
+        job, columns = self._store.listing.job(number, edited), json.loads(edited or "{}")
+        is_exempt = caller.is_admin and edit.time_limit is not None
+        done = complete(
+            self._controller.scheduler.engine, replace(job, time_limit=None) if is_exempt else job
+        )
+        columns |= {"resources": json.dumps(done.resources, sort_keys=True)}
+        columns |= {"placement": json.dumps(done.placement)}
+        return json.dumps(
+            columns | ({} if is_exempt else {"time_limit": done.time_limit}), sort_keys=True
+        )
 
 
 def _given(edit: Edit) -> set[str]:
@@ -277,4 +313,9 @@ def _describe(edit: Edit, edited: str) -> str:
         limit = edit.time_limit
         parts.append(f"up to {format_duration(limit)}" if limit else "no time limit")
     parts += [f"{name} {columns[name]}" for name in sorted(_given(edit) & {"nodes", "priority"})]
+    for name in sorted(_given(edit) & _OF_PLACEMENT.keys()):
+        value = getattr(edit, name)
+        parts.append(f"{name} {(value if isinstance(value, str) else ','.join(value)) or 'none'}")
+    if edit.first is not None:
+        parts.append("before everyone's jobs" if edit.first else "in its own place")
     return f"Now: {', '.join(parts)}."

@@ -1,6 +1,7 @@
 """Adding jobs."""
 
 import re
+import shutil
 import sqlite3
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -12,7 +13,8 @@ from evenhand.model.errors import InputError, ServiceError, located
 from evenhand.model.machines import GPU
 from evenhand.protocol.messages import Batch, BatchAccepted, Submission
 from evenhand.service.callers import Caller
-from evenhand.service.commands.admission import admitted, check_backlog
+from evenhand.service.commands.admission import admitted, admitted_resources, check_backlog
+from evenhand.service.commands.completing import with_house_rules
 from evenhand.service.commands.receipts import Receipt
 from evenhand.service.notation import parse_array
 from evenhand.service.records import JobId
@@ -29,6 +31,7 @@ class _Admitted(NamedTuple):
     size: tuple[int, int | None]
     needs_success: dict[JobId | int, bool]
     """An integer is a place in the same request."""
+    notices: list[str]
 
 
 class Submitting:
@@ -99,11 +102,16 @@ class Submitting:
             )
         engine = controller.scheduler.engine
         try:
+            submission, notices = with_house_rules(engine, submission)
+            resources = admitted_resources(submission.resources, controller.config)
+            submission = replace(submission, resources=resources)
             engine.admit(submission.user or "", demand_of(engine, submission), submission.team)
         except InputError as error:
             causes = controller.fleet.warnings()[:3] if submission.resources.get(GPU) else []
             raise InputError(" ".join([str(error), *causes])) from None
-        return _Admitted(replace(submission, after=[], after_any=[]), size, needs_success)
+        if submission.notify and not shutil.which(sendmail := controller.config.hooks.sendmail):
+            notices.append(f"The server has no {sendmail}, so no mail will be sent.")
+        return _Admitted(replace(submission, after=[], after_any=[]), size, needs_success, notices)
 
 
 def check_dependency_count(count: int, controller: Controller) -> None:
@@ -129,10 +137,11 @@ def _earlier_place(id: str, own: int) -> int:
 
 def _add(scheduler: Scheduler, jobs: list[_Admitted], caller: Caller, now: float) -> BatchAccepted:
     numbers: list[int] = []
-    for submission, size, needs_success in jobs:
+    for submission, size, needs_success, _ in jobs:
         awaited = {
             on if isinstance(on, JobId) else JobId(numbers[on]): needs
             for on, needs in needs_success.items()
         }
         numbers.append(scheduler.add(submission, caller.account, size, awaited, now))
-    return BatchAccepted(list(map(str, numbers)))
+    notices = dict.fromkeys(notice for job in jobs for notice in job.notices)
+    return BatchAccepted(list(map(str, numbers)), list(notices))

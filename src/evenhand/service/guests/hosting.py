@@ -32,6 +32,10 @@ class Hosting(Extension):
     def check(self, config: Config, now: float) -> None:
         if self.backend and config.reclaim:
             raise InputError("reclaim: an eviction would destroy a guest. Remove the key.")
+        for name in (name for name, each in config.windows.items() if self.backend and each.evict):
+            raise InputError(
+                f"The window {name} would destroy guests. Give it evict = false, or --keep-running."
+            )
         if config.consolidation.every and not self.backend:
             raise InputError("consolidation.every: only guests can migrate. Remove the key.")
 
@@ -40,6 +44,8 @@ class Hosting(Extension):
             raise InputError("This server runs guests, and not commands. Use `evenhand vm create`.")
         if submission.guest and not self.backend:
             raise InputError("This server runs commands. Guests need `serve --backend libvirt`.")
+        if submission.guest and submission.preemptible:
+            raise InputError("An eviction would destroy a guest, so none is preemptible.")
         return (
             admitted_guest(submission, submission.guest, config) if submission.guest else submission
         )

@@ -43,7 +43,8 @@ def add_commands(router: APIRouter, submitting: Submitting, changing: Changing) 
     async def submit(submission: api.Submission, request: Request) -> api.Accepted:
         """Answered once the job is stored."""
         # Not through `Who`, since resolving a dependency would slow each short job.
-        return api.Accepted((await submitting.submit([submission], request.state.caller)).ids[0])
+        accepted = await submitting.submit([submission], request.state.caller)
+        return api.Accepted(accepted.ids[0], accepted.notices)
 
     @router.post("/batch")
     async def submit_batch(batch: api.Batch, caller: Who) -> api.BatchAccepted:

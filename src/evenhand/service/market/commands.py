@@ -1,9 +1,10 @@
 """What callers can do with credits, and ask about them."""
 
+import asyncio
 import math
 from dataclasses import replace
 
-from evenhand.engine.explain.standings import standings
+from evenhand.engine.explain.forecast import Line
 from evenhand.engine.tasks import bought_boost
 from evenhand.market import auction
 from evenhand.model import limits
@@ -26,6 +27,7 @@ from evenhand.service.scheduling.scheduler import Scheduler
 from evenhand.service.store.database import storable
 from evenhand.service.store.readers import Readers
 
+_MOST_PREVIEWED = 20
 _SHORTEST_BOOST = 60
 _RECENT_ENTRIES = 20
 
@@ -58,26 +60,52 @@ class MarketCommands:
         receipt = Receipt(self._controller, caller, request, api.Boosted)
         if earlier := receipt.earlier():
             return earlier
-        user, market = self._payer(caller, request.user, request.credits), self._market
-        if not _SHORTEST_BOOST <= request.duration <= limits.MOST_SECONDS:
-            raise InputError("The duration is out of range. Boost for a minute or more.")
-        if (policy := self._controller.scheduler.engine.policy).order == "submission":
-            raise InputError(f"The policy {policy.name} has no weights to boost.")
+        user, market = self._booster(request, caller), self._market
 
         def buy(scheduler: Scheduler, now: float) -> api.Boosted:
             bought = bought_boost(user, request.credits, request.duration, now)
             note = f"boost for {format_duration(request.duration)}"
             market.post(scheduler.config, user, ("charge", -request.credits, 0), None, note, now)
             market.ledger.add_boost(bought, now)
+            factor = scheduler.engine.factor_with(bought, now)
             scheduler.engine.boost(bought, now)
-            factor = next(
-                each.boost for each in standings(scheduler.engine, now) if each.user == user
-            )
             return api.Boosted(
                 factor, bought.until, market.ledger.balance(user, self._config(), now)[0]
             )
 
         return receipt.step(buy)
+
+    async def preview_boost(
+        self, request: api.BoostRequest, job: str | None, caller: Caller
+    ) -> api.BoostPreview:
+        """Nothing is paid. The line is played forward on copies, with the boost and without."""
+        controller, user = self._controller, self._booster(request, caller)
+        listing, engine, now = (
+            controller.store.listing,
+            controller.scheduler.engine,
+            controller.now(),
+        )
+        named = listing.most_telling(listing.resolve(job)[0]) if job else None
+        if named and not engine.is_waiting(named.key):
+            raise InputError(f"Job {named.id} is not in line. `evenhand why {named.id}` says why.")
+        bought = bought_boost(user, request.credits, request.duration, now)
+        lines = Line(engine, now), Line(engine, now, bought)
+        factor = engine.factor_with(bought, now)
+        without, boosted = [await asyncio.to_thread(line.play) for line in lines]
+        own = map(listing.by_key, boosted.order_of(user)[:_MOST_PREVIEWED])
+        jobs = [
+            api.BoostedJob(str(each.id), each.job.name, without.of(each.key), boosted.of(each.key))
+            for each in ([named] if named else own)
+        ]
+        return api.BoostPreview(factor, jobs)
+
+    def _booster(self, request: api.BoostRequest, caller: Caller) -> str:
+        user = self._payer(caller, request.user, request.credits)
+        if not _SHORTEST_BOOST <= request.duration <= limits.MOST_SECONDS:
+            raise InputError("The duration is out of range. Boost for a minute or more.")
+        if (policy := self._controller.scheduler.engine.policy).order == "submission":
+            raise InputError(f"The policy {policy.name} has no weights to boost.")
+        return user
 
     def submit(self, request: api.PipelineSubmission, caller: Caller) -> Accepted:
         receipt = Receipt(self._controller, caller, request, Accepted)

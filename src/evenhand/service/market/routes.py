@@ -21,6 +21,13 @@ def add_routes(router: APIRouter, market: MarketCommands) -> None:
     async def grant(request: api.Grant, caller: Who) -> api.Statement:
         return market.grant(request, caller)
 
+    @router.post("/boost/preview")
+    async def preview_boost(
+        request: api.BoostRequest, caller: Who, job: str | None = None
+    ) -> api.BoostPreview:
+        """What it would do to the expected starts. Nothing is paid."""
+        return await market.preview_boost(request, job, caller)
+
     @router.post("/boost")
     async def boost(request: api.BoostRequest, caller: Who) -> api.Boosted:
         return market.boost(request, caller)

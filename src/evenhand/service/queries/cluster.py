@@ -7,6 +7,7 @@ from evenhand.engine.explain.standings import standings
 from evenhand.model.machines import Cluster
 from evenhand.protocol import messages as api
 from evenhand.service.callers import Caller
+from evenhand.service.queries.rules import RuleQueries
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.store.database import DISK_FULL
 from evenhand.service.store.history import History
@@ -60,7 +61,7 @@ class ClusterQueries:
         parts = [
             each.set_aside(controller.fleet, controller.config) for each in controller.extensions
         ]
-        drained, statuses = controller.store.machines.drained(), []
+        drained, statuses, groups = controller.store.machines.drained(), [], self._groups()
         for name, report in controller.fleet.reports.items():
             state: Literal["up", "draining", "drained", "down"] = "down" if report.fault else "up"
             if name in drained and not report.fault:
@@ -78,9 +79,27 @@ class ClusterQueries:
                     outsiders=report.outsiders + [part[name] for part in parts if name in part],
                     safeguards=report.safeguards,
                     warnings=report.warnings,
+                    partitions=groups["partitions"][name],
+                    features=sorted({*report.machine.features, *groups["features"][name]}),
+                    windows=groups["windows"][name],
                 )
             )
         return api.Machines(statuses)
+
+    def _groups(self) -> dict[str, defaultdict[str, list[str]]]:
+        """Of each kind, those that each machine is in."""
+        rules, config = RuleQueries(self._controller, self._readers), self._controller.config
+        lists = {
+            "partitions": {name: each.machines for name, each in config.partitions.items()},
+            "windows": {name: each.machines for name, each in rules.open_windows().items()},
+            "features": config.features,
+        }
+        groups = {kind: defaultdict[str, list[str]](list) for kind in lists}
+        for kind, entries in lists.items():
+            for name, hosts in entries.items():
+                for machine in rules.known(hosts):
+                    groups[kind][machine].append(name)
+        return groups
 
     def tokens(self, caller: Caller) -> api.Tokens:
         return api.Tokens(

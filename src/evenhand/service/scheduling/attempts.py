@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _GANG_PORTS = range(20_000, 30_000)
 _STOP_NOTES = {
     "cancel": "was cancelled",
-    "evict": "was evicted, to give a user their share",
+    "evict": "was evicted",
     "abort": "was stopped, since another of its machines failed",
     "requeue": "was requeued",
 }
@@ -70,24 +70,25 @@ class Attempts:
         key: int,
         now: float,
         by: str | None = None,
+        why: str | None = None,
     ) -> None:
         """The task stays running until its processes are gone."""
         task = self._store.listing.by_key(key)
         if transitions.allows(task.status, event):
-            note = None if by else f"It {_STOP_NOTES[event]}."
+            note = None if by else f"It {why or _STOP_NOTES[event]}."
             self._store.tasks.apply(event, [task.ref], now, by, note, detail=None)
-            self.realise_all(replace(task, status=transitions.after(task.status, event)), by)
+            self.realise_all(replace(task, status=transitions.after(task.status, event)), by, why)
 
-    def realise_all(self, task: Task, by: str | None = None) -> None:
+    def realise_all(self, task: Task, by: str | None = None, why: str | None = None) -> None:
         for run in self._store.runs.of(task.key, task.attempt):
             if not run.exit:
-                self.realise(task, run, by)
+                self.realise(task, run, by, why)
 
-    def realise(self, task: Task, run: Run, by: str | None = None) -> None:
+    def realise(self, task: Task, run: Run, by: str | None = None, why: str | None = None) -> None:
         """Order the run to be what the store says that it should be."""
         scheduler, asked = self._scheduler, task.status.asked
         if asked and task.status.is_being_stopped:
-            note = _STOP_NOTES[asked] + (f" by {by}" if by else "")
+            note = (why or _STOP_NOTES[asked]) + (f" by {by}" if by else "")
             stop = partial(scheduler.backend.stop, evicting=asked == "evict", note=note)
             scheduler.order(partial(stop, run.machine, run.name))
         elif run.node and task.job.first_node_only and self._command_has_ended(task):

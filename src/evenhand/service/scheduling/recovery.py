@@ -3,14 +3,15 @@
 import json
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from evenhand.backends.contract import GRACE_SECONDS
 from evenhand.engine.core import Engine
-from evenhand.engine.tasks import Demand, Start
+from evenhand.engine.tasks import ANYWHERE, Demand, Start, where_of
 from evenhand.model.amounts import Amounts
 from evenhand.model.errors import InputError
 from evenhand.protocol.messages import Submission
-from evenhand.service.records import JobRecord, Task
+from evenhand.service.records import JobRecord, Task, placement_of
 from evenhand.service.scheduling.fleet import Fleet
 from evenhand.service.store import Store
 
@@ -19,10 +20,18 @@ _HALF_LIVES = 10
 _RUN_TIMES = 10_000
 
 
-def demand_of(engine: Engine, job: JobRecord | Submission) -> Demand:
+def asked_by(engine: Engine, job: JobRecord | Submission) -> Demand:
+    rules = (
+        (job.placement, job.is_spare)
+        if isinstance(job, JobRecord)
+        else (placement_of(job), job.preemptible)
+    )
     amounts = engine.resources.to_units(job.resources)
-    limit = time_held(job.time_limit, job.kill_after)
-    return Demand(amounts, limit, tuple(job.gpu_models), job.nodes)
+    return Demand(amounts, job.time_limit, tuple(job.gpu_models), job.nodes, *rules)
+
+
+def demand_of(engine: Engine, job: JobRecord | Submission) -> Demand:
+    return asked_by(engine, job)._replace(time_limit=time_held(job.time_limit, job.kill_after))
 
 
 def time_held(time_limit: float | None, kill_after: float | None) -> float | None:
@@ -32,7 +41,7 @@ def time_held(time_limit: float | None, kill_after: float | None) -> float | Non
 
 def remember_past_use(engine: Engine, store: Store, now: float) -> None:
     config = engine.config
-    owners = (*config.users.values(), *config.teams.values())
+    owners = (config.everyone, *map(config.user, config.users), *config.teams.values())
     reach = max([_HALF_LIVES * config.half_life, *(o.period for o in owners if o.allowance)])
     for use in store.history.since(now - reach):
         # A clock that was wrong may have left times in the future.
@@ -45,11 +54,12 @@ def report_tasks(engine: Engine, store: Store, fleet: Fleet, now: float) -> dict
     """Returns the queued tasks that the engine cannot take, and why."""
 
     @cache
-    def demand(
-        resources: str, gpu_models: str, limit: float | None, nodes: int, kill_after: float
-    ) -> Demand:
+    def demand(*request: Any) -> Demand:
+        resources, models, limit, nodes, kill_after, placement, is_spare = request
         amounts = engine.resources.to_units(json.loads(resources))
-        return Demand(amounts, time_held(limit, kill_after), tuple(json.loads(gpu_models)), nodes)
+        where = where_of(json.loads(placement)) if placement else ANYWHERE
+        limit, models = time_held(limit, kill_after), tuple(json.loads(models))
+        return Demand(amounts, limit, models, nodes, where, bool(is_spare))
 
     for user, team, resources, nodes, seconds in store.listing.run_times(_RUN_TIMES):
         size = Demand(_known(engine, json.loads(resources)), nodes=nodes)
@@ -76,7 +86,14 @@ def _adopt(engine: Engine, fleet: Fleet, task: Task, now: float) -> None:
     names = (name if name in fleet.reports else next(iter(fleet.reports)) for name in task.machines)
     places = dict(zip(names, map(tuple, task.devices or [[]] * job.nodes), strict=True))
     limit = time_held(job.time_limit, job.kill_after)
-    demand = Demand(_known(engine, job.resources), limit, tuple(job.gpu_models), job.nodes)
+    demand = Demand(
+        _known(engine, job.resources),
+        limit,
+        tuple(job.gpu_models),
+        job.nodes,
+        job.placement,
+        job.is_spare,
+    )
     start = Start(task.key, tuple(places), tuple(places.values()))
     queued, started = (min(time or now, now) for time in (task.queued, task.started))
     engine.adopt(start, job.user, demand, queued, started, now, job.team, job.priority)

@@ -13,6 +13,7 @@ from evenhand.engine.state.dump import Tables
 from evenhand.engine.tasks import Evict, Start
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
+from evenhand.model.house_rules import WindowConfig
 from evenhand.model.machines import Cluster
 from evenhand.protocol.messages import Submission
 from evenhand.service.records import JobId, JobRecord, TaskRef
@@ -22,6 +23,12 @@ from evenhand.service.scheduling.extension import Extension
 from evenhand.service.scheduling.fleet import Fleet
 from evenhand.service.scheduling.follow_up import JOB_COST, FollowUp
 from evenhand.service.store import Store
+
+_EVICTED = {
+    "share": "was evicted, to give a user their share",
+    "spare": "was evicted, since it is preemptible and its room is wanted",
+    "window": "was evicted, since an admin has kept its machine for a window",
+}
 
 
 class Scheduler:
@@ -46,26 +53,28 @@ class Scheduler:
         self._orders: list[Callable[[], None]] = []
         self._to_repeat: set[str | None] = set()
         self._saved_memory: Tables = {}
-        self._cluster = self._checked_cluster(fleet, config, now)
+        rules = self._with_windows(config, now)
+        self._cluster = self._checked_cluster(fleet, rules, now)
         self.refused: dict[int, str]
         """Queued tasks that these machines and rules could never start, and why."""
-        self.engine, self.refused = self._recover(self._cluster, fleet, config, now)
+        self.engine, self.refused = self._recover(self._cluster, fleet, rules, now)
 
     # Machines and rules
 
     def reconfigure(self, fleet: Fleet, config: Config, now: float) -> None:
         """Changes nothing if the two do not go together."""
-        cluster = self._checked_cluster(fleet, config, now)
-        has_new_rules = config.rules() != self.config.rules()
+        rules = self._with_windows(config, now)
+        cluster = self._checked_cluster(fleet, rules, now)
+        has_new_rules = rules.rules() != self.engine.config.rules()
         if has_new_rules or cluster != self._cluster:
             if self.refused:
                 # They are not in the engine, and only the store knows their places.
-                self.engine, self.refused = self._recover(cluster, fleet, config, now)
+                self.engine, self.refused = self._recover(cluster, fleet, rules, now)
             else:
                 policy = Policy.named(config.policy)
                 with _no_collections():
                     self.refused = self.engine.reconfigure(
-                        cluster, policy, config, now, has_new_rules
+                        cluster, policy, rules, now, has_new_rules
                     )
                 if has_new_rules:
                     # They may weigh the past differently, or charge it to other teams.
@@ -77,6 +86,15 @@ class Scheduler:
         for name in names:
             self.store.machines.set_drained(name, reason)
         self._tell_machines(self.engine, self.fleet, now)
+
+    def set_window(self, name: str, window: WindowConfig | None, now: float) -> None:
+        self.store.machines.set_window(name, window, now)
+        self.reconfigure(self.fleet, self.config, now)
+
+    def _with_windows(self, config: Config, now: float) -> Config:
+        """To the engine, those that admins have added are rules like those of the file."""
+        added = self.store.machines.windows(now)
+        return config.model_copy(update={"windows": added | config.windows}) if added else config
 
     def _checked_cluster(self, fleet: Fleet, config: Config, now: float) -> Cluster:
         for extension in self.extensions:
@@ -224,7 +242,7 @@ class Scheduler:
             if isinstance(decision, Start):
                 self.attempts.start(decision, now)
             elif isinstance(decision, Evict):
-                self.attempts.ask("evict", decision.task, now)
+                self.attempts.ask("evict", decision.task, now, why=_EVICTED[decision.cause])
         for extension in self.extensions:
             extension.decide(self, decisions, now)
 

@@ -10,9 +10,10 @@ from evenhand.service.commands.changing import Changing
 from evenhand.service.commands.editing import Editing
 from evenhand.service.commands.stepping import Stepping
 from evenhand.service.commands.submitting import Submitting
+from evenhand.service.commands.windows import WindowCommands
 from evenhand.service.guests import routes as guest_routes
 from evenhand.service.guests.commands import GuestCommands
-from evenhand.service.http import job_routes, pages, server_routes
+from evenhand.service.http import job_routes, pages, rule_routes, server_routes
 from evenhand.service.http.gate import add_gate
 from evenhand.service.http.identity import identify
 from evenhand.service.market import routes as market_routes
@@ -22,6 +23,7 @@ from evenhand.service.queries.forecasts import Forecasts
 from evenhand.service.queries.history import HistoryQueries
 from evenhand.service.queries.jobs import JobQueries
 from evenhand.service.queries.logs import LogQueries
+from evenhand.service.queries.rules import RuleQueries
 from evenhand.service.queries.why import WhyQueries
 from evenhand.service.server.core import Core
 
@@ -64,6 +66,7 @@ def create_app(core: Core, reload: Callable[[], Reloaded], stop: Callable[[], No
     market_routes.add_routes(v1, market)
     server_routes.add_tokens(v1, cluster, admin)
     server_routes.add_machines(v1, cluster, admin)
+    rule_routes.add_routes(v1, RuleQueries(controller, readers), WindowCommands(controller))
     server_routes.add_server(v1, cluster, reload, stop)
     app.include_router(v1)
     pages.add_pages(app, cluster, jobs, reasons, market.prices_if_any)

@@ -122,15 +122,15 @@ async def _serve(
 
     def reload_on_signal() -> None:
         try:
-            changed = settings.reload(controller, config_file).changed
+            changed = settings.reload(core, config_file).changed
             notice(f"Reloaded. Changed: {', '.join(changed) or 'nothing'}.")
         except InputError as error:
             notice(str(error))
 
     config, cluster = controller.config, controller.fleet.cluster
-    app = create_app(core, lambda: settings.reload(controller, config_file), stop)
+    app = create_app(core, lambda: settings.reload(core, config_file), stop)
     protocol = Connections(lambda: controller.config.limits).protocol
-    for warning in core.warnings():
+    for warning in settings.warnings(core, config_file):
         notice(warning)
     with ExitStack() as stack:
         servers = {}

@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from evenhand.engine.policy import checked
-from evenhand.model.accounts import strangers
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located
 from evenhand.model.machines import MEMORY, Cluster
 from evenhand.model.notices import notice
 from evenhand.protocol.messages import Reloaded
-from evenhand.service.scheduling.controller import Controller
+from evenhand.service.queries.rules import doubts_about
+from evenhand.service.server.core import Core
 from evenhand.traces.formats import read_cluster
 
 _NEED_A_RESTART = (
@@ -34,9 +34,6 @@ def read_config(file: Path | None) -> Config:
             f"{file}, shared: only root can run jobs as other accounts. "
             "Start the server as root, or remove the key."
         )
-    # Not an error: an account may be made later, and an admin may charge any name.
-    for key, name in strangers(config.accounts_named()) if config.shared else ():
-        notice(f"{file}, {key}: this machine has no account {name!r}. Check its spelling.")
     return config
 
 
@@ -47,7 +44,13 @@ def read_declared(file: Path) -> Cluster:
     return cluster
 
 
-def reload(controller: Controller, file: Path | None) -> Reloaded:
+def warnings(core: Core, file: Path | None) -> list[str]:
+    doubts = doubts_about(core.controller.config, core.controller.fleet.cluster)
+    return [*(f"{file}, {doubt}" for doubt in doubts), *core.warnings()]
+
+
+def reload(core: Core, file: Path | None) -> Reloaded:
+    controller = core.controller
     if file is None:
         raise InputError("The server was started without --config. Restart it with one.")
     try:
@@ -59,4 +62,7 @@ def reload(controller: Controller, file: Path | None) -> Reloaded:
             controller.reconfigure(controller.fleet, new)
     except InputError as error:
         raise InputError(f"{error} The old configuration stays in force.") from None
-    return Reloaded(changed)
+    found = warnings(core, file)
+    for warning in found:
+        notice(warning)
+    return Reloaded(changed, found)

@@ -30,12 +30,14 @@ class History:
         self._db = db
 
     def add(self, job: JobRecord, gpu_model: str, start: float, end: float) -> None:
+        """Spare work costs no share."""
         end = max(end, start + 1e-6)
-        rows = []
+        rows, weight = [], not job.is_spare
         for hour in range(int(start // _HOUR), int(end // _HOUR) + 1):
             first, last = max(start, hour * _HOUR), min(end, (hour + 1) * _HOUR)
+            seconds = weight * (last - first)
             rows += [
-                (hour, job.user, job.team or "", gpu_model, name, n * (last - first), first, last)
+                (hour, job.user, job.team or "", gpu_model, name, n * seconds, first, last)
                 for name, n in job.resources.items()
             ]
         self._db.executemany(

@@ -8,9 +8,11 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from evenhand.backends.contract import GRACE_SECONDS
+from evenhand.engine.tasks import ANYWHERE
 from evenhand.model import limits
 from evenhand.protocol.decoding import decode
 from evenhand.protocol.messages import Submission
+from evenhand.service.records import placement_of
 from evenhand.service.store.database import storable
 from evenhand.service.transitions import Phase
 
@@ -66,11 +68,12 @@ class Jobs:
     ) -> int:
         """The job's number. `size` is how many tasks it has, and how many may run at once."""
         backlog, (tasks, at_once) = self.backlog, size
+        placement = placement_of(submission)
         command = [storable(word) for word in submission.command]
         whole, listed = json.dumps(command), json.dumps(_start_of(command))
         name = storable(submission.name or PurePosixPath(command[0]).name)
         (number,) = self._db.execute(
-            f"INSERT INTO jobs VALUES (NULL{', ?' * 20}) RETURNING number",
+            f"INSERT INTO jobs VALUES (NULL{', ?' * 24}) RETURNING number",
             (
                 submission.user,
                 submission.team,
@@ -92,6 +95,10 @@ class Jobs:
                 json.dumps(submission.requeue_on if submission.requeue else None),
                 submission.first_node_only,
                 submission.stdin == "terminal",
+                None if placement is ANYWHERE else json.dumps(placement),
+                submission.preemptible,
+                json.dumps(submission.notify),
+                submission.mail_to,
             ),
         ).fetchone()
         if whole != listed:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from evenhand.engine.tasks import ANYWHERE, where_of
 from evenhand.model.errors import InputError
 from evenhand.protocol.messages import UNFINISHED, JobFilter
 from evenhand.service.notation import parse_array
@@ -117,7 +118,8 @@ class Listing:
         """Queued and running tasks, in the order in which the engine first heard of them."""
         return self._db.execute(
             "SELECT key, user, team, queued, priority, resources, gpu_models, time_limit, nodes,"
-            " kill_after FROM requests WHERE ended IS NULL AND phase IN ('queued', 'running')"
+            " kill_after, placement, is_spare FROM requests"
+            " WHERE ended IS NULL AND phase IN ('queued', 'running')"
             " AND placer IS NULL ORDER BY queued, key"
         )
 
@@ -127,7 +129,7 @@ class Listing:
             "SELECT user, team, resources, nodes, ended - started"
             " FROM requests WHERE key IN ("
             " SELECT key FROM tasks WHERE ended >= started ORDER BY key DESC LIMIT ?"
-            ") AND placer IS NULL ORDER BY ended, key",
+            ") AND placer IS NULL AND NOT is_spare ORDER BY ended, key",
             (most,),
         ).fetchall()
 
@@ -238,10 +240,11 @@ class Listing:
     def _read_job(self, number: int, edited: str | None) -> JobRecord:
         row = dict(self._db.execute("SELECT * FROM jobs WHERE number = ?", (number,)).fetchone())
         row |= json.loads(edited) if edited else {}
-        for column in ("command", "resources", "gpu_models", "files", "requeue_on"):
+        for column in ("command", "resources", "gpu_models", "files", "requeue_on", "notify"):
             row[column] = json.loads(row[column])
-        for column in ("command_is_cut", "first_node_only", "has_terminal"):
+        for column in ("command_is_cut", "first_node_only", "has_terminal", "is_spare"):
             row[column] = bool(row[column])
+        row["placement"] = where_of(json.loads(row["placement"])) if row["placement"] else ANYWHERE
         return JobRecord(**row)
 
 

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable
 
 from evenhand.backends.contract import MachineReport
+from evenhand.model.house_rules import Moment, WindowConfig
 from evenhand.model.machines import Machine
 from evenhand.service.store.database import storable
 
@@ -43,6 +44,21 @@ class Machines:
 
     def remove(self, name: str) -> None:
         self._db.execute("DELETE FROM machines WHERE name = ?", (name,))
+
+    def windows(self, now: float) -> dict[str, WindowConfig]:
+        """Those that have not ended."""
+        rows = self._db.execute("SELECT name, settings FROM windows WHERE ends > ?", (now,))
+        found = {name: json.loads(settings) for name, settings in rows}
+        return {
+            name: WindowConfig.parse(each | {"start": Moment(*each["start"])}, name)
+            for name, each in found.items()
+        }
+
+    def set_window(self, name: str, window: WindowConfig | None, now: float) -> None:
+        self._db.execute("DELETE FROM windows WHERE name = ? OR ends <= ?", (name, now))
+        if window:
+            settings = json.dumps({key: v for key, v in vars(window).items() if v is not None})
+            self._db.execute("INSERT INTO windows VALUES (?, ?, ?)", (name, window.ends, settings))
 
     def drained(self) -> dict[str, str]:
         query = "SELECT name, drained FROM machines WHERE drained IS NOT NULL"

@@ -6,10 +6,10 @@ import polars as pl
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError, located
+from evenhand.model.hostlist import expand_hosts
 from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
 from evenhand.model.notices import notice
 from evenhand.traces.recording import RECORD, peak_use
-from evenhand.traces.slurm.hostlist import expand_hosts
 
 
 def infer_machines(rows: pl.DataFrame, source: str) -> Cluster:

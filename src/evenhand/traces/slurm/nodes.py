@@ -11,10 +11,10 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field
 from evenhand.model.documents import validated
 from evenhand.model.errors import InputError, located
 from evenhand.model.files import read_text
+from evenhand.model.hostlist import count_hosts, expand_hosts
 from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.traces.node_list import NodeList
-from evenhand.traces.slurm.hostlist import count_hosts, expand_hosts
 from evenhand.traces.slurm.tres import (
     gpus_of_gres,
     gpus_of_tres,

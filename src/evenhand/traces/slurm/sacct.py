@@ -8,11 +8,11 @@ import polars as pl
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError
+from evenhand.model.hostlist import count_hosts
 from evenhand.model.machines import CPU, GPU, MEMORY
 from evenhand.traces.frame_cells import FrameCells
 from evenhand.traces.frame_table import FrameTable
 from evenhand.traces.recording import RECORD, SKIP, Recording
-from evenhand.traces.slurm.hostlist import count_hosts
 from evenhand.traces.slurm.inferred import infer_machines
 from evenhand.traces.slurm.parsable import CPU_HEADINGS, HEADINGS
 from evenhand.traces.slurm.tres import request_of

@@ -1,0 +1,35 @@
+"""Clearing a window's machines of the tasks that would run into it."""
+
+from __future__ import annotations
+
+import math
+
+from evenhand.engine.state.state import State
+from evenhand.engine.tasks import Decision, Evict
+from evenhand.model.units import Seconds
+
+
+def due(state: State, now: Seconds) -> list[Decision]:
+    """A task whose limit ends in time is left to end by itself, unless it overruns."""
+    evictions: list[Decision] = []
+    grace: Seconds = state.config.grace
+    for window in state.windows:
+        if not (window.evicts and window.start - grace <= now < window.end):
+            continue
+        for index in window.machines:
+            for task in sorted(state.pool.machines[index].running, key=lambda each: each.turn):
+                is_in_the_way = task.deadline > window.start or now >= window.start
+                is_invited = task.shape.need.windows & window.bit
+                if is_in_the_way and not is_invited and task.id not in state.evicting:
+                    state.begin_eviction(task, now + grace)
+                    state.request_cycle(now)
+                    evictions.append(Evict(task.id, now + grace, "window"))
+    return evictions
+
+
+def next_due(state: State, after: Seconds) -> Seconds:
+    if len(state.tasks) == state.queue.size:
+        return math.inf
+    starts = [each.start for each in state.windows if each.evicts]
+    times = [*starts, *[start - state.config.grace for start in starts]]
+    return min([math.inf, *[time for time in times if time > after]])

@@ -1,0 +1,46 @@
+"""Periods for which an admin has kept machines, for a team or for maintenance."""
+
+from __future__ import annotations
+
+import math
+from typing import final
+
+from evenhand.engine.state.room import Need
+from evenhand.model.house_rules import WindowConfig
+from evenhand.model.units import Seconds
+
+
+@final
+class Window:
+    def __init__(self, name: str, bit: int, settings: WindowConfig) -> None:
+        self.name = name
+        self.bit = bit
+        self.start: Seconds = settings.start.seconds
+        self.end: Seconds = settings.ends
+        self.team = settings.team
+        self.evicts = settings.evict
+        self.machines: list[int] = []
+
+    def bars(self, need: Need, start: Seconds) -> bool:
+        overlaps = start < self.end and (start + need.span > self.start or start >= self.start)
+        return overlaps and not need.windows & self.bit
+
+
+def barring(windows: list[Window], need: Need, start: Seconds) -> Window | None:
+    for window in windows:
+        if window.bars(need, start):
+            return window
+    return None
+
+
+def first_clear(windows: list[Window], need: Need, earliest: Seconds) -> Seconds:
+    """The first time from then on when the need overlaps none. They are in order of starting."""
+    for window in windows:
+        if earliest < math.inf and window.bars(need, earliest):
+            earliest = window.end
+    return earliest
+
+
+def is_open_to(windows: list[Window], need: Need, now: Seconds) -> bool:
+    """Whether one that is the need's own has begun."""
+    return any(each.bit & need.windows and each.start <= now < each.end for each in windows)

@@ -57,6 +57,8 @@ class Channel:
         self._kept: deque[tuple[int, bytes]] = deque()
         self._sent = self._received = self._unacknowledged = 0
         self._peer = b""
+        self._earlier_peers: dict[bytes, int] = {}
+        """What each had sent. One that comes back must not have its keystrokes typed again."""
         self._outgoing, self._incoming = bytearray(), bytearray()
 
     def connect(self, connection: "socket.socket", name: bytes = b"") -> None:
@@ -135,7 +137,8 @@ class Channel:
                     self.backlog -= len(self._kept.popleft()[1])
             elif kind == Kind.HELLO:
                 if frame.data != self._peer:
-                    self._peer, self._received = frame.data, 0
+                    self._earlier_peers[self._peer] = self._received
+                    self._peer, self._received = frame.data, self._earlier_peers.pop(frame.data, 0)
                     frames.append(frame)
             else:
                 # A repeat counts too, since its acknowledgement may have been lost.

@@ -100,3 +100,24 @@ def test_a_step_loses_no_output_and_is_not_held_up_while_the_server_is_away(lab)
     text = (lab.work / "out").read_text()
     for rank in (0, 1):
         assert list(map(int, re.findall(rf"^{rank}: (\d+)$", text, re.M))) == [*range(1, 500_001)]
+
+
+def test_output_that_cannot_be_written_fails_the_step_and_says_why(lab):
+    script = """
+        evenhand step -n 2 -- echo line > /dev/full; echo $?
+        evenhand step -n 2 -- printf unfinished > /dev/full; echo $?
+        evenhand step -- yes | head -1; echo ${PIPESTATUS[0]}
+    """
+    full = "evenhand: Cannot write the step's output: No space left on device."
+    assert lab.run(script)[1].splitlines() == [full, "1", full, "1", "y", "141"]
+
+
+def test_more_files_than_can_be_open_are_refused(lab):
+    job, output = lab.run("ulimit -n 40; evenhand step -n 50 --label -o %t -- true")
+    assert (job.exit_code, "too many open files" in output) == (2, True)
+    assert [each.exit_code for each in lab.client.story(job.id).steps] == [1]
+
+
+def test_a_long_line_has_one_label(lab):
+    _, output = lab.run("evenhand step --label -- printf '%0200000d\\nnext' 0")
+    assert re.sub("00+", "long", output) == "0: long\n0: next\n"

@@ -44,6 +44,7 @@ class Follower:
         self._parting: Parting = "ended"
         self._exits: list[RankExit] = []
         self._stops_on_failure = self._is_interrupted = self._has_complained = False
+        self._has_lost_output = False
         self._lost_at: float | None = None
         self._try_at, self._last_key = 0.0, b""
         self.was_connected = False
@@ -56,7 +57,8 @@ class Follower:
 
     def follow(self, *, stops_on_failure: bool = False) -> Parting:
         self._stops_on_failure = stops_on_failure
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
         with ExitStack() as undo:
             signals = undo.enter_context(_caught(self._signals()))
             undo.callback(self._outputs.close)
@@ -77,6 +79,8 @@ class Follower:
                         self._take(node, frame)
                     channel.acknowledge(at_once=node not in self.channels)
                     channel.flush()
+            with self._writing():
+                self._outputs.finish()
         return self._parting
 
     def _signals(self) -> Sequence[signal.Signals]:
@@ -151,10 +155,8 @@ class Follower:
 
     def _take(self, node: int, frame: Frame) -> None:
         if frame.kind in (Kind.OUTPUT, Kind.ERRORS):
-            try:
+            with self._writing():
                 self._outputs.take(frame)
-            except OSError:
-                self._cannot_write()
         elif frame.kind == Kind.INPUT_TAKEN and self._stdin:
             self._stdin.taken()
         elif frame.kind == Kind.EXIT:
@@ -168,13 +170,21 @@ class Follower:
             self._say("Another client has taken this over.")
             self._parting = "detached"
 
-    def _cannot_write(self) -> None:
-        if self._step.is_terminal:
-            self._parting = "detached"
-        elif not self._is_interrupted:
-            self._is_interrupted = True
-            self._exits.append(RankExit(128 + signal.SIGPIPE, time.time(), False))
-            self._send_all(Frame(Kind.STOP))
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if self._step.is_terminal:
+                self._parting = "detached"
+            elif not self._has_lost_output:
+                self._has_lost_output, code = True, 128 + signal.SIGPIPE
+                # A reader may leave when it has seen enough, but a full disk is news.
+                if not isinstance(error, BrokenPipeError):
+                    self._say(f"Cannot write the step's output: {error.strerror}.")
+                    code = 1
+                self._exits.append(RankExit(code, time.time(), False))
+                self._send_all(Frame(Kind.STOP))
 
     def _resize(self) -> None:
         self._first.send(Frame(Kind.RESIZE, json.dumps(window()).encode()))

@@ -4,6 +4,7 @@ import os
 import select
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,15 +21,16 @@ class Outputs:
     ) -> None:
         writers = Counter(file for rank in ranks for file in {rank.output, rank.error})
         shared = {file for file, count in writers.items() if file and (count > 1 or label)}
-        self._files = {file: _open(file, append) for file in shared}
+        # A rank would send its stderr to its own file, so this must write both.
+        shared |= {rank.output for rank in ranks if rank.output and rank.error in shared}
+        with ExitStack() as opened:
+            self._files = {file: _open(file, append, opened) for file in shared}
+            self.close = opened.pop_all().close
         self._targets: dict[tuple[int, int], int] = {}
         self.ranks = []
         """With only the files that they write themselves."""
         for rank in ranks:
             output, error = rank.output, rank.error or rank.output
-            if error in shared and output and output not in shared:
-                # It would send its stderr to its own file, so this must write both.
-                self._files[output] = _open(output, append)
             for kind, file in ((Kind.OUTPUT, output), (Kind.ERRORS, error)):
                 if file in self._files:
                     self._targets[rank.rank, kind] = self._files[file]
@@ -37,6 +39,8 @@ class Outputs:
         self._label_width = len(str(len(ranks) - 1)) if label else 0
         self._by_line = label or len(ranks) > 1
         self._unfinished: defaultdict[tuple[int, int], bytes] = defaultdict(bytes)
+        self._in_mid_line: dict[int, tuple[int, int]] = {}
+        """By target, whose line has its label but not its end."""
         self.written = 0
 
     def take(self, frame: Frame) -> None:
@@ -50,18 +54,20 @@ class Outputs:
             data, self._unfinished[source] = data[:end], data[end:]
         self._write(source, data)
 
-    def close(self) -> None:
+    def finish(self) -> None:
         while self._unfinished:
             source, data = self._unfinished.popitem()
             self._write(source, data + b"\n" * bool(data and self._label_width))
-        while self._files:
-            os.close(self._files.popitem()[1])
 
     def _write(self, source: tuple[int, int], data: bytes) -> None:
-        if self._label_width:
+        target = self._targets.get(source, 1 if source[1] == Kind.OUTPUT else 2)
+        if self._label_width and data:
             label = f"{source[0]:>{self._label_width}}: ".encode()
             data = b"".join(label + line for line in data.splitlines(keepends=True))
-        target = self._targets.get(source, 1 if source[1] == Kind.OUTPUT else 2)
+            if writer := self._in_mid_line.pop(target, None):
+                data = data.removeprefix(label) if writer == source else b"\n" + data
+            if not data.endswith((b"\n", b"\r")):
+                self._in_mid_line[target] = source
         while data:
             try:
                 data = data[os.write(target, data) :]
@@ -69,9 +75,9 @@ class Outputs:
                 select.select([], [target], [])
 
 
-def _open(file: str, append: bool) -> int:
+def _open(file: str, append: bool, opened: ExitStack) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * (not append)
     with writing(Path(file)):
         Path(file).parent.mkdir(parents=True, exist_ok=True)
-        return os.open(
-            file, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * (not append), 0o666
-        )
+        opened.callback(os.close, descriptor := os.open(file, flags, 0o666))
+    return descriptor

@@ -159,3 +159,14 @@ def test_a_job_calls_the_server_from_its_machine_as_its_own_account(lab):
         assert client.job(client.submit(["/bin/true"], folder="/", environment={})).account == ANA
         with pytest.raises(InputError, match="is root's"):
             client.cancel(root)
+
+
+@pytest.mark.parametrize("command", [["sh"], BASH])
+def test_a_terminal_that_is_fed_from_a_pipe_sees_its_end(lab, command):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with lab.popen("run", "--pty", "--", *command, **pipes) as run:
+        try:
+            output, _ = run.communicate("echo $((6 * 7))\n", timeout=20)
+        finally:
+            run.kill()
+    assert (run.returncode, "42" in output) == (0, True)

@@ -1,6 +1,7 @@
 """The client's end of a step: input, output, signals and exits, through any broken connection."""
 
 import json
+import math
 import os
 import select
 import signal
@@ -25,6 +26,7 @@ Parting = Literal["ended", "gone", "detached"]
 """`gone` is an end that this client did not see."""
 
 _AGAIN_SECONDS, _QUIET_SECONDS = 0.2, 2.0
+_END_AGAIN_SECONDS = 0.5
 _DETACH_KEYS = b"\x1d\x1d"
 
 
@@ -47,6 +49,7 @@ class Follower:
         self._has_lost_output = False
         self._lost_at: float | None = None
         self._try_at, self._last_key = 0.0, b""
+        self._end_input_at = math.inf
         self.was_connected = False
 
     @property
@@ -74,6 +77,7 @@ class Follower:
                     self._pass_on(signal.Signals(number))
                 if self._stdin and 0 in ready:
                     self._feed(self._stdin.read())
+                self._end_terminal_input()
                 for node, channel in list(self.channels.items()):
                     for frame in channel.exchange():
                         self._take(node, frame)
@@ -135,8 +139,15 @@ class Follower:
                 self._parting = "detached"
                 return
         elif self._step.is_terminal and frame.kind == Kind.END_OF_INPUT:
-            frame = Frame(Kind.INPUT, b"\x04")
+            self._end_input_at = 0
+            return
         self._first.send(frame)
+
+    def _end_terminal_input(self) -> None:
+        """One Ctrl-D only ends an unfinished line, and is lost if a shell then sets its modes."""
+        if self._first.socket and (now := time.monotonic()) >= self._end_input_at:
+            self._end_input_at = now + _END_AGAIN_SECONDS
+            self._first.send(Frame(Kind.INPUT, b"\x04"))
 
     def _pass_on(self, number: signal.Signals) -> None:
         if number == signal.SIGWINCH:

@@ -1,4 +1,5 @@
 import re
+import signal
 
 import pytest
 
@@ -121,3 +122,11 @@ def test_more_files_than_can_be_open_are_refused(lab):
 def test_a_long_line_has_one_label(lab):
     _, output = lab.run("evenhand step --label -- printf '%0200000d\\nnext' 0")
     assert re.sub("00+", "long", output) == "0: long\n0: next\n"
+
+
+def test_an_interrupt_reaches_the_program_that_a_rank_waits_for(lab):
+    rank = "sh -c 'echo $$ > pid; exec sleep 600'; true"
+    step = lab.popen("step", "--job", lab.started(), "--", "bash", "-c", rank, cwd=lab.work)
+    pids_in(lab.work / "pid")
+    step.send_signal(signal.SIGINT)
+    assert step.wait(20) == 130

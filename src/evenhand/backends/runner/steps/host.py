@@ -265,9 +265,11 @@ class Host:
                 self._leave_at = time.monotonic() + _LAST_WORDS_SECONDS
 
     def _signal_ranks(self, number: signal.Signals) -> None:
+        # As from a terminal. A script heeds an interrupt only once its program has ended.
+        send = os.killpg if number == signal.SIGINT else os.kill
         for pid in self._step.ranks:
             with suppress(OSError):
-                os.kill(pid, number)
+                send(pid, number)
 
     def _stop(self) -> None:
         if self._kill_at == math.inf:

@@ -25,6 +25,12 @@ else:
 if sys.argv[1:]:
     sys.exit(5) if rank == 3 else time.sleep(600)
 """
+DRIVER = """
+import signal, evenhand
+signal.signal(signal.SIGUSR1, lambda *_: open("go", "w").close())
+rank = "touch up; until [ -e go ]; do sleep 0.05; done"
+print(evenhand.Client().run_step(["sh", "-c", rank]))
+"""
 GANG = {"nodes": 2, "cpu": 2, "first_node_only": True}
 
 
@@ -130,3 +136,12 @@ def test_an_interrupt_reaches_the_program_that_a_rank_waits_for(lab):
     pids_in(lab.work / "pid")
     step.send_signal(signal.SIGINT)
     assert step.wait(20) == 130
+
+
+def test_a_program_keeps_its_handler_while_it_runs_a_step(lab):
+    (lab.work / "driver.py").write_text(DRIVER)
+    id = lab.submit("python driver.py")
+    eventually((lab.work / "up").exists)
+    lab.client.signal(id, "USR1")
+    lab.client.wait(id, timeout=60)
+    assert lab.output(id) == b"0\n"

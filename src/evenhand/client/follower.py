@@ -63,7 +63,7 @@ class Follower:
         if sys.stdout:
             sys.stdout.flush()
         with ExitStack() as undo:
-            signals = undo.enter_context(_caught(self._signals()))
+            signals = undo.enter_context(_caught(caught := self._signals()))
             undo.callback(self._outputs.close)
             for channel in self.channels.values():
                 undo.callback(channel.disconnect)
@@ -74,7 +74,8 @@ class Follower:
                 self._connect()
                 ready = self._await_events(signals)
                 for number in os.read(signals, 256) if signals in ready else ():
-                    self._pass_on(signal.Signals(number))
+                    if number in caught:
+                        self._pass_on(signal.Signals(number))
                 if self._stdin and 0 in ready:
                     self._feed(self._stdin.read())
                 self._end_terminal_input()
@@ -90,7 +91,10 @@ class Follower:
     def _signals(self) -> Sequence[signal.Signals]:
         if self._step.is_terminal:
             return signal.SIGWINCH, signal.SIGHUP, signal.SIGTERM, signal.SIGINT
-        return signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+        numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+        # A program that handles one, as for a checkpoint, keeps it. The ranks get their own.
+        usual = signal.SIG_DFL, signal.default_int_handler
+        return [each for each in numbers if signal.getsignal(each) in usual]
 
     def _connect(self) -> None:
         missing = [node for node, channel in self.channels.items() if not channel.socket]
@@ -158,7 +162,7 @@ class Follower:
             self._send_all(Frame(Kind.STOP))
             if self._lost_at:
                 self._parting = "detached"
-        elif number in self._signals():
+        else:
             self._is_interrupted |= number == signal.SIGINT
             self._send_all(Frame(Kind.SIGNAL, number.name.encode()))
             if self._lost_at and number in (signal.SIGTERM, signal.SIGHUP):

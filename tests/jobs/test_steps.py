@@ -145,3 +145,10 @@ def test_a_program_keeps_its_handler_while_it_runs_a_step(lab):
     lab.client.signal(id, "USR1")
     lab.client.wait(id, timeout=60)
     assert lab.output(id) == b"0\n"
+
+
+def test_names_that_are_not_utf_8(lab):
+    id = lab.started()
+    assert lab.client.run_step(["true"], id=id, name="caf\udce9") == 0
+    with pytest.raises(InputError, match="not named in UTF-8"):
+        lab.client.run_step(["true"], id=id, output="caf\udce9")

@@ -21,6 +21,7 @@ from evenhand.service.records import Place, StepRecord, Task
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.scheduling.scheduler import Scheduler
 from evenhand.service.step_layout import lay_out, ranks_of
+from evenhand.service.store.database import storable
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
 
@@ -39,7 +40,12 @@ class Stepping:
         check_name("name", request.name)
         for pattern in (request.output, request.error):
             limits.PATH.check(len(pattern or ""), "An output file")
+            if pattern and storable(pattern) != pattern:
+                raise InputError(
+                    f"The file {pattern!r:.200} is not named in UTF-8. Choose another."
+                )
             anchored(pattern, "/", STEP_LETTERS)
+        request = replace(request, name=storable(request.name))
         receipt = Receipt(self._controller, caller, [id, request], StepGrant)
         if not (receipt.earlier() or self._places(id, request, caller)):
             await self._find_ended(self._running(id, caller, request.attempt))

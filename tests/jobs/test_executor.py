@@ -1,4 +1,5 @@
 import concurrent.futures
+import dataclasses
 import os
 import time
 
@@ -33,3 +34,16 @@ def test_a_limit_is_an_error_and_a_cancelled_future_cancels_its_job(lab):
         assert held.cancel()
         assert concurrent.futures.wait([held], timeout=0).done == {held}
     assert lab.client.job(held.job_id).state == "cancelled"
+
+
+def test_a_frozen_exception_comes_back(lab):
+    @dataclasses.dataclass(frozen=True)
+    class DivergedError(Exception):
+        pass
+
+    def train():
+        raise DivergedError
+
+    with Executor(lab.client, folder=lab.work) as executor:
+        future = executor.submit(train)
+    assert isinstance(future.exception(0), DivergedError)

@@ -146,7 +146,8 @@ class Executor(concurrent.futures.Executor):
             except Exception as error:
                 return False, JobError(f"The result of job {id} cannot be read: {error!r}.", job)
             if not has_returned:
-                value.__cause__ = JobError(f"In job {id}:\n{trace}", job)
+                # An exception may be frozen, and a fault here would leave every future waiting.
+                object.__setattr__(value, "__cause__", JobError(f"In job {id}:\n{trace}", job))
             return has_returned, value
         output = b""
         with suppress(EvenhandError):
@@ -163,7 +164,8 @@ class Executor(concurrent.futures.Executor):
         with suppress(InvalidStateError):
             (future.set_result if outcome[0] else future.set_exception)(outcome[1])
         for suffix in (".call", ".result"):
-            file.with_suffix(suffix).unlink(missing_ok=True)
+            with suppress(OSError):
+                file.with_suffix(suffix).unlink()
         with self._lock:
             del self._pending[id]
 

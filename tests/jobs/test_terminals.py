@@ -170,3 +170,9 @@ def test_a_terminal_that_is_fed_from_a_pipe_sees_its_end(lab, command):
         finally:
             run.kill()
     assert (run.returncode, "42" in output) == (0, True)
+
+
+def test_a_program_that_closes_its_terminal_is_not_hung_up(lab):
+    line = "exec < /dev/null > /dev/null 2>&1; sleep 2; exit 6"
+    with Terminal(lab.popen, "run", "--pty", "--wrap", line) as terminal:
+        assert terminal.exit_code() == 6

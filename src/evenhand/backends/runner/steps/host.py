@@ -86,7 +86,8 @@ class Host:
         # With no client, a rank must not be held up by its own output.
         if channel.backlog < WINDOW or not (channel.socket or self._spool.is_full):
             events |= dict.fromkeys(step.outputs, select.POLLIN)
-        if self._input and step.input is not None:
+        # A terminal that nobody has open is always ready, though it may be full.
+        if self._input and step.input is not None and (step.outputs or not self._is_terminal):
             events[step.input] = events.get(step.input, 0) | select.POLLOUT
         poller = select.poll()
         for descriptor, mask in events.items():
@@ -245,8 +246,8 @@ class Host:
             if code and self._stops_on_failure:
                 self._stop()
         if self._main:
-            is_open = step.outputs if self._is_terminal else step.input is not None
-            has_ended = not is_open or (self._job_is_ending and not self._is_terminal)
+            # Leaving sooner would hang up a program that has only closed its terminal.
+            has_ended = step.input is None or (self._job_is_ending and not step.outputs)
         elif self._is_terminal:
             # What a shell leaves running in the background stays until the job ends.
             has_ended = not step.ranks

@@ -3,6 +3,8 @@ import subprocess
 
 import pytest
 
+# Imported now, since another account may be unable to read this Python.
+import evenhand.client.follower  # noqa: F401
 from evenhand import InputError
 from tests.live import PATIENCE, eventually
 from tests.service.test_accounts import ADMIN, ANA, BEN, acting_as

@@ -1,4 +1,5 @@
 import re
+import signal
 
 import pytest
 
@@ -23,6 +24,12 @@ else:
     peer.recv(1)
 if sys.argv[1:]:
     sys.exit(5) if rank == 3 else time.sleep(600)
+"""
+DRIVER = """
+import signal, evenhand
+signal.signal(signal.SIGUSR1, lambda *_: open("go", "w").close())
+rank = "touch up; until [ -e go ]; do sleep 0.05; done"
+print(evenhand.Client().run_step(["sh", "-c", rank]))
 """
 GANG = {"nodes": 2, "cpu": 2, "first_node_only": True}
 
@@ -100,3 +107,48 @@ def test_a_step_loses_no_output_and_is_not_held_up_while_the_server_is_away(lab)
     text = (lab.work / "out").read_text()
     for rank in (0, 1):
         assert list(map(int, re.findall(rf"^{rank}: (\d+)$", text, re.M))) == [*range(1, 500_001)]
+
+
+def test_output_that_cannot_be_written_fails_the_step_and_says_why(lab):
+    script = """
+        evenhand step -n 2 -- echo line > /dev/full; echo $?
+        evenhand step -n 2 -- printf unfinished > /dev/full; echo $?
+        evenhand step -- yes | head -1; echo ${PIPESTATUS[0]}
+    """
+    full = "evenhand: Cannot write the step's output: No space left on device."
+    assert lab.run(script)[1].splitlines() == [full, "1", full, "1", "y", "141"]
+
+
+def test_more_files_than_can_be_open_are_refused(lab):
+    job, output = lab.run("ulimit -n 40; evenhand step -n 50 --label -o %t -- true")
+    assert (job.exit_code, "too many open files" in output) == (2, True)
+    assert [each.exit_code for each in lab.client.story(job.id).steps] == [1]
+
+
+def test_a_long_line_has_one_label(lab):
+    _, output = lab.run("evenhand step --label -- printf '%0200000d\\nnext' 0")
+    assert re.sub("00+", "long", output) == "0: long\n0: next\n"
+
+
+def test_an_interrupt_reaches_the_program_that_a_rank_waits_for(lab):
+    rank = "sh -c 'echo $$ > pid; exec sleep 600'; true"
+    step = lab.popen("step", "--job", lab.started(), "--", "bash", "-c", rank, cwd=lab.work)
+    pids_in(lab.work / "pid")
+    step.send_signal(signal.SIGINT)
+    assert step.wait(20) == 130
+
+
+def test_a_program_keeps_its_handler_while_it_runs_a_step(lab):
+    (lab.work / "driver.py").write_text(DRIVER)
+    id = lab.submit("python driver.py")
+    eventually((lab.work / "up").exists)
+    lab.client.signal(id, "USR1")
+    lab.client.wait(id, timeout=60)
+    assert lab.output(id) == b"0\n"
+
+
+def test_names_that_are_not_utf_8(lab):
+    id = lab.started()
+    assert lab.client.run_step(["true"], id=id, name="caf\udce9") == 0
+    with pytest.raises(InputError, match="not named in UTF-8"):
+        lab.client.run_step(["true"], id=id, output="caf\udce9")

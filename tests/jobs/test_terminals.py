@@ -3,6 +3,8 @@ import subprocess
 
 import pytest
 
+# Imported now, since another account may be unable to read this Python.
+import evenhand.client.follower  # noqa: F401
 from evenhand import InputError
 from tests.live import PATIENCE, eventually
 from tests.service.test_accounts import ADMIN, ANA, BEN, acting_as
@@ -159,3 +161,20 @@ def test_a_job_calls_the_server_from_its_machine_as_its_own_account(lab):
         assert client.job(client.submit(["/bin/true"], folder="/", environment={})).account == ANA
         with pytest.raises(InputError, match="is root's"):
             client.cancel(root)
+
+
+@pytest.mark.parametrize("command", [["sh"], BASH])
+def test_a_terminal_that_is_fed_from_a_pipe_sees_its_end(lab, command):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with lab.popen("run", "--pty", "--", *command, **pipes) as run:
+        try:
+            output, _ = run.communicate("echo $((6 * 7))\n", timeout=20)
+        finally:
+            run.kill()
+    assert (run.returncode, "42" in output) == (0, True)
+
+
+def test_a_program_that_closes_its_terminal_is_not_hung_up(lab):
+    line = "exec < /dev/null > /dev/null 2>&1; sleep 2; exit 6"
+    with Terminal(lab.popen, "run", "--pty", "--wrap", line) as terminal:
+        assert terminal.exit_code() == 6

@@ -1,6 +1,7 @@
 """The client's end of a step: input, output, signals and exits, through any broken connection."""
 
 import json
+import math
 import os
 import select
 import signal
@@ -25,6 +26,7 @@ Parting = Literal["ended", "gone", "detached"]
 """`gone` is an end that this client did not see."""
 
 _AGAIN_SECONDS, _QUIET_SECONDS = 0.2, 2.0
+_END_AGAIN_SECONDS = 0.5
 _DETACH_KEYS = b"\x1d\x1d"
 
 
@@ -44,8 +46,10 @@ class Follower:
         self._parting: Parting = "ended"
         self._exits: list[RankExit] = []
         self._stops_on_failure = self._is_interrupted = self._has_complained = False
+        self._has_lost_output = False
         self._lost_at: float | None = None
         self._try_at, self._last_key = 0.0, b""
+        self._end_input_at = math.inf
         self.was_connected = False
 
     @property
@@ -56,9 +60,10 @@ class Follower:
 
     def follow(self, *, stops_on_failure: bool = False) -> Parting:
         self._stops_on_failure = stops_on_failure
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
         with ExitStack() as undo:
-            signals = undo.enter_context(_caught(self._signals()))
+            signals = undo.enter_context(_caught(caught := self._signals()))
             undo.callback(self._outputs.close)
             for channel in self.channels.values():
                 undo.callback(channel.disconnect)
@@ -69,20 +74,27 @@ class Follower:
                 self._connect()
                 ready = self._await_events(signals)
                 for number in os.read(signals, 256) if signals in ready else ():
-                    self._pass_on(signal.Signals(number))
+                    if number in caught:
+                        self._pass_on(signal.Signals(number))
                 if self._stdin and 0 in ready:
                     self._feed(self._stdin.read())
+                self._end_terminal_input()
                 for node, channel in list(self.channels.items()):
                     for frame in channel.exchange():
                         self._take(node, frame)
                     channel.acknowledge(at_once=node not in self.channels)
                     channel.flush()
+            with self._writing():
+                self._outputs.finish()
         return self._parting
 
     def _signals(self) -> Sequence[signal.Signals]:
         if self._step.is_terminal:
             return signal.SIGWINCH, signal.SIGHUP, signal.SIGTERM, signal.SIGINT
-        return signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+        numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
+        # A program that handles one, as for a checkpoint, keeps it. The ranks get their own.
+        usual = signal.SIG_DFL, signal.default_int_handler
+        return [each for each in numbers if signal.getsignal(each) in usual]
 
     def _connect(self) -> None:
         missing = [node for node, channel in self.channels.items() if not channel.socket]
@@ -131,8 +143,15 @@ class Follower:
                 self._parting = "detached"
                 return
         elif self._step.is_terminal and frame.kind == Kind.END_OF_INPUT:
-            frame = Frame(Kind.INPUT, b"\x04")
+            self._end_input_at = 0
+            return
         self._first.send(frame)
+
+    def _end_terminal_input(self) -> None:
+        """One Ctrl-D only ends an unfinished line, and is lost if a shell then sets its modes."""
+        if self._first.socket and (now := time.monotonic()) >= self._end_input_at:
+            self._end_input_at = now + _END_AGAIN_SECONDS
+            self._first.send(Frame(Kind.INPUT, b"\x04"))
 
     def _pass_on(self, number: signal.Signals) -> None:
         if number == signal.SIGWINCH:
@@ -143,7 +162,7 @@ class Follower:
             self._send_all(Frame(Kind.STOP))
             if self._lost_at:
                 self._parting = "detached"
-        elif number in self._signals():
+        else:
             self._is_interrupted |= number == signal.SIGINT
             self._send_all(Frame(Kind.SIGNAL, number.name.encode()))
             if self._lost_at and number in (signal.SIGTERM, signal.SIGHUP):
@@ -151,10 +170,8 @@ class Follower:
 
     def _take(self, node: int, frame: Frame) -> None:
         if frame.kind in (Kind.OUTPUT, Kind.ERRORS):
-            try:
+            with self._writing():
                 self._outputs.take(frame)
-            except OSError:
-                self._cannot_write()
         elif frame.kind == Kind.INPUT_TAKEN and self._stdin:
             self._stdin.taken()
         elif frame.kind == Kind.EXIT:
@@ -168,13 +185,21 @@ class Follower:
             self._say("Another client has taken this over.")
             self._parting = "detached"
 
-    def _cannot_write(self) -> None:
-        if self._step.is_terminal:
-            self._parting = "detached"
-        elif not self._is_interrupted:
-            self._is_interrupted = True
-            self._exits.append(RankExit(128 + signal.SIGPIPE, time.time(), False))
-            self._send_all(Frame(Kind.STOP))
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if self._step.is_terminal:
+                self._parting = "detached"
+            elif not self._has_lost_output:
+                self._has_lost_output, code = True, 128 + signal.SIGPIPE
+                # A reader may leave when it has seen enough, but a full disk is news.
+                if not isinstance(error, BrokenPipeError):
+                    self._say(f"Cannot write the step's output: {error.strerror}.")
+                    code = 1
+                self._exits.append(RankExit(code, time.time(), False))
+                self._send_all(Frame(Kind.STOP))
 
     def _resize(self) -> None:
         self._first.send(Frame(Kind.RESIZE, json.dumps(window()).encode()))

@@ -1,5 +1,6 @@
 /* Four GPUs, whose minor numbers run backwards. The file /tmp/nvml, or the one that NVML_STATE
-   names, has lines such as "process DEVICE PID", "mig DEVICE 1", "lost DEVICE 1" and "init 0 CODE". */
+   names, has lines such as "process DEVICE PID", "mig DEVICE 1", "lost DEVICE 1", "init 0 CODE"
+   and "busy DEVICE PERCENT". A GPU with no such line does not tell its utilisation. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,7 @@ typedef struct {
     unsigned domain, bus, device;
 } pci;
 
-enum { OK = 0, TOO_SMALL = 7, GPU_IS_LOST = 15, MOST = 16 };
+enum { OK = 0, NOT_SUPPORTED = 3, TOO_SMALL = 7, GPU_IS_LOST = 15, MOST = 16 };
 
 static unsigned values_of(const char *kind, unsigned device, unsigned *values) {
     FILE *file = fopen(getenv("NVML_STATE") ? getenv("NVML_STATE") : "/tmp/nvml", "r");
@@ -43,6 +44,12 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *handle) {
 
 int nvmlDeviceGetMigMode(long handle, unsigned *current, unsigned *pending) {
     return *current = *pending = value_of("mig", handle - 1), OK;
+}
+
+int nvmlDeviceGetUtilizationRates(long handle, unsigned *percents) {
+    unsigned values[MOST];
+    if (!values_of("busy", handle - 1, values)) return NOT_SUPPORTED;
+    return percents[0] = values[0], percents[1] = 50, OK;
 }
 
 int nvmlDeviceGetName(long handle, char *name, unsigned size) {

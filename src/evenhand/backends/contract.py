@@ -97,6 +97,18 @@ class Exit:
 
 
 @dataclass(frozen=True)
+class GpuUse:
+    """Samples of a run's GPUs from `first` to `last`. It is reported once, and so may be lost."""
+
+    run: str
+    first: float
+    last: float
+    measured: float
+    """The seconds that the samples cover, as the mean of the run's GPUs."""
+    idle: float
+
+
+@dataclass(frozen=True)
 class LogRequest:
     run: str
     machine: str
@@ -188,6 +200,14 @@ class Gateways(Protocol):
 class CpuWeights(Protocol):
     def weigh(self, machine: str, bids: dict[str, int]) -> None:
         """Share the market's CPUs among its runs in these proportions."""
+
+
+Measured = Callable[[list[GpuUse]], None]
+
+
+@runtime_checkable
+class GpuMeters(Protocol):
+    def report_gpu_use(self, measured: Measured) -> None: ...
 
 
 Moved = Callable[[str, str | None], None]

@@ -2,11 +2,22 @@
 
 import asyncio
 import socket
+import time
 from dataclasses import replace
 from pathlib import Path
 
-from evenhand.backends.contract import Launch, LogRequest, MachineListener, MachineReport
+from evenhand.backends.contract import (
+    Exit,
+    GpuUse,
+    Launch,
+    LogRequest,
+    MachineListener,
+    MachineReport,
+    Measured,
+)
 from evenhand.backends.gpus import grants
+from evenhand.backends.gpus.meter import Meter
+from evenhand.backends.gpus.nvml import utilisation
 from evenhand.backends.gpus.outsiders import FAULT, outsiders
 from evenhand.backends.host_rules import HostRules
 from evenhand.backends.runner.folder import RunnerFolder
@@ -19,6 +30,8 @@ from evenhand.model.outsiders import Outsider
 from evenhand.model.process_files import socket_address
 
 _GPU_POLL_SECONDS = 2.0
+# Each report of the GPUs' use costs the server a write.
+_POLLS_PER_REPORT = 5
 
 
 class LocalBackend:
@@ -32,6 +45,8 @@ class LocalBackend:
         self._link = RunnerLink(self.folder, rules.use_cgroups)
         self._computer, self._rules = computer, rules
         self.offer = computer.offer()
+        self._meter = Meter()
+        self._measured: Measured = lambda _: None
 
     async def discover(self) -> list[MachineReport]:
         await self._link.connect()
@@ -43,14 +58,26 @@ class LocalBackend:
             listener.found(self._reports())
             listener.connected(None)
 
+        def exited(exits: list[Exit]) -> None:
+            self._tell(self._meter.drop(exit.run for exit in exits))
+            listener.exited(exits)
+
+        polls = 0
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._link.listen(connected, listener.exited))
+            tasks.create_task(self._link.listen(connected, exited))
             while self.offer.inventory.gpus or self.offer.inventory.fault:
                 await asyncio.sleep(_GPU_POLL_SECONDS)
                 self.offer = await asyncio.to_thread(self._computer.offer)
                 listener.found(await asyncio.to_thread(self._reports))
+                self._meter.add(await asyncio.to_thread(self._utilisation), time.time())
+                if not (polls := polls + 1) % _POLLS_PER_REPORT:
+                    self._tell(self._meter.take())
+
+    def report_gpu_use(self, measured: Measured) -> None:
+        self._measured = measured
 
     def start(self, launch: Launch) -> None:
+        self._meter.watch(launch, time.time())
         rules = {"max_threads": self._rules.max_threads, "tmp_parent": self._rules.tmp_parent}
         launch = self._with_gpus(launch)
         environment = {"environment": launch.environment | self._server}
@@ -63,6 +90,8 @@ class LocalBackend:
         self._link.send({"weigh": bids, "machine": machine})
 
     def forget(self, run: str) -> None:
+        # An order to start it may have been repeated after its exit.
+        self._meter.drop([run])
         self._link.send({"forget": run})
 
     async def read_log(self, request: LogRequest) -> bytes:
@@ -90,6 +119,17 @@ class LocalBackend:
 
     async def prune(self, age: float) -> None:
         await asyncio.to_thread(self.folder.prune_logs, age)
+
+    def _tell(self, uses: list[GpuUse]) -> None:
+        if uses:
+            self._measured(uses)
+
+    def _utilisation(self) -> dict[tuple[str, int], int | None]:
+        return {
+            (name, device): utilisation(gpu)
+            for name, part in self.offer.parts.items()
+            for device, gpu in enumerate(part.gpus)
+        }
 
     def _with_gpus(self, launch: Launch) -> Launch:
         parts, everyones = self.offer.parts, self.offer.inventory.gpus

@@ -86,6 +86,16 @@ def processes_on(gpu: Gpu) -> list[int] | None:
     return [each.pid for each in found or ()]
 
 
+def utilisation(gpu: Gpu) -> int | None:
+    """The percent of the last second or less in which a kernel ran. None if it is not known."""
+    if gpu.handle is None:
+        return None
+    try:
+        return int(pynvml.nvmlDeviceGetUtilizationRates(gpu.handle).gpu)
+    except pynvml.NVMLError:
+        return None
+
+
 def _gpu(index: int) -> Gpu:
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(index)

@@ -10,16 +10,26 @@ from functools import partial
 
 from ray.exceptions import RayError
 
-from evenhand.backends.contract import Called, Exit, Launch, Listener, LogRequest, MachineReport
+from evenhand.backends.contract import (
+    Called,
+    Exit,
+    Launch,
+    Listener,
+    LogRequest,
+    MachineReport,
+    Measured,
+)
 from evenhand.backends.host_rules import HostRules
 from evenhand.backends.ray import nodes
 from evenhand.backends.ray.link import Link, namespace
 from evenhand.backends.ray.relay import VERSION, Terms
 from evenhand.model.config import Config
 from evenhand.model.errors import ServiceError
+from evenhand.model.machines import GPU
 from evenhand.model.notices import notice
 
 _POLL_SECONDS = 1.0
+_GPU_USE_SECONDS = 5.0
 _START_SECONDS = 20.0
 # For a keeper to notice that its lease is over and end the job.
 _FENCE_MARGIN_SECONDS = 5.0
@@ -45,6 +55,7 @@ class RayBackend:
         self._told: dict[str, MachineReport] = {}
         self._ignored: set[str] = set()
         self._called: Called = lambda _, connection: connection.close()
+        self._measured: Measured = lambda _: None
 
     async def discover(self) -> list[MachineReport]:
         nodes.join(self._address, namespace(self._terms), shared=self._terms.shared)
@@ -57,6 +68,7 @@ class RayBackend:
 
     async def watch(self, listener: Listener) -> None:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._fetch_gpu_use())
             while True:
                 for name in self._links.keys() - self._tasks.keys():
                     connected, heard = (
@@ -102,9 +114,23 @@ class RayBackend:
     def take_calls(self, called: Called) -> None:
         self._called = called
 
+    def report_gpu_use(self, measured: Measured) -> None:
+        self._measured = measured
+
     async def prune(self, age: float) -> None:
         links = [link for link in self._links.values() if not link.report.fault]
         await asyncio.gather(*(link.call("prune", age) for link in links))
+
+    async def _fetch_gpu_use(self) -> None:
+        async def fetch(link: Link) -> None:
+            with suppress(ServiceError):
+                if uses := await link.call("take_gpu_use"):
+                    self._measured(uses)
+
+        while True:
+            await asyncio.sleep(_GPU_USE_SECONDS)
+            links = [link for link in self._links.values() if not link.report.fault]
+            await asyncio.gather(*(fetch(e) for e in links if e.report.machine.capacity.get(GPU)))
 
     def _reports(self) -> list[MachineReport]:
         return [link.report for link in self._links.values()]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -14,7 +15,7 @@ from uuid import uuid4
 import platformdirs
 import ray
 
-from evenhand.backends.contract import Exit, LogRequest, MachineReport
+from evenhand.backends.contract import Exit, GpuUse, LogRequest, MachineReport
 from evenhand.backends.host_rules import HostRules
 from evenhand.backends.local import LocalBackend
 from evenhand.backends.ray.gateway import POLL_SECONDS, Gateway
@@ -34,6 +35,8 @@ _RENEWALS_PER_LEASE = 6
 _IDLE_SECONDS = 30.0
 # A call costs as much as a short job, so jobs that started together are reported together.
 _LINGER_SECONDS = 0.02
+# While no server listens: a day and a half of eight runs.
+_MOST_GPU_USES = 100_000
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class Relay:
         self._just_started: set[str] = set()
         self._exits: dict[str, Exit] = {}
         self._untold: list[Exit] = []
+        self._gpu_use: deque[GpuUse] = deque(maxlen=_MOST_GPU_USES)
+        self._local.report_gpu_use(self._gpu_use.extend)
         self._changed, self._ready = asyncio.Event(), asyncio.Event()
         self._last_call = time.monotonic()
         self._work = asyncio.get_running_loop().create_task(self._serve())
@@ -129,6 +134,11 @@ class Relay:
 
     async def prune(self, age: float) -> None:
         await self._local.prune(age)
+
+    async def take_gpu_use(self) -> list[GpuUse]:
+        uses = list(self._gpu_use)
+        self._gpu_use.clear()
+        return uses
 
     def found(self, reports: list[MachineReport]) -> None:
         report = replace(reports[0], address=self._node.address, fault=_fault(self._terms))

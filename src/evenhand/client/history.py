@@ -1,9 +1,12 @@
 """What has been used."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import date
+from typing import Any
 
 from evenhand.client.calls import Calls
 from evenhand.protocol import messages as api
+from evenhand.protocol.accounts import Accounts
 from evenhand.protocol.submissions import in_seconds
 
 
@@ -17,3 +20,41 @@ class HistoryCalls(Calls):
         route = f"/v1/export/{'machines' if machines else 'jobs'}"
         seconds = None if last is None else in_seconds(last, "last")
         return self._connection.call("GET", route, last=seconds).chunks()
+
+    def accounts(
+        self,
+        *,
+        by: str | Sequence[str] = "user",
+        month: str | None = None,
+        since: str | date | None = None,
+        until: str | date | None = None,
+        last: str | float | None = None,
+        user: str | None = None,
+    ) -> Accounts:
+        """The hours that every attempt held, by "user", "team", "machine" or "gpu_model".
+
+        Give a `month` ("2027-03", "this" or "last"), or `since` and `until`, or `last`; the default
+        is the last 30 days. Times with no zone are in the server's. If `until` is a day, it counts.
+        """
+        names = by if isinstance(by, str) else ",".join(by)
+        period = _period(month, since, until, last)
+        return self._get(Accounts, "accounts", by=names, user=user, **period)
+
+    def export_attempts(
+        self,
+        *,
+        month: str | None = None,
+        since: str | date | None = None,
+        until: str | date | None = None,
+        last: str | float | None = None,
+    ) -> Iterator[bytes]:
+        """The pieces of a CSV with the rows that `accounts` sums. The default is all time."""
+        period = _period(month, since, until, last)
+        return self._connection.call("GET", "/v1/export/attempts", **period).chunks()
+
+
+def _period(
+    month: str | None, since: str | date | None, until: str | date | None, last: str | float | None
+) -> dict[str, Any]:
+    seconds = None if last is None else in_seconds(last, "last")
+    return {"month": month, "since": since, "until": until, "last": seconds}

@@ -50,7 +50,15 @@ def render_page(template: str, sections: Sequence[Section], **content: Any) -> s
 
 
 def write_page(template: str, path: Path, sections: Sequence[Section], **content: Any) -> None:
-    page = render_page(template, sections, plotly=Markup(get_plotlyjs()), **content)
+    _save(render_page(template, sections, plotly=Markup(get_plotlyjs()), **content), path)
+
+
+def write_plain_page(template: str, path: Path, **content: Any) -> None:
+    """One with no charts needs no Plotly, and so is small enough to mail."""
+    _save(render_page(template, (), **content), path)
+
+
+def _save(page: str, path: Path) -> None:
     with writing(path):
         path.write_text(page, encoding="utf-8", errors="backslashreplace")
 

@@ -4,20 +4,36 @@ import os
 from collections.abc import Callable, Iterator
 from typing import IO, Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import StreamingResponse
 
 from evenhand.model.errors import ServiceError
 from evenhand.model.limits import MOST_SECONDS
 from evenhand.model.spreadsheets import csv_text
 from evenhand.protocol import messages as api
+from evenhand.protocol.accounts import Accounts
 from evenhand.service.commands.administering import Administering
 from evenhand.service.http.identity import Who
 from evenhand.service.queries.cluster import ClusterQueries
 from evenhand.service.queries.history import HistoryQueries
+from evenhand.service.queries.periods import When
 from evenhand.traces.own_machines import machine_rows
 
 Last = Annotated[float, Query(ge=0, le=MOST_SECONDS, description="Seconds back from now.")]
+
+
+async def _when(
+    month: Annotated[str | None, Query(description="Such as 2027-03, `this` or `last`.")] = None,
+    since: Annotated[
+        str | None, Query(description="ISO 8601, by default the server's zone.")
+    ] = None,
+    until: Annotated[str | None, Query(description="With no time, that day is included.")] = None,
+    last: Annotated[float | None, Query(ge=0, le=MOST_SECONDS)] = None,
+) -> When:
+    return When(month, since, until, last)
+
+
+Asked = Annotated[When, Depends(_when)]
 
 
 class _Csv(StreamingResponse):
@@ -57,6 +73,17 @@ def add_history(router: APIRouter, cluster: ClusterQueries, history: HistoryQuer
     @router.get("/usage")
     async def usage(caller: Who, last: Last = 30 * 86400, user: str | None = None) -> api.Usage:
         return await history.usage(caller, last, user)
+
+    @router.get("/accounts")
+    async def accounts(
+        caller: Who, when: Asked, by: str = "user", user: str | None = None
+    ) -> Accounts:
+        """The hours that every attempt held, by any of `user,team,machine,gpu_model`."""
+        return await history.accounts(caller, when, by, user)
+
+    @router.get("/export/attempts", response_class=_Csv)
+    async def export_attempts(caller: Who, when: Asked) -> Response:
+        return _Csv(history.export_attempts(caller, when))
 
     @router.get("/export/jobs", response_class=_Csv)
     async def export_history(caller: Who, last: Last = MOST_SECONDS) -> Response:

@@ -1,4 +1,4 @@
-"""What finished jobs used, their export, and a copy of all the state.
+"""What jobs used and held, their export, and a copy of all the state.
 
 A user gets their own jobs, and an admin everyone's.
 """
@@ -11,18 +11,24 @@ from functools import lru_cache, partial
 from typing import IO
 
 from evenhand.model.errors import ForbiddenError
+from evenhand.model.limits import MOST_SECONDS
 from evenhand.model.machines import CPU
 from evenhand.model.spreadsheets import csv_text
 from evenhand.model.text import printable
 from evenhand.model.units import exact_amount
+from evenhand.protocol.accounts import Accounts, Period
 from evenhand.protocol.messages import Usage
 from evenhand.service.callers import Caller
+from evenhand.service.queries import accounts as sums
+from evenhand.service.queries.periods import When, period_of
 from evenhand.service.queries.usage import read_usage
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.store import backups
+from evenhand.service.store.database import storable
 from evenhand.service.store.readers import Readers
 
 _ROWS_AT_ONCE = 5000
+_USUAL_SECONDS = 30 * 86400
 _TEXT = ("job", "task", "user", "team", "submit", "start", "duration", "time_limit", "nodes")
 
 
@@ -37,6 +43,43 @@ class HistoryQueries:
         return await self._readers.run(
             caller.account, lambda db: read_usage(db, since, account, user)
         )
+
+    async def accounts(self, caller: Caller, when: When, by: str, user: str | None) -> Accounts:
+        if user not in (None, caller.account):
+            caller.require_admin("see another user's usage")
+        period, scope = self._scope(caller, when, _USUAL_SECONDS, user)
+        names, in_bytes = sums.groupings(by), self._controller.fleet.in_bytes
+        rows, total = await self._readers.run(
+            caller.account, lambda db: sums.read_accounts(db, scope, names, in_bytes)
+        )
+        return Accounts(period, names, scope.account, scope.user, rows, total)
+
+    def export_attempts(self, caller: Caller, when: When) -> AsyncIterator[str]:
+        """A bad period is refused here, before the reply begins."""
+        _, scope = self._scope(caller, when, MOST_SECONDS, None)
+        read, in_bytes = self._readers.run, self._controller.fleet.in_bytes
+
+        async def pieces() -> AsyncIterator[str]:
+            others = await read(
+                caller.account, lambda db: sums.other_resources(db, scope, in_bytes)
+            )
+            yield sums.attempts_heading(others)
+            after: sums.Place | None = sums.FIRST_PLACE
+            while after is not None:
+                rows = partial(sums.read_attempts, scope, others, after)
+                text, after = await read(caller.account, rows)
+                yield text
+
+        return pieces()
+
+    def _scope(
+        self, caller: Caller, when: When, default_last: float, user: str | None
+    ) -> tuple[Period, sums.Scope]:
+        now = self._controller.now()
+        period = period_of(when, now, default_last)
+        account = None if caller.is_admin else caller.account
+        until = min(period.until, now)
+        return period, sums.Scope(period.since, until, account, user and storable(user))
 
     async def export(self, caller: Caller, last: float) -> AsyncIterator[str]:
         """Each finished task's last attempt. It counts as submitted when it entered the line."""

@@ -9,11 +9,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from evenhand.backends.contract import Backend, Exit, MachineReport
+from evenhand.backends.contract import Backend, Exit, GpuUse, MachineReport
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
 from evenhand.model.notices import notice
 from evenhand.service import metrics
+from evenhand.service.scheduling.accounting import record_gpu_use
 from evenhand.service.scheduling.clock import Clock, SteadyTime, Timer
 from evenhand.service.scheduling.extension import Extension
 from evenhand.service.scheduling.fleet import Fleet
@@ -159,6 +160,12 @@ class Controller:
         self.now()
         shifted = (replace(exit, ended=exit.ended + self._time.lead) for exit in exits)
         self.report(*(partial(self._record_exit, exit) for exit in shifted))
+
+    def measured(self, uses: list[GpuUse]) -> None:
+        self.now()
+        lead = self._time.lead
+        shifted = [replace(use, first=use.first + lead, last=use.last + lead) for use in uses]
+        self.report(partial(record_gpu_use, shifted))
 
     def lost(self, machine: str, detail: str) -> None:
         runs = [run for run in self.store.runs.open(machine) if run.machine == machine]

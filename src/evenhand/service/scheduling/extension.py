@@ -1,4 +1,4 @@
-"""How the market and guests take part in scheduling, without the rest knowing of them."""
+"""How the market, guests and accounts take part in scheduling, without the rest knowing of them."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -5,7 +5,7 @@ import sqlite3
 from functools import partial
 from itertools import count
 
-from evenhand.backends.contract import Backend
+from evenhand.backends.contract import Backend, GpuMeters
 from evenhand.model.config import Config
 from evenhand.model.errors import EvenhandError
 from evenhand.model.notices import notice
@@ -13,6 +13,7 @@ from evenhand.service.commands import receipts
 from evenhand.service.guests.hosting import Hosting
 from evenhand.service.market.trading import Market
 from evenhand.service.queries.cluster import ClusterQueries
+from evenhand.service.scheduling.accounting import Accounting
 from evenhand.service.scheduling.clock import Clock
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.scheduling.fleet import Fleet
@@ -40,8 +41,10 @@ class Core:
         self.market = Market(store)
         self.hosting = Hosting(store, backend, lambda event: self.controller.report(event))
         self.controller: Controller = Controller(
-            store, backend, clock, [self.market, self.hosting], fleet, config
+            store, backend, clock, [self.market, self.hosting, Accounting()], fleet, config
         )
+        if isinstance(backend, GpuMeters):
+            backend.report_gpu_use(self.controller.measured)
 
     def warnings(self) -> list[str]:
         controller = self.controller

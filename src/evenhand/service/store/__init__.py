@@ -9,6 +9,7 @@ from evenhand.service.store.access import Receipts, Tokens
 from evenhand.service.store.database import Database
 from evenhand.service.store.dependencies import Dependencies
 from evenhand.service.store.history import EngineMemory, History
+from evenhand.service.store.holdings import Holdings
 from evenhand.service.store.jobs import Jobs
 from evenhand.service.store.journal import Journal
 from evenhand.service.store.listing import Listing
@@ -27,6 +28,7 @@ class Store:
         self.jobs = Jobs(db)
         self.tasks = Tasks(db, self.jobs, self.journal)
         self.dependencies = Dependencies(db)
+        self.holdings = Holdings(db)
         self.runs = Runs(db)
         self.steps = Steps(db)
         self.history = History(db)

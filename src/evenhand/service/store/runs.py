@@ -7,13 +7,14 @@ from typing import Any
 from evenhand.backends.contract import Exit
 from evenhand.service.records import Run
 from evenhand.service.store.database import storable
+from evenhand.service.store.holdings import Holdings
 
 _ONE = "key = ? AND attempt = ? AND node = ?"
 
 
 class Runs:
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+        self._db, self._holdings = db, Holdings(db)
 
     def add(self, run: Run) -> None:
         self._db.execute(
@@ -21,6 +22,7 @@ class Runs:
             " VALUES (?, ?, ?, ?, ?, ?)",
             (*_identity(run), run.machine, run.port, run.started),
         )
+        self._holdings.begin(run, run.started)
 
     def of(self, key: int, attempt: int) -> list[Run]:
         return self._select("key = ? AND attempt = ? ORDER BY node", key, attempt)
@@ -33,10 +35,11 @@ class Runs:
             return self._select("ended IS NULL")
         return self._select("ended IS NULL AND ? IN (machine, moving_to)", machine)
 
-    def named(self, name: str) -> Run | None:
-        """Only while it is open."""
+    def named(self, name: str, *, even_ended: bool = False) -> Run | None:
         key, attempt, *_ = *name.split("."), None
-        found = self._select("key = ? AND attempt = ? AND +ended IS NULL", key, attempt)
+        found = self._select(
+            "key = ? AND attempt = ? AND (? OR +ended IS NULL)", key, attempt, even_ended
+        )
         return next((run for run in found if run.name == name), None)
 
     def save_place(self, run: Run) -> None:
@@ -44,6 +47,8 @@ class Runs:
             f"UPDATE runs SET machine = ?, moving_to = ?, moved = ? WHERE {_ONE}",
             (run.machine, run.moving_to, run.moved, *_identity(run)),
         )
+        if run.moved:
+            self._holdings.follow(run, run.moved)
 
     def end(self, run: Run, exit: Exit) -> None:
         outcome = exit.ended, exit.code, exit.reason, exit.detail and storable(exit.detail)

@@ -1,0 +1,122 @@
+"""The accounts as a table, as CSV and as a page."""
+
+from pathlib import Path
+
+from evenhand.model.spreadsheets import Cell
+from evenhand.model.text import printable
+from evenhand.protocol.accounts import AccountRow, Accounts
+from evenhand.report.terminal import Table, print_table, say
+
+_GROUPS = {"user": "user", "team": "team", "machine": "machine", "gpu_model": "GPU model"}
+_HOURS = {
+    "gpu_hours": "GPU-hours",
+    "measured_gpu_hours": "measured",
+    "idle_gpu_hours": "idle",
+    "cpu_hours": "CPU-hours",
+    "memory_gib_hours": "memory GiB-hours",
+}
+
+
+def print_accounts(accounts: Accounts) -> None:
+    say(*_summary(accounts))
+    print_table(*_table(accounts))
+    say(*_notes(accounts))
+
+
+def csv_rows(accounts: Accounts) -> list[list[Cell]]:
+    """Each row has the period, so that the files of several months can be joined."""
+    period = accounts.period.start, accounts.period.end
+    others = (f"{printable(name)}_hours" for name in accounts.total.other_hours)
+    rows: list[list[Cell]] = [[*accounts.by, "from", "to", "jobs", "attempts", *_HOURS, *others]]
+    for row in (*accounts.rows, accounts.total):
+        hours = (each and round(each, 6) for each in _hours(accounts, row))
+        rows.append([*_names(accounts, row, None), *period, row.jobs, row.attempts, *hours])
+    return rows
+
+
+def write_accounts_page(accounts: Accounts, command: str, path: Path) -> None:
+    from evenhand.report.page import write_plain_page
+
+    write_plain_page(
+        "accounts.html",
+        path,
+        by=" and ".join(_GROUPS[each] for each in accounts.by),
+        summary_lines=_summary(accounts),
+        headline=_headline(accounts.total),
+        accounts=_table(accounts),
+        notes=_notes(accounts),
+        command=command,
+    )
+
+
+def _summary(accounts: Accounts) -> list[str]:
+    period = accounts.period
+    start, end = (
+        each[:19].replace("T", " ").removesuffix(":00") for each in (period.start, period.end)
+    )
+    lines = [f"From {start} to {end}, in the server's time zone ({period.time_zone})."]
+    if period.is_unfinished:
+        lines.append("The period is not over, so these are the sums so far.")
+    if accounts.account is not None:
+        lines.append(f"Only the jobs of {accounts.account or 'this token'}. An admin sees all.")
+    elif accounts.user is not None:
+        lines.append(f"Only the jobs of {accounts.user}.")
+    return lines
+
+
+def _headline(total: AccountRow) -> str:
+    held = f"{_spelt(total.gpu_hours)} GPU-hours and " if total.gpu_hours else ""
+    text = f"{held}{_spelt(total.cpu_hours)} CPU-hours were held."
+    if total.idle_gpu_hours is not None:
+        idle, measured = total.idle_gpu_hours, total.measured_gpu_hours
+        text += f" Of the {_spelt(measured)} GPU-hours measured, {idle / measured:.0%} were idle."
+    return text
+
+
+def _notes(accounts: Accounts) -> list[str]:
+    notes = ["Hours are what jobs held, used or not, in every attempt, however it ended."]
+    if accounts.total.gpu_hours:
+        notes.append(
+            "Idle is the part of the measured GPU-hours with under 5% utilisation. "
+            "Nothing is known of the rest of the GPU-hours."
+            if accounts.total.measured_gpu_hours
+            else "No GPU's utilisation was measured, so it is not known how long they were idle."
+        )
+    return notes
+
+
+def _table(accounts: Accounts) -> Table:
+    """A lab without GPUs gets no columns for them."""
+    others = (
+        f"{name[:-4]} GiB-hours" if name.endswith("_gib") else f"{name}-hours"
+        for name in map(printable, accounts.total.other_hours)
+    )
+    first = 0 if accounts.total.gpu_hours else list(_HOURS).index("cpu_hours")
+    numbers = "jobs", "attempts", *[*_HOURS.values(), *others][first:]
+    rows = [
+        [
+            *(name or "" for name in _names(accounts, row, "-")),
+            f"{row.jobs:,}",
+            f"{row.attempts:,}",
+            *map(_spelt, _hours(accounts, row)[first:]),
+        ]
+        for row in (*accounts.rows, accounts.total)
+    ]
+    return [*(_GROUPS[each] for each in accounts.by), *(f">{each}" for each in numbers)], rows
+
+
+def _names(accounts: Accounts, row: AccountRow, missing: str | None) -> list[str | None]:
+    if row is accounts.total:
+        return ["total", *[None] * (len(accounts.by) - 1)]
+    return [printable(name) if (name := row.group[each]) else missing for each in accounts.by]
+
+
+def _hours(accounts: Accounts, row: AccountRow) -> list[float | None]:
+    others = (row.other_hours.get(name, 0) for name in accounts.total.other_hours)
+    return [*(getattr(row, name) for name in _HOURS), *others]
+
+
+def _spelt(hours: float | None) -> str:
+    if hours is None:
+        return "-"
+    return "<0.01" if 0 < hours < 0.005 else f"{hours:,.2f}"

@@ -12,7 +12,8 @@ import pytest
 from evenhand import InputError
 from evenhand.backends.gpus import grants
 from evenhand.backends.gpus.nvml import Gpu
-from tests.live import PATIENCE, eventually, pids_in, require
+from tests.live import PATIENCE, Site, eventually, pids_in, require
+from tests.ray_cluster import ray_cluster
 
 MISMATCH = "init 0 18\n"
 SHOW = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES $EVENHAND_JOB_GPU_UUIDS $CUDA_DEVICE_ORDER"]
@@ -150,3 +151,51 @@ def test_either_spelling_of_a_model_matches_and_is_weighed(site, nvml):
         site.client.submit(["true"], gpu=1, gpu_model="rtx3090ti")
     site.client.submit(["sleep", "600"], gpu=1)
     assert site.client.shares().users[0].counted["gpu"] == 2
+
+
+def hours_of(site):
+    return {row.group["user"]: row for row in site.client.accounts().rows}
+
+
+def test_idle_time_goes_to_the_run_that_held_the_gpu_and_outlives_the_server(site, nvml):
+    nvml.write_text("busy 0 97\nbusy 1 0\nbusy 2 60\n")
+    site.serve(machines=None)
+    ids = {
+        user: site.client.submit(["sleep", "600"], cpu=0.1, gpu=gpus, user=user)
+        for user, gpus in (("busy", 1), ("half", 2), ("unknown", 1))
+    }
+    assert [site.client.job(id).devices for id in ids.values()] == [[[0]], [[1, 2]], [[3]]]
+    before = eventually(lambda: hours_of(site)["half"].measured_gpu_hours)
+    site.kill_server()
+    site.serve_again()
+    assert hours_of(site)["half"].measured_gpu_hours == before
+    # Long enough for one more sample, which the job's end then brings in.
+    site.finish(["sleep", "2.5"], cpu=0.1, user="no gpu")
+    site.drain()
+
+    rows = hours_of(site)
+    busy, half, unknown = (rows[user] for user in ids)
+    assert before < half.measured_gpu_hours < half.gpu_hours
+    assert half.idle_gpu_hours == pytest.approx(half.measured_gpu_hours / 2)
+    assert (busy.idle_gpu_hours, busy.measured_gpu_hours > 0) == (0, True)
+    assert (unknown.idle_gpu_hours, unknown.measured_gpu_hours) == (None, 0)
+    lines = site.cli("usage", "--by", "gpu-model,user").stdout.splitlines()
+    assert lines[-4].split()[:2] + lines[-4].split()[5:7] == ["rtx3090", "unknown", "0.00", "-"]
+
+
+@pytest.mark.ray
+def test_idle_time_comes_through_rays_relay(tmp_path, monkeypatch):
+    build_mock(tmp_path)
+    (tmp_path / "nvml").write_text("busy 0 0\nbusy 1 80\n")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setenv("NVML_STATE", str(tmp_path / "nvml"))
+    with ray_cluster(["big"]) as ray:
+        site = Site(tmp_path).serve(None, options=ray.options)
+        try:
+            assert site.finish(["sleep", "4"], gpu=2, user="ana")[0].state == "done"
+            eventually(lambda: hours_of(site)["ana"].measured_gpu_hours)
+            row = hours_of(site)["ana"]
+            assert row.idle_gpu_hours == pytest.approx(row.measured_gpu_hours / 2)
+            assert row.gpu_hours / 3 < row.measured_gpu_hours <= row.gpu_hours
+        finally:
+            site.close()

@@ -230,3 +230,15 @@ def test_times_as_people_type_them(text, expected):
 def test_an_unclear_time_is_refused(text):
     with pytest.raises(InputError, match="is not a time"):
         parse_moment(text)
+
+
+def test_a_state_that_an_action_cannot_apply_to_changes_nothing(lab):
+    lab.submit()
+    selection = Selection(state="running")
+    assert now(lab.changing.change("hold", selection, Caller("ana"))).ids == []
+
+
+def test_a_job_that_had_input_is_not_retried_without_it(lab):
+    lab.finish(id := lab.submit(stdin="pipe"), 1)
+    with pytest.raises(InputError, match="piped input"):
+        lab.edit(id, "retry")

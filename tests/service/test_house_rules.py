@@ -1,12 +1,17 @@
 """Each house rule gives the same starts in a replay and on a real server."""
 
+import re
+import tomllib
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import polars as pl
 import pytest
 
 import evenhand
 from evenhand import InputError
+from evenhand.host import setup
+from evenhand.model.config import Config
 from evenhand.report.live import why_lines
 from tests.live import Site, eventually, gated
 
@@ -137,9 +142,9 @@ def replayed(lab, jobs, events):
 
 
 @pytest.mark.parametrize("rule", SCENARIOS)
-def test_a_rule_gives_the_same_starts_in_a_replay_and_live(lab, rule, tmp_path):
-    (config, jobs, reason), client, events = SCENARIOS[rule], lab.client, None
-    lab.configure(config)
+def test_a_rule_gives_the_same_starts_in_a_replay_and_live(site, rule, tmp_path):
+    (config, jobs, reason), client, events = SCENARIOS[rule], site.client, None
+    lab = site.serve(MACHINES, COMMON + config)
     if rule == "a boost":
         events = pl.DataFrame(
             {"time": 0, "event": "boost", "user": "ana", "credits": 100, "duration": "1h"}
@@ -164,6 +169,10 @@ def test_a_rule_gives_the_same_starts_in_a_replay_and_live(lab, rule, tmp_path):
         if now == 10 * len(jobs):
             waited = reason in " ".join(why_lines(client.why(id)))
     assert waited
+    if rule in ("constraints and lists", "spare work"):
+        (tmp_path / "out.csv").write_bytes(b"".join(client.export()))
+        exported = pl.read_csv(tmp_path / "out.csv")
+        assert exported["constraint" if "lists" in rule else "preemptible"].count()
 
 
 def test_a_replay_counts_the_jobs_that_a_limit_would_have_ended():
@@ -227,3 +236,10 @@ def test_a_boost_is_shown_before_it_is_paid(lab):
         in lab.cli("boost", "--credits=9", "--for=1h", "-u", "fay", "--dry-run").stdout
     )
     assert lab.client.credits(user="fay").balance == 100
+
+
+def test_the_configuration_that_setup_writes_is_the_guides_and_its_hints_are_valid():
+    written = setup._CONFIG.format(admins='["ana"]', memory=3500, cpus=8, gpus=4)
+    assert written in (Path(__file__).parents[2] / "docs" / "admin.md").read_text()
+    config = Config.parse(tomllib.loads(re.sub(r"^# (?=[a-z])", "", written, flags=re.M)), "setup")
+    assert (config.user("ben").max_held["gpu"].value, config.max_time_limit) == (4, 7 * 86400)

@@ -9,7 +9,7 @@ import pytest
 
 from evenhand import InputError
 from evenhand.model.process_files import is_locked, try_lock
-from evenhand.protocol.messages import TokenRequest
+from evenhand.protocol.cluster import TokenRequest
 from evenhand.service.server.options import Options
 from evenhand.service.server.startup import serve
 from evenhand.service.store import Store, database

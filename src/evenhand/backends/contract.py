@@ -65,6 +65,10 @@ class Launch:
     """The terminal's rows and columns."""
     reattach_time: float = 600
     rlimits: dict[str, list[int]] = field(default_factory=dict)
+    prolog: str | None = None
+    epilog: str | None = None
+    hook_timeout: float = 60
+    hook_variables: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ class Exit:
     detail: str | None = None
     cpu_seconds: float | None = None
     peak_memory: float | None = None
+    machine_fault: str | None = None
+    """How the prolog or the epilog failed."""
 
     @property
     def failed(self) -> bool:
@@ -200,6 +206,12 @@ class Gateways(Protocol):
 class CpuWeights(Protocol):
     def weigh(self, machine: str, bids: dict[str, int]) -> None:
         """Share the market's CPUs among its runs in these proportions."""
+
+
+@runtime_checkable
+class HealthChecks(Protocol):
+    async def check(self, machine: str, line: str, timeout: float) -> str | None:
+        """Run the admin's command there. Returns how it failed, if it did."""
 
 
 Measured = Callable[[list[GpuUse]], None]

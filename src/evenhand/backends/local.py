@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from evenhand.backends import hooks
 from evenhand.backends.contract import (
     Exit,
     GpuUse,
@@ -119,6 +120,9 @@ class LocalBackend:
 
     async def prune(self, age: float) -> None:
         await asyncio.to_thread(self.folder.prune_logs, age)
+
+    async def check(self, machine: str, line: str, timeout: float) -> str | None:
+        return await asyncio.to_thread(hooks.run, line, {"EVENHAND_MACHINE": machine}, timeout)
 
     def _tell(self, uses: list[GpuUse]) -> None:
         if uses:

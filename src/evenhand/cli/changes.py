@@ -45,7 +45,13 @@ def cancel(
     client, (named, only) = evenhand.Client(), _selection(ids, user, name, state)
     changed = client.cancel(*named, **only) if named else client.cancel_all(user=user, **only)
     client.wait(*changed.ending)
-    report_changes(changed, "has no such task" if name or state else "had already ended", json)
+    report_changes(
+        changed,
+        "has no such task"
+        if name or state
+        else "had already ended" + ", or has no such task" * any("-" in id for id in named),
+        json,
+    )
 
 
 @commands.command()

@@ -11,7 +11,7 @@ from evenhand.cli.options import MACHINE_NAMES, ConfigFile, Json, print_json
 from evenhand.model.notices import notice
 
 if TYPE_CHECKING:
-    from evenhand.protocol.messages import MachineStatus
+    from evenhand.protocol.cluster import MachineStatus
 
 commands = typer.Typer()
 

@@ -15,6 +15,7 @@ from evenhand.model.errors import InputError, ServiceError
 from evenhand.model.files import write_whole
 from evenhand.model.guests import Guest
 from evenhand.model.machines import CPU, MEMORY
+from evenhand.protocol import cluster as cluster_api
 from evenhand.protocol import market, rules
 from evenhand.protocol import messages as api
 from evenhand.protocol.connection import NoServerError
@@ -68,32 +69,40 @@ class Client(InteractiveCalls, HistoryCalls):
         )
         return self._post(api.Accepted, "jobs", submission).id
 
-    def guest(self, id: str) -> api.GuestStatus:
-        return self._get(api.GuestStatus, f"{job_route(id)}/guest")
+    def guest(self, id: str) -> cluster_api.GuestStatus:
+        return self._get(cluster_api.GuestStatus, f"{job_route(id)}/guest")
 
-    def flavours(self) -> api.GuestOffer:
-        return self._get(api.GuestOffer, "flavours")
+    def flavours(self) -> cluster_api.GuestOffer:
+        return self._get(cluster_api.GuestOffer, "flavours")
 
-    def consolidate(self, *, dry_run: bool = False) -> list[api.Move]:
+    def consolidate(self, *, dry_run: bool = False) -> list[cluster_api.Move]:
         """Begin migrations that empty hosts or make room for a waiting guest."""
-        return self._post(api.Moves, "consolidate", api.ConsolidationRequest(dry_run)).moves
+        return self._post(
+            cluster_api.Moves, "consolidate", cluster_api.ConsolidationRequest(dry_run)
+        ).moves
 
-    def shares(self) -> api.Shares:
-        return self._get(api.Shares, "shares")
+    def shares(self) -> cluster_api.Shares:
+        return self._get(cluster_api.Shares, "shares")
 
-    def machines(self) -> list[api.MachineStatus]:
-        return self._get(api.Machines, "machines").machines
+    def machines(self) -> list[cluster_api.MachineStatus]:
+        return self._get(cluster_api.Machines, "machines").machines
 
-    def drain(self, *machines: str, reason: str | None = None) -> list[api.MachineStatus]:
+    def drain(self, *machines: str, reason: str | None = None) -> list[cluster_api.MachineStatus]:
         """Start nothing more on the machines. What runs there goes on."""
-        return self._post(api.Machines, "drain", api.MachineChange(list(machines), reason)).machines
+        return self._post(
+            cluster_api.Machines, "drain", cluster_api.MachineChange(list(machines), reason)
+        ).machines
 
-    def resume(self, *machines: str) -> list[api.MachineStatus]:
-        return self._post(api.Machines, "resume", api.MachineChange(list(machines))).machines
+    def resume(self, *machines: str) -> list[cluster_api.MachineStatus]:
+        return self._post(
+            cluster_api.Machines, "resume", cluster_api.MachineChange(list(machines))
+        ).machines
 
-    def forget(self, *machines: str) -> list[api.MachineStatus]:
+    def forget(self, *machines: str) -> list[cluster_api.MachineStatus]:
         """Stop expecting machines that are down to come back."""
-        return self._post(api.Machines, "forget", api.MachineChange(list(machines))).machines
+        return self._post(
+            cluster_api.Machines, "forget", cluster_api.MachineChange(list(machines))
+        ).machines
 
     def submit_pipeline(
         self,
@@ -193,29 +202,31 @@ class Client(InteractiveCalls, HistoryCalls):
         account: str | None = None,
         read_only: bool = False,
         expires: str | float | None = None,
-    ) -> api.Token:
+    ) -> cluster_api.Token:
         """`expires` is how long it lasts. By default it does until it is revoked."""
         lasts = None if expires is None else in_seconds(expires, "expires")
-        request = api.TokenRequest(name, account, read_only, lasts)
+        request = cluster_api.TokenRequest(name, account, read_only, lasts)
         # Sent once, since the server keeps no secret to answer a repeat with.
-        return decode(api.Token, self._connection.call("POST", "/v1/tokens", request).json())
+        return decode(
+            cluster_api.Token, self._connection.call("POST", "/v1/tokens", request).json()
+        )
 
-    def tokens(self) -> list[api.Token]:
-        return self._get(api.Tokens, "tokens").tokens
+    def tokens(self) -> list[cluster_api.Token]:
+        return self._get(cluster_api.Tokens, "tokens").tokens
 
-    def revoke_token(self, id: str) -> api.Token:
+    def revoke_token(self, id: str) -> cluster_api.Token:
         reply = self._connection.call("DELETE", f"/v1/tokens/{segment(id)}")
-        return decode(api.Token, reply.json())
+        return decode(cluster_api.Token, reply.json())
 
     def backup(self, file: str | Path) -> None:
         """Copy the server's database to a file that only this account can read."""
         write_whole(Path(file), lambda: self._connection.call("GET", "/v1/backup").chunks())
 
-    def reload(self) -> api.Reloaded:
+    def reload(self) -> cluster_api.Reloaded:
         """Have the server read its configuration again."""
-        return decode(api.Reloaded, self._connection.send("POST", "/v1/reload").json())
+        return decode(cluster_api.Reloaded, self._connection.send("POST", "/v1/reload").json())
 
-    def stop(self) -> api.Stopped | None:
+    def stop(self) -> cluster_api.Stopped | None:
         """Stop the server, or return None if none runs. Running jobs carry on."""
         stopped = None
         self._connection.refuse_if_elsewhere()
@@ -225,7 +236,7 @@ class Client(InteractiveCalls, HistoryCalls):
             with suppress(NoServerError):
                 stopped = stopped or self._connection.send("POST", "/v1/stop").json()
             if not self._connection.server_is_alive():
-                return stopped and decode(api.Stopped, stopped)
+                return stopped and decode(cluster_api.Stopped, stopped)
             time.sleep(0.02)
         raise ServiceError(f"The server at {self._connection.address} has not stopped.")
 

@@ -5,7 +5,7 @@ from datetime import date
 from typing import Any
 
 from evenhand.client.calls import Calls
-from evenhand.protocol import messages as api
+from evenhand.protocol import cluster as api
 from evenhand.protocol.accounts import Accounts
 from evenhand.protocol.submissions import in_seconds
 

@@ -56,7 +56,7 @@ class InteractiveCalls(JobCalls):
             raise InputError("`run` shows one task's output. Use `submit` for an array.")
         if is_piped := not has_terminal and has_piped_input():
             submission = replace(submission, stdin="pipe")
-        id = self._post(api.Accepted, "jobs", submission, key).id
+        id = self._submit(submission, key)
         try:
             if is_piped:
                 threading.Thread(target=self._feed, args=[id], daemon=True).start()

@@ -23,9 +23,9 @@ from evenhand.model.home import SHARED_HOME, Home, clients_use_shared_server
 from evenhand.model.machines import GPU
 from evenhand.model.units import format_amount
 from evenhand.protocol.addresses import is_url
+from evenhand.protocol.cluster import Health, Machines, MachineStatus
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.decoding import decode
-from evenhand.protocol.messages import Health, Machines, MachineStatus
 
 _START_SECONDS = 60
 _LOW_DISK = 1 << 30

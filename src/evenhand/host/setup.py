@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from evenhand.backends.gpus.nvml import device_files
 from evenhand.host import system
 from evenhand.model import systemd
 from evenhand.model.accounts import credentials
@@ -25,6 +26,13 @@ _CONFIG = """\
 shared = true
 admins = {admins}    # root is always one
 memory_per_cpu = "{memory}M"    # for a job that gives no --mem
+cpu_per_gpu = {cpus}    # for a GPU job that gives no -c
+min_run_time = "10m"    # before a job can be evicted
+
+# Take the # off those that you want, and run `evenhand reload`.
+# everyone.max_held.gpu = {gpus}    # for each person; --preemptible jobs may use the rest
+# default_time_limit = "1d"
+# max_time_limit = "7d"
 """
 _LOGIND = """\
 # Otherwise a user's last logout deletes their running jobs' shared memory and semaphores.
@@ -115,6 +123,9 @@ def _plan_config(plan: Plan, admins: Sequence[str]) -> None:
         # A job on every CPU still leaves the system a tenth of the memory.
         memory = 0.9 * psutil.virtual_memory().total / len(os.sched_getaffinity(0))
         values = {"admins": json.dumps(list(admins)), "memory": max(int(memory) // _MIB, 1)}
+        gpus = len(device_files())
+        values["cpus"] = max(len(os.sched_getaffinity(0)) // gpus, 1) if gpus else 1
+        values["gpus"] = max(gpus // 2, 1) if gpus else 4
         plan.files[str(system.CONFIG)] = _CONFIG.format(**values)
         return
     config = Config.read(system.CONFIG)

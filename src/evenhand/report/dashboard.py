@@ -4,8 +4,9 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 
+from evenhand.protocol.cluster import Machines, Shares
 from evenhand.protocol.market import Prices
-from evenhand.protocol.messages import Machines, Overview, Shares, WhyReply
+from evenhand.protocol.messages import Overview, WhyReply
 from evenhand.report import live
 from evenhand.report.credits import price_table
 from evenhand.report.page import Chart, Section, axis, line, render_page

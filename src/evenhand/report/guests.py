@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evenhand.model.units import format_amount
-from evenhand.protocol.messages import GuestOffer, GuestStatus, Move
+from evenhand.protocol.cluster import GuestOffer, GuestStatus, Move
 from evenhand.report.live import amounts, clock, outcome
 from evenhand.report.terminal import print_table, say
 

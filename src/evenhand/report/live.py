@@ -10,16 +10,8 @@ from evenhand.model.explanation import Forecast
 from evenhand.model.machines import GPU, MEMORY
 from evenhand.model.text import shorten
 from evenhand.model.units import exact_amount, format_amount, format_duration
-from evenhand.protocol.messages import (
-    Job,
-    MachineStatus,
-    Shares,
-    Size,
-    TaskGroup,
-    Token,
-    Usage,
-    WhyReply,
-)
+from evenhand.protocol.cluster import MachineStatus, Shares, Size, Token, Usage
+from evenhand.protocol.messages import Job, TaskGroup, WhyReply
 from evenhand.report.terminal import Table, counted, percent, print_table, say
 from evenhand.report.why import Why
 

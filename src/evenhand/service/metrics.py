@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from evenhand.protocol.messages import Machines, Shares
+from evenhand.protocol.cluster import Machines, Shares
 
 _SINCE_START = CollectorRegistry()
 

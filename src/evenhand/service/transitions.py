@@ -12,7 +12,9 @@ Asked = Literal["cancel", "evict", "abort", "requeue", "move"]
 
 Outcome = Literal["done", "failed", "cancelled"]
 
-Cause = Literal["start", "timeout", "oom", "lost", "dependency", "evicted", "retry", "requeued"]
+Cause = Literal[
+    "start", "timeout", "oom", "lost", "dependency", "evicted", "retry", "requeued", "prolog"
+]
 """Why a task ended as it did, or waits again."""
 
 

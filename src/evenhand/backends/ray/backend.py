@@ -111,6 +111,12 @@ class RayBackend:
             raise ServiceError(f"The machine {machine} is down.")
         return await link.reach(run)
 
+    async def check(self, machine: str, line: str, timeout: float) -> str | None:
+        if not (link := self._links.get(machine)):
+            raise ServiceError(f"The machine {machine} is down.")
+        failure: str | None = await link.call("check", machine, line, timeout, takes=timeout)
+        return failure
+
     def take_calls(self, called: Called) -> None:
         self._called = called
 

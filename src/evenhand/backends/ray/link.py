@@ -40,9 +40,9 @@ class Link:
             self._orders.append((method, arguments, options))
             self._has_orders.set()
 
-    async def call(self, method: str, *arguments: Any) -> Any:
+    async def call(self, method: str, *arguments: Any, takes: float = 0) -> Any:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_PATIENCE_SECONDS + takes):
                 while True:
                     await self._is_open.wait()
                     try:

@@ -135,6 +135,9 @@ class Relay:
     async def prune(self, age: float) -> None:
         await self._local.prune(age)
 
+    async def check(self, machine: str, line: str, timeout: float) -> str | None:
+        return await self._local.check(machine, line, timeout)
+
     async def take_gpu_use(self) -> list[GpuUse]:
         uses = list(self._gpu_use)
         self._gpu_use.clear()

@@ -11,10 +11,12 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import psutil
 
+from evenhand.backends import hooks
 from evenhand.backends.contract import Exit, Launch
 from evenhand.backends.runner import processes, recipients, tmpdirs
 from evenhand.backends.runner.door import Door
@@ -70,6 +72,8 @@ def keep(
     exit = keeper.run()
     keeper.close_logs(exit)
     limit.release()
+    if keeper.has_begun and (fault := keeper.run_hook("epilog", launch.epilog, exit)):
+        exit = replace(exit, machine_fault=fault)
     if keeper.tmp:
         tmpdirs.remove(keeper.tmp)
     folder.note_exit(record, exit)
@@ -102,6 +106,7 @@ class _Keeper:
         self._logs: list[Log] = []
         self._drain_in: float | None = None
         self.tmp: str | None = None
+        self.has_begun = False
 
     def run(self) -> Exit:
         launch, children = self._launch, self._children
@@ -112,21 +117,26 @@ class _Keeper:
                 self.tmp = launch.environment["TMPDIR"] = tmpdirs.create(launch)
             self._door.open()
             self._folder.note_keeper(self._record, self.tmp)
+            if fault := self.run_hook("prolog", launch.prolog):
+                detail = "Its machine failed the admin's prolog."
+                return Exit(launch.run, time.time(), None, "prolog", detail, machine_fault=fault)
+            self.has_begun = True
             self._limit.prepare()
             for stderr in (False, True) if launch.separate_stderr else (False,):
                 self._logs.append(Log(self._folder.log(launch.run, stderr), launch.most_log_bytes))
             launch.environment[processes.RUN_VARIABLE] = launch.run
             processes.mark(launch.run)
-            read_failure = str if launch.only_steps else self._start_command()
+            read_failure: Callable[[], str] = str if launch.only_steps else self._start_command()
         except OSError as error:
             self._end_tree(0)
             return not_started(launch.run, error)
+        reason: str | None
         reason, detail = self._await_end()
-        self._is_ending = True
+        grace = 0 if reason == "oom" else launch.kill_after
         if reason == "evicted":
-            self._end_tree(self._warn_of_eviction())
-        else:
-            self._end_tree(0 if reason == "oom" else launch.kill_after)
+            grace = self._warn_of_eviction()
+        self._is_ending = True
+        self._end_tree(grace)
         self._hosts.close()
         code = children.codes.get(self._first or 0)
         if failure := read_failure():
@@ -135,6 +145,23 @@ class _Keeper:
             detail = _THREADS
         usage = children.cpu_seconds, max(self._peak, children.largest_resident)
         return Exit(launch.run, time.time(), code, reason, detail, *usage)
+
+    def run_hook(self, name: str, line: str | None, exit: Exit | None = None) -> str | None:
+        """As the runner's account, and so with none of the variables that the user chose."""
+        if not line:
+            return None
+        launch = self._launch
+        variables = launch.hook_variables | {
+            "EVENHAND_MACHINE": launch.machine,
+            "EVENHAND_JOB_GPUS": ",".join(map(str, launch.devices)),
+        }
+        if exit and exit.code is not None:
+            variables["EVENHAND_JOB_EXIT_CODE"] = str(exit.code)
+        failure = hooks.run(line, variables, launch.hook_timeout)
+        if exit:
+            # The next run of this keeper must not inherit what the epilog left.
+            self._end_tree(0)
+        return failure and f"The {name} {failure}"
 
     def _start_command(self) -> Callable[[], str]:
         launch = self._launch

@@ -54,7 +54,9 @@ class Placement:
             machines = self._best_several(_takers(among, need, own, now), need)
             return self._spot(machines, need, own, now) if machines else None
         # A ranking would not notice that a window or a cap has come or gone.
-        if len(among) > _FEW_MACHINES and not (self._state.windows or need.capped):
+        if len(among) > _FEW_MACHINES and not (
+            self._state.windows or self._state.users.caps_models
+        ):
             machine = self._best_anywhere(shape, own, now)
         else:
             machine = self._best_among(among, need, own, now)

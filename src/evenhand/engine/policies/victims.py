@@ -155,8 +155,8 @@ class Search:
     def _may_evict(self, task: Task, size: vec[float]) -> bool:
         if task in self._gone or self._state.evictions.get(task.id, 0) >= MOST_EVICTIONS:
             return False
-        # One that this cycle has started loses nothing.
-        if 0 < self._now - task.started < self._state.config.min_run_time or task.is_first():
+        is_young = self._now < task.started + self._state.config.min_run_time
+        if task.is_first() or (is_young and not self._state.has_just_started(task)):
             return False
         return self._shares.may_take(self._claim.user, size, task)
 

@@ -88,6 +88,7 @@ class State:
         self.soon = min(_SOON, self.patience)
         self._slot: Seconds = config.slot
         self._turns: i64 = 0
+        self._turns_before_cycle: i64 = 0
 
     def admit(self, user: str, demand: Demand, team: str | None) -> tuple[User, Shape]:
         """Raises `InputError` if such a task could never start."""
@@ -132,6 +133,10 @@ class State:
         """In order of starting."""
         by_turn = {task.start_turn: task for each in self.pool.machines for task in each.running}
         return [by_turn[turn] for turn in sorted(by_turn)]
+
+    def has_just_started(self, task: Task) -> bool:
+        """In the running cycle, so that no driver has been told."""
+        return task.start_turn > self._turns_before_cycle
 
     def dequeue(self, task: Task) -> None:
         self.queue.remove(task)
@@ -232,6 +237,7 @@ class State:
 
     def catch_up(self, now: Seconds) -> None:
         """Apply what time and the latest events have changed."""
+        self._turns_before_cycle = self._turns
         if self.users.next_boost_end <= now:
             self.users.set_boosts(self.users.boosts, now)
         self.users.pass_boosts_up()

@@ -3,7 +3,7 @@
 from evenhand.model import limits
 from evenhand.model.accounts import credentials
 from evenhand.model.errors import ForbiddenError, InputError, UnknownError
-from evenhand.protocol.messages import Token, TokenRequest
+from evenhand.protocol.cluster import Token, TokenRequest
 from evenhand.service.callers import Caller
 from evenhand.service.commands.admission import check_name
 from evenhand.service.scheduling.controller import Controller

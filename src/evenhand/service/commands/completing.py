@@ -51,6 +51,8 @@ def with_house_rules(engine: Engine, submission: Submission) -> tuple[Submission
         notices.append(f"{error} The script's --constraint, --nodelist and --exclude are ignored.")
     if done.time_limit and not submission.time_limit:
         notices.append(f"Its time limit is the default, {format_duration(done.time_limit)}.")
+    if submission.signal and not (done.time_limit or submission.preemptible or config.reclaim):
+        notices.append("It has no time limit, so --signal warns only of an eviction.")
     partitions = list(done.placement.partitions)
     return replace(
         submission, resources=done.resources, time_limit=done.time_limit, partitions=partitions

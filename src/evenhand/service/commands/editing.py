@@ -90,6 +90,10 @@ class Editing:
                 f"The environment of job {chosen.id.number} is gone: it is kept for {kept} after a "
                 "failure. Submit the job again."
             )
+        if self._store.jobs.submission(chosen.id.number).stdin:
+            raise InputError(
+                f"Job {chosen.id} had a terminal or piped input. Run it again by hand."
+            )
         self._check_request(chosen, edit, caller)
         owner = Caller(self._store.listing.resolve(str(chosen.id))[1])
         check_room(self._controller, owner, len(chosen.waiting))
@@ -244,7 +248,8 @@ class Editing:
             self._controller.scheduler.engine, replace(job, time_limit=None) if is_exempt else job
         )
         columns |= {"resources": json.dumps(done.resources, sort_keys=True)}
-        columns |= {"placement": json.dumps(done.placement)}
+        if done.placement != job.placement:
+            columns["placement"] = json.dumps(done.placement)
         return json.dumps(
             columns | ({} if is_exempt else {"time_limit": done.time_limit}), sort_keys=True
         )

@@ -2,7 +2,7 @@
 
 from evenhand.backends.contract import Guests
 from evenhand.model.errors import InputError
-from evenhand.protocol.messages import GuestOffer, GuestStatus, Move, Moves
+from evenhand.protocol.cluster import GuestOffer, GuestStatus, Move, Moves
 from evenhand.service.callers import Caller
 from evenhand.service.guests.hosting import Hosting
 from evenhand.service.scheduling.controller import Controller

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from evenhand.protocol.messages import ConsolidationRequest, GuestOffer, GuestStatus, Moves
+from evenhand.protocol.cluster import ConsolidationRequest, GuestOffer, GuestStatus, Moves
 from evenhand.service.guests.commands import GuestCommands
 from evenhand.service.http.identity import Who
 

@@ -14,7 +14,8 @@ from starlette.types import Scope
 
 from evenhand.model.accounts import account_name
 from evenhand.model.config import Config
-from evenhand.protocol.messages import KEY_HEADER, Token
+from evenhand.protocol.cluster import Token
+from evenhand.protocol.messages import KEY_HEADER
 from evenhand.service.callers import Caller
 from evenhand.service.store.access import Tokens
 

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from evenhand.model.errors import ServiceError
 from evenhand.model.limits import MOST_SECONDS
 from evenhand.model.spreadsheets import csv_text
-from evenhand.protocol import messages as api
+from evenhand.protocol import cluster as api
 from evenhand.protocol.accounts import Accounts
 from evenhand.service.commands.administering import Administering
 from evenhand.service.http.identity import Who

@@ -5,7 +5,7 @@ from typing import Literal
 
 from evenhand.engine.explain.standings import standings
 from evenhand.model.machines import Cluster
-from evenhand.protocol import messages as api
+from evenhand.protocol import cluster as api
 from evenhand.service.callers import Caller
 from evenhand.service.queries.rules import RuleQueries
 from evenhand.service.scheduling.controller import Controller

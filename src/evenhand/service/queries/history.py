@@ -10,14 +10,15 @@ from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import IO
 
+from evenhand.engine.tasks import ANYWHERE
 from evenhand.model.errors import ForbiddenError
-from evenhand.model.limits import MOST_SECONDS
-from evenhand.model.machines import CPU
+from evenhand.model.limits import FIRST, MOST_SECONDS
+from evenhand.model.machines import CPU, FLAG_COLUMNS, WHERE_COLUMNS
 from evenhand.model.spreadsheets import csv_text
 from evenhand.model.text import printable
 from evenhand.model.units import exact_amount
 from evenhand.protocol.accounts import Accounts, Period
-from evenhand.protocol.messages import Usage
+from evenhand.protocol.cluster import Usage
 from evenhand.service.callers import Caller
 from evenhand.service.queries import accounts as sums
 from evenhand.service.queries.periods import When, period_of
@@ -85,6 +86,10 @@ class HistoryQueries:
         """Each finished task's last attempt. It counts as submitted when it entered the line."""
         now, in_bytes = self._controller.now(), self._controller.fleet.in_bytes
         resources = await self._readers.run(caller.account, _resources_used)
+        # Only where some job has one, so that other servers' files stay as they were.
+        rules = [*WHERE_COLUMNS, *FLAG_COLUMNS] * await self._readers.run(
+            caller.account, _has_rules
+        )
         wanted = {
             "since": now - last,
             "now": now,
@@ -102,7 +107,8 @@ class HistoryQueries:
         def rows(after: int, db: sqlite3.Connection) -> tuple[str, int | None]:
             tasks = db.execute(
                 """SELECT key, number, coalesce(position, 0), user, team, queued, started,
-                    round(max(ended - started, 0), 6), time_limit, nodes, resources, gpu_models
+                    round(max(ended - started, 0), 6), time_limit, nodes, resources, gpu_models,
+                    placement, is_spare, priority
                 FROM requests
                 WHERE key > :after AND ended >= :since AND coalesce(released, 0) <= :now
                     AND started NOTNULL AND placer IS NULL
@@ -118,13 +124,14 @@ class HistoryQueries:
                     _date(t[5]),
                     _date(t[6]),
                     *t[7:10],
-                    *request(*t[10:]),
+                    *request(*t[10:12]),
+                    *(_rule_cells(*t[12:]) if rules else ()),
                 )
                 for t in tasks
             )
             return text, tasks[-1][0] if len(tasks) == _ROWS_AT_ONCE else None
 
-        yield csv_text([[*_TEXT, *resources, "gpu_model"]])
+        yield csv_text([[*_TEXT, *resources, "gpu_model", *rules]])
         after: int | None = 0
         while after is not None:
             text, after = await self._readers.run(caller.account, partial(rows, after))
@@ -134,6 +141,18 @@ class HistoryQueries:
         if not caller.is_owner:
             raise ForbiddenError("Only the server's owner may back it up: it holds environments.")
         return await self._readers.run(caller.account, backups.copy_of)
+
+
+def _has_rules(db: sqlite3.Connection) -> bool:
+    query = "SELECT 1 FROM requests WHERE placement NOTNULL OR is_spare OR priority = ? LIMIT 1"
+    return bool(db.execute(query, (FIRST,)).fetchall())
+
+
+def _rule_cells(placement: str | None, is_spare: int, priority: int) -> list[str | None]:
+    partitions, *texts, is_exclusive = json.loads(placement) if placement else ANYWHERE
+    flags = is_exclusive, is_spare, priority == FIRST
+    cells = [",".join(partitions), *texts, *("yes" * bool(flag) for flag in flags)]
+    return [printable(cell) or None for cell in cells]
 
 
 def _resources_used(db: sqlite3.Connection) -> list[str]:

@@ -5,7 +5,7 @@ import math
 import sqlite3
 
 from evenhand.model.machines import CPU, MEMORY
-from evenhand.protocol.messages import Size, Usage, UsageRow
+from evenhand.protocol.cluster import Size, Usage, UsageRow
 from evenhand.service.store.database import storable
 
 _MOST_ROWS = 200

@@ -57,6 +57,8 @@ class Attempts:
             run = Run(task.key, task.attempt, node, machine, port, now)
             store.runs.add(run)
             self.realise(task, run)
+        for extension in self._scheduler.extensions:
+            extension.attempt_started(self._scheduler, task, now)
 
     def free_port(self, machine: str) -> int:
         taken = {run.port for run in self._store.runs.open(machine)} | self._store.steps.ports()
@@ -113,6 +115,10 @@ class Attempts:
         # The time is from the clock of the run's machine.
         exit = replace(exit, ended=max(run.started, min(exit.ended, max(now, run.started))))
         store.runs.end(run, exit)
+        if exit.machine_fault and run.machine not in store.machines.drained():
+            scheduler.set_drained([run.machine], exit.machine_fault, now)
+        if exit.reason == "prolog":
+            self.ask("ask_requeue", run.key, now, why="was put back, since a prolog failed")
         task = store.listing.by_key(run.key)
         exits = [exit]
         if task.job.nodes > 1:
@@ -141,7 +147,7 @@ class Attempts:
         how = exit.reason or f"exit {exit.code}"
         if verdict in ("evicted", "retry", "requeued"):
             detail = f"Attempt {task.attempt} ended with {how}."
-            if task.status.asked == "requeue":
+            if task.status.asked == "requeue" and exit.reason != "prolog":
                 detail = f"Attempt {task.attempt} was asked to end."
             # The log on a lost machine may be out of reach.
             goes_on = verdict != "retry" and exit.reason != "lost"

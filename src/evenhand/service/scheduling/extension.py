@@ -1,4 +1,4 @@
-"""How the market, guests and accounts take part in scheduling, without the rest knowing of them."""
+"""How the market, guests, accounts and hooks take part in scheduling, unknown to the rest."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -49,6 +49,10 @@ class Extension:
 
     def repeat_orders(self, scheduler: "Scheduler", run: Run) -> None:
         """Those for this run may have been lost."""
+
+    def attempt_started(self, scheduler: "Scheduler", task: Task, now: float) -> None: ...
+
+    def running_task_edited(self, scheduler: "Scheduler", task: Task) -> None: ...
 
     def attempt_ended(self, scheduler: "Scheduler", task: Task, exit: Exit, now: float) -> None:
         """Before the task's status changes."""

@@ -23,7 +23,7 @@ _OF_A_PARENT = re.compile(
 
 def launch_of(task: Task, run: Run, submission: Submission, master: str, config: Config) -> Launch:
     """`master` is the address of the task's first machine."""
-    job, warning = task.job, submission.signal
+    job, warning, hooks = task.job, submission.signal, config.hooks
     environment = _inherited(submission) | _own_variables(task)
     if run.port:
         environment |= _gang_variables(job, run, master)
@@ -62,7 +62,19 @@ def launch_of(task: Task, run: Run, submission: Submission, master: str, config:
         window=submission.window,
         reattach_time=config.reattach_time,
         rlimits=submission.rlimits,
+        prolog=hooks.prolog,
+        epilog=hooks.epilog,
+        hook_timeout=hooks.timeout,
+        hook_variables=hook_variables(task) if hooks.prolog or hooks.epilog else {},
     )
+
+
+def hook_variables(task: Task) -> dict[str, str]:
+    """What the admin's commands are told of a task."""
+    job = task.job
+    facts = {"NAME": job.name, "ACCOUNT": task.account, "USER": job.user, "TEAM": job.team or ""}
+    facts |= {"MACHINES": ",".join(task.machines)}
+    return _own_variables(task) | {f"EVENHAND_JOB_{name}": value for name, value in facts.items()}
 
 
 def _inherited(submission: Submission) -> dict[str, str]:

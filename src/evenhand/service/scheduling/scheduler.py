@@ -162,7 +162,9 @@ class Scheduler:
             elif self.refused.pop(task.key, None):
                 self._tell_engine(job, [task], now)
             if task.status.phase == "running":
-                self.attempts.realise_all(self.store.listing.by_key(task.key))
+                self.attempts.realise_all(running := self.store.listing.by_key(task.key))
+                for extension in self.extensions:
+                    extension.running_task_edited(self, running)
 
     def block(self, tasks: Sequence[TaskRef], now: float) -> None:
         self.store.tasks.apply("block", tasks, now)

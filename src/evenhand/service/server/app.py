@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from fastapi import APIRouter, FastAPI
 
-from evenhand.protocol.messages import Refusal, Reloaded
+from evenhand.protocol.cluster import Reloaded
+from evenhand.protocol.messages import Refusal
 from evenhand.service.commands.administering import Administering
 from evenhand.service.commands.changing import Changing
 from evenhand.service.commands.editing import Editing

@@ -11,6 +11,9 @@ from evenhand.model.errors import EvenhandError
 from evenhand.model.notices import notice
 from evenhand.service.commands import receipts
 from evenhand.service.guests.hosting import Hosting
+from evenhand.service.hooks.courier import Courier
+from evenhand.service.hooks.health import keep_checking
+from evenhand.service.hooks.outbox import Outbox
 from evenhand.service.market.trading import Market
 from evenhand.service.queries.cluster import ClusterQueries
 from evenhand.service.scheduling.accounting import Accounting
@@ -40,9 +43,11 @@ class Core:
         self.readers = readers
         self.market = Market(store)
         self.hosting = Hosting(store, backend, lambda event: self.controller.report(event))
-        self.controller: Controller = Controller(
-            store, backend, clock, [self.market, self.hosting, Accounting()], fleet, config
-        )
+        news = asyncio.Event()
+        outbox = Outbox(store.database.connection, news.set)
+        extensions = self.market, self.hosting, Accounting(), outbox
+        self.controller: Controller = Controller(store, backend, clock, extensions, fleet, config)
+        self._courier = Courier(self.controller, readers, outbox, news)
         if isinstance(backend, GpuMeters):
             backend.report_gpu_use(self.controller.measured)
 
@@ -59,6 +64,9 @@ class Core:
 
     async def keep_house(self) -> None:
         """What the server does by the clock."""
+        await asyncio.gather(self._tidy(), self._courier.run(), keep_checking(self.controller))
+
+    async def _tidy(self) -> None:
         controller, store = self.controller, self.controller.store
         cluster = ClusterQueries(controller, self.readers)
         for turn in count():

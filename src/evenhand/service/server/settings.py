@@ -8,7 +8,7 @@ from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located
 from evenhand.model.machines import MEMORY, Cluster
 from evenhand.model.notices import notice
-from evenhand.protocol.messages import Reloaded
+from evenhand.protocol.cluster import Reloaded
 from evenhand.service.queries.rules import doubts_about
 from evenhand.service.server.core import Core
 from evenhand.traces.formats import read_cluster

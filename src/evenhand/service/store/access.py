@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 from dataclasses import replace
 
-from evenhand.protocol.messages import Token, TokenRequest
+from evenhand.protocol.cluster import Token, TokenRequest
 from evenhand.service.store.database import storable
 
 _PRUNED_AT_ONCE = 1000

@@ -170,6 +170,8 @@ class Listing:
     def unfinished(
         self, wanted: JobFilter, id: JobId | None, account: str, phases: Collection[Phase]
     ) -> list[Found]:
+        if not phases:
+            return []
         where, values = _of_jobs(wanted, account, id, table="open_jobs")
         index = _OF_JOB
         if id and id.position is not None:

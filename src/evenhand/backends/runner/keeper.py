@@ -112,6 +112,7 @@ class _Keeper:
         launch, children = self._launch, self._children
         if self._is_fenced():
             return Exit(launch.run, time.time(), None, *_FENCED)
+        detail: str | None
         try:
             if launch.tmp_parent:
                 self.tmp = launch.environment["TMPDIR"] = tmpdirs.create(launch)
@@ -126,11 +127,10 @@ class _Keeper:
                 self._logs.append(Log(self._folder.log(launch.run, stderr), launch.most_log_bytes))
             launch.environment[processes.RUN_VARIABLE] = launch.run
             processes.mark(launch.run)
-            read_failure: Callable[[], str] = str if launch.only_steps else self._start_command()
+            read_failure = str if launch.only_steps else self._start_command()
         except OSError as error:
             self._end_tree(0)
             return not_started(launch.run, error)
-        reason: str | None
         reason, detail = self._await_end()
         grace = 0 if reason == "oom" else launch.kill_after
         if reason == "evicted":

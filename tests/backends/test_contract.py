@@ -66,6 +66,9 @@ class Driver:
     def connected(self, machine):
         self.is_connected = True
 
+    def still_running(self, machine, runs):
+        pass
+
     def exited(self, exits):
         self.exits |= {exit.run: exit for exit in exits}
 

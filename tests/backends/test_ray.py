@@ -117,9 +117,12 @@ class TestThreeMachines:
         assert {s.user: s.share for s in client.shares().users}["cy"] == 2 / 5
         assert is_alive(pids_in(folder / "a")[0]), "a job outlives its node until the lease ends"
         eventually(lambda: client.job(retried).attempt == 2)
-        assert (client.job(unretried).reason, is_alive(pids_in(folder / "b")[0])) == ("lost", False)
+        assert client.job(unretried).reason == "out_of_touch"
+        client.forget("mid")
+        assert (client.job(unretried).reason, is_alive(pids_in(folder / "b")[0])) == ("lost", True)
 
         ray.add("mid")
+        eventually(lambda: not is_alive(pids_in(folder / "b")[0]))
         relay = ray.relay("big")
         relay.kill()
         eventually(lambda: not is_alive(relay.pid) and set(states(lab).values()) == {"up"})
@@ -146,7 +149,7 @@ def test_the_market_works_on_ray(tmp_path):
         site.close()
 
 
-def test_a_cluster_with_no_token_serves_one_account_and_its_jobs_end_with_its_head(tmp_path):
+def test_a_cluster_with_no_token_serves_one_account_and_fences_a_job_with_retries(tmp_path):
     with ray_cluster(["small"], token=False) as ray:
         site = Site(tmp_path)
         (tmp_path / "shared.toml").write_text("shared = true")
@@ -158,7 +161,7 @@ def test_a_cluster_with_no_token_serves_one_account_and_its_jobs_end_with_its_he
         assert (nowhere.returncode, "Run `ray start --head`" in nowhere.stderr) == (2, True)
 
         site.serve(None, 'ray = { lease = "5s" }', ray.options)
-        site.client.submit(noted("a"), folder=tmp_path)
+        site.client.submit(noted("a"), folder=tmp_path, retries=1)
         (pid,) = pids_in(tmp_path / "a")
         ray.nodes["small"].kill_gcs_server()
         eventually(lambda: not is_alive(pid))

@@ -141,6 +141,8 @@ class MachineReport:
     safeguards: list[Safeguard] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """What is wrong with it, short of being down."""
+    computer: str = ""
+    """Where it is known, it differs for another computer that takes the same name."""
 
 
 class MachineListener(Protocol):
@@ -155,14 +157,17 @@ class MachineListener(Protocol):
 
 class Listener(MachineListener, Protocol):
     def lost(self, machine: str, detail: str) -> None:
-        """No run is left on the machine, and none will report its exit."""
+        """None of its leased runs is left, or where nothing is leased, no run at all."""
+
+    def still_running(self, machine: str, runs: list[str]) -> None:
+        """As a machine comes back. An admin may have given some of them up."""
 
 
 class Backend(Protocol):
     """What every back end does. The protocols below are for those that can do more."""
 
     fences_runs: bool
-    """It ends the runs of a machine that is out of touch, and then reports them as lost."""
+    """It ends the leased runs of a machine that is out of touch, and then reports them as lost."""
 
     async def discover(self) -> list[MachineReport]:
         """Called once, before anything else."""
@@ -200,6 +205,9 @@ Called = Callable[[str, socket.socket], None]
 @runtime_checkable
 class Gateways(Protocol):
     def take_calls(self, called: Called) -> None: ...
+
+    def expect_accounts(self, accounts: dict[str, int]) -> None:
+        """With their numbers. A machine's report says which it lacks."""
 
 
 @runtime_checkable

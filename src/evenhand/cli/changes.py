@@ -1,5 +1,6 @@
 """Commands that change jobs."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -30,6 +31,7 @@ InState = Annotated[
     str | None, option("--state", metavar="STATE", help="waiting, held or running.")
 ]
 
+_PATIENCE_SECONDS = 3.0
 _STATES = "waiting", "held", "running"
 
 
@@ -44,7 +46,7 @@ def cancel(
     """Cancel jobs, and return when all their processes are gone."""
     client, (named, only) = evenhand.Client(), _selection(ids, user, name, state)
     changed = client.cancel(*named, **only) if named else client.cancel_all(user=user, **only)
-    client.wait(*changed.ending)
+    _await_ends(client, changed.ending)
     report_changes(
         changed,
         "has no such task"
@@ -80,6 +82,18 @@ def release(
     client, (named, only) = evenhand.Client(), _selection(ids, user, name, state)
     changed = client.release(*named, **only) if named else client.release_all(user=user, **only)
     report_changes(changed, "is not held", json)
+
+
+def _await_ends(client: "evenhand.Client", ids: list[str]) -> None:
+    """A machine that is out of touch may be so for days."""
+    while ids:
+        with suppress(TimeoutError):
+            client.wait(*ids, timeout=_PATIENCE_SECONDS)
+            return
+        away = {job.id for job in client.queue(state="running") if job.reason == "out_of_touch"}
+        for id in away.intersection(ids):
+            notice(f"Job {id} is out of touch. It is ended when its machine answers.")
+        ids = [id for id in ids if id not in away]
 
 
 def _selection(

@@ -1,7 +1,9 @@
 """Commands that set this machine up, and check it."""
 
+import re
 import sys
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,8 +14,18 @@ from evenhand.model.notices import notice
 
 if TYPE_CHECKING:
     from evenhand.host.doctor import Finding
+    from evenhand.host.setup import Plan
 
 commands = typer.Typer()
+
+
+Yes = Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")]
+Address = Annotated[
+    str | None, typer.Option(metavar="IP", help="How the other machines reach this one.")
+]
+Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Default: the host's.")]
+Cpus = Annotated[int | None, typer.Option(metavar="N", min=1, help="To offer. Default: all.")]
 
 
 @commands.command()
@@ -22,19 +34,87 @@ def setup(
         list[str] | None,
         typer.Option(metavar="ACCOUNT", help="An admin. Repeatable. Default: who ran sudo."),
     ] = None,
-    yes: Annotated[bool, typer.Option("-y", "--yes", help="Do not ask first.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the changes.")] = False,
+    head: Annotated[bool, typer.Option("--head", help="Let other machines join it.")] = False,
+    address: Address = None,
+    name: Name = None,
+    cpus: Cpus = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     """Make this machine a shared server under systemd. It shows its changes, and asks first."""
     _require_linux()
+    import secrets
+
+    from evenhand.host.addresses import as_head
+    from evenhand.host.setup import plan_head, plan_setup
+    from evenhand.model.node import TOKEN_FILE
+
+    if not head and (address or name or cpus):
+        raise InputError("--address, --name and --cpus go with --head. Add it, or leave them out.")
+    _check_obstacle(head, dry_run)
+    node = as_head(address, name, cpus) if head else None
+    plan = plan_head(admin or (), node) if node else plan_setup(admin or ())
+    if _carry_out(plan, secrets.token_hex(32), yes, dry_run, json):
+        notice("The server runs. Any account can now try `evenhand run -- id`.")
+    if node and not dry_run:
+        notice(
+            f"To add a machine, copy {TOKEN_FILE} to it, and run there as root: "
+            f"evenhand join {node.head_address} --token-file FILE"
+        )
+
+
+@commands.command()
+def join(
+    head: Annotated[str, typer.Argument(metavar="HEAD", help="Its address, or HOST:PORT.")],
+    token_file: Annotated[
+        Path, typer.Option(metavar="FILE", help="A copy of the head's, or - for standard input.")
+    ],
+    address: Address = None,
+    name: Name = None,
+    cpus: Cpus = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Add this machine to a cluster, for good. It shows its changes, and asks first."""
+    _require_linux()
+    from evenhand.host.addresses import as_member
+    from evenhand.host.setup import plan_join
+    from evenhand.model.files import read_text
+
+    _check_obstacle(True, dry_run)
+    token = (sys.stdin.read() if str(token_file) == "-" else read_text(token_file)).strip()
+    if not re.fullmatch(r"[!-~]{16,4096}", token):
+        raise InputError(f"{token_file} holds no token. Copy the head's /etc/evenhand/ray-token.")
+    if _carry_out(plan_join(as_member(head, address, name, cpus)), token, yes, dry_run, json):
+        notice("It has joined. Any account here can now try `evenhand run -- id`.")
+
+
+@commands.command()
+def node() -> None:
+    """Keep this machine in its cluster, in the foreground. `setup --head` and `join` start it."""
+    _require_linux()
+    from evenhand.host.node import keep_in_cluster
+
+    keep_in_cluster()
+
+
+def _check_obstacle(is_for_ray: bool, dry_run: bool) -> None:
+    from evenhand.host.setup import obstacle
+
+    if cause := obstacle(is_for_ray=is_for_ray):
+        if not dry_run:
+            raise InputError(cause)
+        notice(cause)
+
+
+def _carry_out(plan: "Plan", secret: str, yes: bool, dry_run: bool, json: bool) -> bool:
+    """Whether it was started, and found sound."""
     from evenhand.host.doctor import examine_once_started
-    from evenhand.host.setup import carry_out, obstacle, plan_setup
+    from evenhand.host.setup import carry_out
     from evenhand.report.terminal import say
 
-    if (cause := obstacle()) and not dry_run:
-        raise InputError(cause)
-    plan = plan_setup(admin or ())
     if not json:
         say(*plan.lines())
         sys.stdout.flush()
@@ -44,17 +124,16 @@ def setup(
             raise InputError("Nothing was changed, since nobody can be asked. Add --yes.")
         if not yes:
             typer.confirm("Go ahead?", abort=True)
-        carry_out(plan)
-        findings = examine_once_started()
-    elif cause:
-        notice(cause)
+        carry_out(plan, secret)
+        findings = [] if plan.by_hand else examine_once_started()
     if json:
         print_json({"plan": asdict(plan), "findings": list(map(asdict, findings))})
     elif findings:
         _print([each for each in findings if each.verdict != "ok"])
+    if plan.by_hand:
+        notice(f"There is no systemd here. Keep these running, as root: {'; '.join(plan.by_hand)}")
     _exit_by(findings)
-    if findings:
-        notice("The server runs. Any account can now try `evenhand run -- id`.")
+    return bool(findings)
 
 
 @commands.command()

@@ -19,8 +19,9 @@ from evenhand.model.accounts import account_name, strangers
 from evenhand.model.build import describe_build, is_compiled
 from evenhand.model.config import Config
 from evenhand.model.errors import EvenhandError
-from evenhand.model.home import SHARED_HOME, Home, clients_use_shared_server
+from evenhand.model.home import SHARED_HOME, SHARED_SOCKET, Home, clients_use_shared_server
 from evenhand.model.machines import GPU
+from evenhand.model.node import FAULT_FILE, NODE_FILE, TOKEN_FILE, NodeConfig
 from evenhand.model.units import format_amount
 from evenhand.protocol.addresses import is_url
 from evenhand.protocol.cluster import Health, Machines, MachineStatus
@@ -49,18 +50,34 @@ def examine(config_file: Path | None = None) -> list[Finding]:
 
 def examine_once_started() -> list[Finding]:
     """A unit that is not of `Type=notify` counts as started before its server answers."""
-    socket, deadline = Home(SHARED_HOME).socket, time.monotonic() + _START_SECONDS
-    while not socket.exists() and time.monotonic() < deadline:
-        time.sleep(0.1)
+    deadline = time.monotonic() + _START_SECONDS
+    while not _is_up() and time.monotonic() < deadline:
+        time.sleep(0.5)
     return examine()
+
+
+def _is_up() -> bool:
+    """The server, and in a cluster this machine too."""
+    try:
+        reply = Connection(SHARED_SOCKET).send("GET", "/v1/machines").json()
+        name = NodeConfig.read(NODE_FILE).name if NODE_FILE.exists() else None
+    except EvenhandError:
+        return False
+    states = {each.machine: each.state for each in decode(Machines, reply).machines}
+    return name is None or states.get(name, "down") != "down"
 
 
 class _Examination:
     def __init__(self, config_file: Path | None) -> None:
         chosen = os.environ.get("EVENHAND_HOME") or os.environ.get("EVENHAND_SERVER")
         self._is_installed = not chosen and (clients_use_shared_server() or system.UNIT.exists())
-        self._file = config_file or (system.CONFIG if self._is_installed else None)
-        self._connection = Connection(Home(SHARED_HOME).socket if self._is_installed else None)
+        self._node = NodeConfig.read(NODE_FILE) if not chosen and NODE_FILE.exists() else None
+        self._is_member = bool(self._node and not self._node.is_head)
+        self._is_installed |= self._is_member
+        has_server = self._is_installed and not self._is_member
+        self._file = config_file or (system.CONFIG if has_server else None)
+        socket = SHARED_SOCKET if self._is_member else Home(SHARED_HOME).socket
+        self._connection = Connection(socket if self._is_installed else None)
         self._config = Config(shared=self._is_installed)
 
     def findings(self) -> Iterator[Finding]:
@@ -72,10 +89,13 @@ class _Examination:
         yield from self._configuration()
         if self._config.shared:
             yield self._installation()
-        if self._is_installed and systemd.is_running():
+        if self._is_installed and not self._is_member and systemd.is_running():
             yield from self._unit()
+        if self._node:
+            yield from self._place_in_cluster(self._node)
         if not is_url(self._connection.address):
-            yield from self._state_folder(Path(self._connection.address).resolve().parent)
+            if not self._is_member:
+                yield from self._state_folder(Path(self._connection.address).resolve().parent)
             if systemd.is_running():
                 yield from self._logouts()
         yield from self._server()
@@ -118,6 +138,21 @@ class _Examination:
             found = "A restart of the server would end any job that is not in a scope of its own."
             yield Finding("unit", "fault", found, "Set KillMode=process in the unit.")
 
+    def _place_in_cluster(self, node: NodeConfig) -> Iterator[Finding]:
+        if systemd.is_running():
+            unit = system.unit_properties(system.NODE_UNIT.name, "UnitFileState", "ActiveState")
+            if unit != {"UnitFileState": "enabled", "ActiveState": "active"}:
+                fix = "Run `systemctl enable --now evenhand-node`."
+                yield Finding("cluster", "fault", "Its unit is stopped, or not enabled.", fix)
+        if not TOKEN_FILE.exists() or TOKEN_FILE.stat().st_mode & 0o077 or TOKEN_FILE.stat().st_uid:
+            fix = "Copy the head's there, and give it to root with mode 600."
+            yield Finding("cluster", "fault", f"{TOKEN_FILE} is missing, or open to others.", fix)
+        if FAULT_FILE.exists():
+            fix = "Every machine needs the head's token, and its versions of Python and Ray."
+            yield Finding("cluster", "fault", FAULT_FILE.read_text(), fix)
+        else:
+            yield Finding("cluster", "ok", f"It is {node.name}, with the head {node.head_address}.")
+
     def _state_folder(self, folder: Path) -> Iterator[Finding]:
         place = next(each for each in (folder, *folder.parents) if each.exists())
         mounts = [m for m in psutil.disk_partitions(all=True) if place.is_relative_to(m.mountpoint)]
@@ -154,6 +189,7 @@ class _Examination:
         except EvenhandError as error:
             if self._is_installed:
                 fix = "See `journalctl -u evenhand`, and run `systemctl start evenhand`."
+                fix = f"On the head: {fix}" if self._is_member else fix
                 yield Finding("server", "fault", "The shared server does not answer.", fix)
             else:
                 yield Finding("server", "warning", str(error))

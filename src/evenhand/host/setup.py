@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import distribution
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -20,6 +21,8 @@ from evenhand.model.accounts import credentials
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, ServiceError, located
 from evenhand.model.files import read_text, writing
+from evenhand.model.node import NODE_FILE, TOKEN_FILE, NodeConfig
+from evenhand.model.process_files import open_private
 
 _EXAMPLE_COMMAND = "/opt/evenhand/bin/evenhand"
 _CONFIG = """\
@@ -39,6 +42,18 @@ _LOGIND = """\
 [Login]
 RemoveIPC=no
 """
+_ON_RAY = """\
+[Unit]
+Wants=evenhand-node.service
+After=evenhand-node.service
+
+[Service]
+ExecStart=
+ExecStart={}
+"""
+_RESERVE = """\
+reserved_memory = "2G"    # for the system and for Ray; jobs are offered the rest
+"""
 _FOR_JOBS = ("KillMode", "OOMPolicy", "TasksMax", "LimitMEMLOCK")
 _MIB = 1 << 20
 
@@ -51,20 +66,79 @@ class Plan:
     commands: list[list[str]] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
     """Files that exist, and stay as they are."""
+    private: list[str] = field(default_factory=list)
+    """Files for a secret, which only root can read."""
+    by_hand: list[str] = field(default_factory=list)
+    """What must be started, where there is no systemd to do it."""
 
     def lines(self) -> list[str]:
         lines = [f"Keep {path}" for path in self.kept]
         for path, content in self.files.items():
             lines += [f"Write {path}", *(f"    {line}".rstrip() for line in content.splitlines())]
+        lines += [f"Write {path}, which only root can read" for path in self.private]
         lines += [f"Link {path} to {target}" for path, target in self.links.items()]
         return lines + [f"Run {shlex.join(command)}" for command in self.commands]
 
 
 def plan_setup(admins: Sequence[str]) -> Plan:
     """What an admin has written is never overwritten."""
-    plan, command = Plan(), Path(sysconfig.get_path("scripts"), "evenhand")
+    plan = Plan()
     _plan_config(plan, admins)
-    _plan_unit(plan, command)
+    _plan_unit(plan, _command())
+    _plan_machine(plan, ["evenhand"])
+    return plan
+
+
+def plan_head(admins: Sequence[str], node: NodeConfig) -> Plan:
+    """A server that other machines can join. It may be one that `plan_setup` has made."""
+    plan, serve = Plan(), f"serve --config {system.CONFIG} --backend ray"
+    _plan_config(plan, admins)
+    _plan_node(plan, node)
+    if not systemd.is_running():
+        plan.by_hand = ["evenhand node", f"evenhand {serve}"]
+        return plan
+    _plan_unit(plan, _command())
+    _plan_own_file(
+        plan, system.RAY_DROP_IN, _ON_RAY.format(f"{_unit_word(str(_command()))} {serve}")
+    )
+    _plan_machine(plan, ["evenhand-node", "evenhand"])
+    return plan
+
+
+def plan_join(node: NodeConfig) -> Plan:
+    if system.UNIT.exists():
+        raise InputError(
+            f"This machine has a server of its own. Stop it, and remove {system.UNIT}."
+        )
+    plan = Plan()
+    _plan_node(plan, node)
+    if systemd.is_running():
+        _plan_machine(plan, ["evenhand-node"])
+    else:
+        plan.by_hand = ["evenhand node"]
+    return plan
+
+
+def _plan_node(plan: Plan, node: NodeConfig) -> None:
+    if NODE_FILE.exists():
+        old = NodeConfig.read(NODE_FILE)
+        if (old.is_head, old.head_address) != (node.is_head, node.head_address):
+            raise InputError(f"{NODE_FILE} names the head {old.head_address}. Edit or remove it.")
+    given = node.model_dump(exclude_defaults=True)
+    lines = [f"{key} = {json.dumps(value)}" for key, value in given.items()]
+    _plan_own_file(plan, NODE_FILE, "\n".join([*lines, _RESERVE]))
+    # The head's token stays, since the other machines have it.
+    (plan.kept if node.is_head and TOKEN_FILE.exists() else plan.private).append(str(TOKEN_FILE))
+    if systemd.is_running():
+        _plan_own_file(plan, system.NODE_UNIT, _example_unit(system.NODE_UNIT.name, _command()))
+
+
+def _command() -> Path:
+    return Path(sysconfig.get_path("scripts"), "evenhand")
+
+
+def _plan_machine(plan: Plan, units: list[str]) -> None:
+    command = _command()
     _plan_own_file(plan, system.LOGIND_DROP_IN, _LOGIND)
     if system.COMMAND.resolve() != command.resolve():
         if system.COMMAND.exists():
@@ -75,16 +149,19 @@ def plan_setup(admins: Sequence[str]) -> Plan:
         plan.commands.append(["systemctl", "kill", "--signal=HUP", "systemd-logind"])
     plan.commands += [
         ["systemctl", "daemon-reload"],
-        ["systemctl", "enable", "--quiet", "evenhand"],
-        ["systemctl", "restart", "evenhand"],
+        ["systemctl", "enable", "--quiet", *units],
+        ["systemctl", "restart", *units],
     ]
-    return plan
 
 
-def obstacle() -> str | None:
+def obstacle(*, is_for_ray: bool = False) -> str | None:
     """Why a plan cannot be carried out here."""
     if os.geteuid() != 0:
         return "Only root can set up a shared server. Use sudo."
+    if is_for_ray and not find_spec("ray"):
+        return "Several machines need Ray. In a clone of evenhand, run `pip install '.[ray]'`."
+    if is_for_ray and not systemd.is_running():
+        return None
     if not systemd.is_running():
         return (
             "This machine does not run systemd. Put `shared = true` in a file, and start "
@@ -94,12 +171,17 @@ def obstacle() -> str | None:
     return flaw and f"{flaw} {system.REINSTALL}"
 
 
-def carry_out(plan: Plan) -> None:
+def carry_out(plan: Plan, secret: str = "") -> None:
     os.umask(0o022)
     for name, content in plan.files.items():
         with writing(path := Path(name)):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(content)
+    for name in plan.private:
+        with writing(path := Path(name)):
+            path.unlink(missing_ok=True)
+            with open(path, "w", opener=open_private) as file:
+                file.write(secret)
     for name, target in plan.links.items():
         with writing(path := Path(name)):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -107,7 +189,7 @@ def carry_out(plan: Plan) -> None:
             path.symlink_to(target)
     for command in plan.commands:
         if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2).returncode:
-            log = system.ask("journalctl", "--unit=evenhand", "--lines=8", "--output=cat")
+            log = system.ask("journalctl", "--unit=evenhand*", "--lines=8", "--output=cat")
             raise ServiceError(f"`{shlex.join(command)}` failed. The server's log ends:\n{log}")
 
 
@@ -138,14 +220,18 @@ def _plan_config(plan: Plan, admins: Sequence[str]) -> None:
 
 
 def _plan_unit(plan: Plan, command: Path) -> None:
-    example = distribution("evenhand").locate_file("evenhand/examples/evenhand.service")
-    unit = read_text(Path(str(example))).replace(_EXAMPLE_COMMAND, _unit_word(str(command)))
+    unit = _example_unit(system.UNIT.name, command)
     if not system.UNIT.exists() or read_text(system.UNIT) == unit:
         _plan_own_file(plan, system.UNIT, unit)
         return
     plan.kept.append(str(system.UNIT))
     settings = [line for line in unit.splitlines() if line.startswith(_FOR_JOBS)]
     _plan_own_file(plan, system.UNIT_DROP_IN, "\n".join(["[Service]", *settings, ""]))
+
+
+def _example_unit(name: str, command: Path) -> str:
+    example = distribution("evenhand").locate_file(f"evenhand/examples/{name}")
+    return read_text(Path(str(example))).replace(_EXAMPLE_COMMAND, _unit_word(str(command)))
 
 
 def _plan_own_file(plan: Plan, path: Path, content: str) -> None:

@@ -12,6 +12,8 @@ import evenhand
 CONFIG = Path("/etc/evenhand/evenhand.toml")
 UNIT = Path("/etc/systemd/system/evenhand.service")
 UNIT_DROP_IN = Path("/etc/systemd/system/evenhand.service.d/50-jobs.conf")
+NODE_UNIT = Path("/etc/systemd/system/evenhand-node.service")
+RAY_DROP_IN = Path("/etc/systemd/system/evenhand.service.d/60-ray.conf")
 LOGIND_DROP_IN = Path("/etc/systemd/logind.conf.d/50-evenhand.conf")
 COMMAND = Path("/usr/local/bin/evenhand")
 

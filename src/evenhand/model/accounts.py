@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 
@@ -31,6 +32,17 @@ def credentials(account: str) -> Credentials | None:
     except KeyError:
         raise ValueError("this machine has no such account") from None
     return Credentials(entry.pw_uid, entry.pw_gid, os.getgrouplist(account, entry.pw_gid))
+
+
+def account_numbers(names: Iterable[str]) -> dict[str, int]:
+    """Of those that are accounts here."""
+    import pwd
+
+    found = {}
+    for name in names:
+        with suppress(KeyError, ValueError):
+            found[name] = pwd.getpwnam(name).pw_uid
+    return found
 
 
 def strangers(listed: Mapping[str, Iterable[str]]) -> Iterator[tuple[str, str]]:

@@ -119,6 +119,11 @@ class Task:
         return TaskRef(self.key, self.id, self.status, self.edited)
 
     @property
+    def may_run_elsewhere(self) -> bool:
+        """If its machine is lost. It must first be ended there, or it would run twice at once."""
+        return self.failures < self.job.retries or "lost" in (self.job.requeue_on or ())
+
+    @property
     def task_number(self) -> int:
         return self.id.number if self.id.position is None else TASK_NUMBERS_FROM + self.key
 

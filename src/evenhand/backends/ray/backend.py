@@ -3,10 +3,11 @@
 import asyncio
 import socket
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from ray.exceptions import RayError
 
@@ -21,73 +22,134 @@ from evenhand.backends.contract import (
 )
 from evenhand.backends.host_rules import HostRules
 from evenhand.backends.ray import nodes
-from evenhand.backends.ray.link import Link, namespace
+from evenhand.backends.ray.link import Link, in_thread, namespace
 from evenhand.backends.ray.relay import VERSION, Terms
 from evenhand.model.config import Config
-from evenhand.model.errors import ServiceError
+from evenhand.model.errors import InputError, ServiceError
 from evenhand.model.machines import GPU
 from evenhand.model.notices import notice
 
 _POLL_SECONDS = 1.0
 _GPU_USE_SECONDS = 5.0
-_START_SECONDS = 20.0
+_START_SECONDS = _HEAD_SECONDS = 20.0
 # For a keeper to notice that its lease is over and end the job.
 _FENCE_MARGIN_SECONDS = 5.0
 
 
+class Rejoining(NamedTuple):
+    restart: Callable[[], None]
+    waits: bool
+    own_address: str | None
+
+
 class RayBackend:
-    """`expected` are the machines that may still run jobs of an earlier server."""
+    """`expected` are the machines that may still run jobs of an earlier server.
+
+    A process cannot join a second Ray cluster, so `restart` must replace it when the head is lost.
+    """
 
     fences_runs = True
 
     def __init__(
-        self, address: str | None, server: str, config: Config, expected: Iterable[str]
+        self,
+        address: str | None,
+        server: str,
+        config: Config,
+        expected: Iterable[str],
+        rejoining: Rejoining | None = None,
     ) -> None:
-        self._address = address
+        self._address, self._rejoining = address, rejoining
+        self._head: str | None = None
         self._terms = Terms(server, VERSION, config.shared, HostRules.of(config), config.ray.lease)
         self._links: dict[str, Link] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._gone: dict[str, tuple[float, str | None]] = dict.fromkeys(
-            expected, (time.monotonic(), None)
-        )
+        self._expected = set(expected)
+        self._gone: dict[str, tuple[float, str | None]] = {}
         """When each machine that may still have processes left, and its address."""
         self._machine_of: dict[str, str] = {}
         self._told: dict[str, MachineReport] = {}
         self._ignored: set[str] = set()
+        self._accounts: dict[str, int] = {}
         self._called: Called = lambda _, connection: connection.close()
         self._measured: Measured = lambda _: None
 
     async def discover(self) -> list[MachineReport]:
-        nodes.join(self._address, namespace(self._terms), shared=self._terms.shared)
-        self._update(nodes.live_nodes())
+        try:
+            await self._join()
+        except InputError as error:
+            if not (self._rejoining and self._rejoining.waits):
+                raise
+            notice(f"{error} The machines are down until it answers.")
         # So that the first decisions are not made with only the quickest machine in view.
         with suppress(TimeoutError):
             async with asyncio.timeout(_START_SECONDS):
                 await asyncio.gather(*(link.open() for link in self._links.values()))
         return self._reports()
 
+    async def _join(self) -> None:
+        own = self._rejoining and self._rejoining.own_address
+        join = partial(
+            nodes.join, self._address, own, namespace(self._terms), shared=self._terms.shared
+        )
+        self._head = await in_thread(join)
+        # Until now they may have been renewing their leases.
+        self._gone = dict.fromkeys(self._expected, (time.monotonic(), None))
+        self._update(await in_thread(nodes.live_nodes))
+
     async def watch(self, listener: Listener) -> None:
+        while not self._head:
+            await asyncio.sleep(_POLL_SECONDS)
+            with suppress(InputError):
+                await self._join()
+                notice("Ray's head answers again.")
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._fetch_gpu_use())
+            tasks.create_task(self._mind_the_head(self._head))
             while True:
                 for name in self._links.keys() - self._tasks.keys():
-                    connected, heard = (
-                        partial(listener.connected, name),
-                        partial(self._hear, listener, name),
-                    )
+                    connected = partial(self._connect, listener, name)
+                    heard = partial(self._hear, listener, name)
                     self._tasks[name] = tasks.create_task(
                         self._links[name].run(connected, heard, self._called)
                     )
                 listener.found(self._reports())
                 await asyncio.sleep(_POLL_SECONDS)
                 with suppress(RayError):
-                    self._update(await asyncio.to_thread(nodes.live_nodes))
+                    self._update(await in_thread(nodes.live_nodes))
+                    self._heard_from_head = time.monotonic()
                     self._give_up_on_the_fenced(listener)
+
+    async def _mind_the_head(self, head: str) -> None:
+        """One that has restarted answers, but not to this process."""
+        self._heard_from_head, missed = time.monotonic(), 0
+        while self._rejoining:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                await in_thread(partial(nodes.reachable, head))
+                missed = 0
+            except InputError:
+                missed += 1
+            if missed > 1 or time.monotonic() > self._heard_from_head + _HEAD_SECONDS:
+                notice(
+                    "Ray's head is gone. Jobs go on, and the server starts afresh to wait for it."
+                )
+                self._rejoining.restart()
+
+    def _connect(self, listener: Listener, machine: str, runs: list[str]) -> None:
+        self._links[machine].send("expect_accounts", self._accounts)
+        listener.connected(machine)
+        listener.still_running(machine, runs)
+
+    def expect_accounts(self, accounts: dict[str, int]) -> None:
+        if accounts != self._accounts:
+            self._accounts = accounts
+            for link in self._links.values():
+                link.send("expect_accounts", accounts)
 
     def start(self, launch: Launch) -> None:
         environment = {n: v for n, v in launch.environment.items() if not n.startswith("RAY_AUTH")}
         if link := self._links.get(launch.machine):
-            link.send("start", replace(launch, environment=environment, leased=True))
+            link.send("start", replace(launch, environment=environment))
 
     def stop(self, machine: str, run: str, *, evicting: bool = False, note: str = "") -> None:
         if link := self._links.get(machine):

@@ -2,10 +2,12 @@
 
 import asyncio
 import socket
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
@@ -18,6 +20,7 @@ from evenhand.backends.ray.relay import News, Order, Relay, Terms
 from evenhand.model.errors import EvenhandError, ServiceError
 from evenhand.protocol.splicing import PIECE, until_first
 
+_Result = TypeVar("_Result")
 _PATIENCE_SECONDS = 30.0
 # Each connection through the relay keeps a call open.
 _MOST_CALLS = 50_000
@@ -74,7 +77,7 @@ class Link:
     async def open(self) -> tuple[str, News]:
         while True:
             try:
-                self._actor = await asyncio.to_thread(self._find_or_create)
+                self._actor = await in_thread(self._find_or_create)
                 if opened := await self._actor.open.remote(self._terms):
                     conversation, news = opened
                     self.report = news.report
@@ -86,15 +89,19 @@ class Link:
                 await asyncio.sleep(2 if isinstance(error, ActorDiedError) else 0.2)
 
     async def run(
-        self, connected: Callable[[], None], heard: Callable[[list[Exit]], None], called: Called
+        self,
+        connected: Callable[[list[str]], None],
+        heard: Callable[[list[Exit]], None],
+        called: Called,
     ) -> None:
         """`heard` is called whenever the report may have changed, with any exits."""
         while True:
             conversation, news = await self.open()
             self._orders.clear()
             self._is_open.set()
-            connected()
+            # First, so that a computer that is new under this name is known to be so.
             heard(news.exits)
+            connected(news.runs)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     tasks.create_task(self._take_calls(called))
@@ -170,6 +177,21 @@ async def _carry(actor: Any, stream: str, connection: socket.socket) -> None:
     finally:
         writer.close()
         actor.transmit.remote(stream, b"")
+
+
+async def in_thread(call: Callable[[], _Result]) -> _Result:
+    """Ray's calls block while the head is away, and the server must be able to exit meanwhile."""
+    future: Future[_Result] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)
 
 
 def namespace(terms: Terms) -> str:

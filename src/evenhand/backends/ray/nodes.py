@@ -29,28 +29,36 @@ class Node:
     """In Ray's spelling."""
 
 
-def join(address: str | None, namespace: str, *, shared: bool) -> None:
+def join(address: str | None, own_address: str | None, namespace: str, *, shared: bool) -> str:
+    """Returns the head's address."""
     # Since Ray 2.61 a client with a token cannot join a cluster without one, so our mode is its.
     if shared and not is_token_auth_enabled():
         raise InputError(
             "Whoever reaches Ray can run code as root, so a shared server needs its token "
             "authentication. Start Ray and evenhand with RAY_AUTH_MODE=token."
         )
+    found = reachable(address or "auto")
     if ray.is_initialized():
-        return
-    found = _reachable(address or "auto")
+        return found
     # Ray puts the driver's folder on the module path of its actors.
     os.chdir("/")
     try:
-        ray.init(found, namespace=namespace, log_to_driver=False, logging_level=logging.ERROR)
+        ray.init(
+            found,
+            namespace=namespace,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            _node_ip_address=own_address,
+        )
     except (OSError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(
             f"Cannot join Ray at {found}: {last_line(error)} This machine must be one of its "
             "nodes, with the same versions, RAY_AUTH_MODE and token."
         ) from None
+    return found
 
 
-def _reachable(address: str) -> str:
+def reachable(address: str) -> str:
     """Ray itself would go on trying for minutes."""
     if address != "auto" and not re.fullmatch(r"[^/]+:[0-9]{1,5}", address):
         raise InputError(f"--address {address}: write the head's HOST:PORT, such as 10.0.0.1:6379.")

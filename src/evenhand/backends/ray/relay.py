@@ -22,9 +22,11 @@ from evenhand.backends.ray.gateway import POLL_SECONDS, Gateway
 from evenhand.backends.ray.nodes import Node
 from evenhand.backends.runner.folder import lease_clock
 from evenhand.backends.this_machine import ThisMachine
+from evenhand.model.accounts import account_numbers
 from evenhand.model.gpu_models import models_named
 from evenhand.model.home import SHARED_SOCKET
 from evenhand.model.machines import Machine
+from evenhand.model.node import GATEWAY_VARIABLE
 from evenhand.model.process_files import allow_many_files
 
 Order = tuple[str, tuple[Any, ...], dict[str, Any]]
@@ -51,6 +53,8 @@ class Terms:
 class News(NamedTuple):
     report: MachineReport
     exits: list[Exit]
+    runs: list[str]
+    """Those that have not ended, as a conversation opens."""
 
 
 class Relay:
@@ -62,11 +66,15 @@ class Relay:
         name = quote(node.machine.name, safe="")
         folder = state / f"runner-{name}"
         public = SHARED_SOCKET.with_name(f"gateway-{terms.server}-{name}")
+        public = Path(os.environ.get(GATEWAY_VARIABLE) or public)
         self._gateway = Gateway(public if terms.shared else folder / "gateway", shared=terms.shared)
         self._local = LocalBackend(
             folder, ThisMachine([_as_nvml_names_it(node.machine)]), terms.rules, self._gateway.path
         )
-        self._report = MachineReport(node.machine)
+        self._report = self._own_report = MachineReport(node.machine)
+        self._computer = self._local.folder.identity()
+        self._accounts: dict[str, int] = {}
+        self._account_warnings: list[str] = []
         self._conversation: str | None = None
         self._calls = 0
         self._early: dict[int, list[Order]] = {}
@@ -87,7 +95,10 @@ class Relay:
         self._conversation, self._untold = uuid4().hex, list(self._exits.values())
         self._calls, self._early = 0, {}
         self._gateway.close_all()
-        return self._conversation, self._take_news()
+        folder = self._local.folder
+        return self._conversation, self._take_news()._replace(
+            runs=list(filter(folder.is_kept, folder.runs()))
+        )
 
     async def exchange(self, conversation: str, number: int, orders: list[Order]) -> News | None:
         """Carry out the orders, and answer when there is news or a later call has come."""
@@ -111,7 +122,9 @@ class Relay:
 
     def _obey(self, orders: list[Order]) -> None:
         for method, arguments, options in orders:
-            getattr(self._local, method)(*arguments, **options)
+            getattr(self if method == "expect_accounts" else self._local, method)(
+                *arguments, **options
+            )
             if method == "start":
                 self._just_started.add(arguments[0].run)
             elif method == "forget":
@@ -143,8 +156,23 @@ class Relay:
         self._gpu_use.clear()
         return uses
 
+    def expect_accounts(self, accounts: dict[str, int]) -> None:
+        self._accounts = accounts
+        self._checking = asyncio.create_task(self._check_accounts())
+
+    async def _check_accounts(self) -> None:
+        self._account_warnings = await asyncio.to_thread(_unlike, self._accounts)
+        self.found([self._own_report])
+
     def found(self, reports: list[MachineReport]) -> None:
-        report = replace(reports[0], address=self._node.address, fault=_fault(self._terms))
+        self._own_report = own = reports[0]
+        report = replace(
+            own,
+            address=self._node.address,
+            fault=_fault(self._terms),
+            computer=self._computer,
+            warnings=own.warnings + self._account_warnings,
+        )
         if report != self._report:
             self._report = report
             self._changed.set()
@@ -164,7 +192,7 @@ class Relay:
         self._last_call = time.monotonic()
         self._just_started.clear()
         exits, self._untold = self._untold, []
-        return News(self._report, exits)
+        return News(self._report, exits, [])
 
     async def _serve(self) -> None:
         try:
@@ -178,6 +206,7 @@ class Relay:
             while not watching.done() and not self._is_idle():
                 await asyncio.sleep(self._terms.lease / _RENEWALS_PER_LEASE)
                 await self._renew_lease()
+                await self._check_accounts()
             minding.cancel()
         finally:
             with suppress(OSError):
@@ -210,6 +239,18 @@ def _as_nvml_names_it(machine: Machine) -> Machine:
     (part,) = ThisMachine([replace(machine, gpu_model=None)]).offer().parts.values()
     is_rays = models_named(machine.gpu_model or "", (gpu.model for gpu in part.gpus))
     return replace(machine, gpu_model=None) if is_rays else machine
+
+
+def _unlike(accounts: dict[str, int]) -> list[str]:
+    """How this machine's accounts differ from the server's."""
+    here = account_numbers(accounts)
+    missing = ", ".join(sorted(accounts.keys() - here.keys()))
+    others = ", ".join(sorted(name for name in here if here[name] != accounts[name]))
+    return [
+        *[f"It has no account {missing:.300}, so their jobs fail there. Add it."] * bool(missing),
+        *[f"The account {others:.300} has another number there, so shared files are not theirs."]
+        * bool(others),
+    ]
 
 
 def _fault(terms: Terms) -> str | None:

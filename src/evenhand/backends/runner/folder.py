@@ -46,6 +46,15 @@ class RunnerFolder:
         for folder in (self.path, self.path / "runs", self.path / "logs", self.path / "keepers"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
+    def identity(self) -> str:
+        """Differs if the folder is another computer's, or was removed."""
+        file = self.path / "identity"
+        with suppress(OSError):
+            if not file.exists():
+                file.write_text(os.urandom(8).hex())
+            return file.read_text()
+        return ""
+
     def extend_lease(self, until: float) -> None:
         """The end is kept as a file's time, which can be set even on a full disk."""
         lease = self.path / "lease"

@@ -15,7 +15,9 @@ from evenhand.backends.runner.limits import Limits
 from evenhand.backends.runner.pool import Pool
 
 _SYNC_SECONDS = 0.2
-_AFTER_THE_BACKUP = "The server was restored from a backup, and how this job ended is not in it."
+_UNKNOWN = (
+    "The server was restored from a backup or the machine was replaced, so its end is unknown."
+)
 
 
 class Runs:
@@ -45,7 +47,7 @@ class Runs:
                 self._folder.note_time_limit(launch.run, launch.time_limit or math.inf)
             return
         if launch.only_adopt:
-            self._end(Exit(launch.run, time.time(), None, "lost", _AFTER_THE_BACKUP))
+            self._end(Exit(launch.run, time.time(), None, "lost", _UNKNOWN))
             return
         record = None
         try:

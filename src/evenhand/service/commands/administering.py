@@ -36,12 +36,13 @@ class Administering:
         for name in names:
             if not controller.fleet.report(name).fault:
                 raise InputError(f"{name} is up. Use `evenhand drain` to keep jobs off it.")
-            # Where nothing fences a run, only an admin can say that its machine is gone.
-            runs = self._store.runs.open(name)
-            if runs and (controller.backend.fences_runs or any(run.moving_to for run in runs)):
+            # Of a run that nothing fences, only an admin can say that its machine is gone.
+            if controller.leased_runs(name) or any(
+                run.moving_to for run in self._store.runs.open(name)
+            ):
                 raise InputError(f"{name} may still be running jobs. Wait until they are lost.")
         for name in names:
-            controller.lost(name, f"Its host {name} was given up by {caller.account}.")
+            controller.give_up(name, f"Its host {name} was given up by {caller.account}.")
         controller.step(lambda *_: None)
         controller.reconfigure(controller.fleet.without(names), controller.config)
 

@@ -13,6 +13,7 @@ from evenhand.service.callers import Caller
 from evenhand.service.queries.forecasts import Forecasts
 from evenhand.service.records import JobId, Run, Task
 from evenhand.service.scheduling.controller import Controller
+from evenhand.service.scheduling.fleet import Fleet
 from evenhand.service.store.dependencies import Dependencies
 from evenhand.service.store.journal import Entry, Journal
 from evenhand.service.store.listing import Listing
@@ -115,11 +116,19 @@ class JobQueries:
         return await self._readers.run(caller.account, lambda db: query(Listing(db)))
 
     async def _with_forecasts(self, tasks: Sequence[Task], jobs: list[api.Job]) -> list[api.Job]:
-        found = await self._forecasts.of(tasks)
+        found, fleet = await self._forecasts.of(tasks), self._controller.fleet
         return [
-            replace(job, forecast=found[task.key]) if task.key in found else job
+            replace(job, forecast=found[task.key]) if task.key in found else as_heard_of(job, fleet)
             for task, job in zip(tasks, jobs, strict=True)
         ]
+
+
+def as_heard_of(job: api.Job, fleet: Fleet) -> api.Job:
+    if job.state != "running" or not (away := fleet.are_out_of_touch(job.machines)):
+        return job
+    then = " It is ended when that answers." * bool(job.reason)
+    detail = f"Nothing is heard from {', '.join(away)}, where it may still run.{then}"
+    return replace(job, reason="out_of_touch", detail=detail)
 
 
 def groups_of(listing: Listing, number: int) -> list[api.TaskGroup]:

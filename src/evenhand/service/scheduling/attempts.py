@@ -100,6 +100,8 @@ class Attempts:
             submission = self._store.jobs.submission(task.id.number)
             master = first.address if first else "127.0.0.1"
             launch = launch_of(task, run, submission, master, scheduler.config)
+            if scheduler.backend.fences_runs and task.may_run_elsewhere:
+                launch = replace(launch, leased=True)
             for extension in scheduler.extensions:
                 launch = extension.adapt_launch(scheduler, task, launch)
             scheduler.order(partial(scheduler.backend.start, launch))

@@ -14,6 +14,7 @@ from evenhand.model.config import Config
 from evenhand.model.errors import InputError
 from evenhand.model.notices import notice
 from evenhand.service import metrics
+from evenhand.service.records import Run
 from evenhand.service.scheduling.accounting import record_gpu_use
 from evenhand.service.scheduling.clock import Clock, SteadyTime, Timer
 from evenhand.service.scheduling.extension import Extension
@@ -168,8 +169,23 @@ class Controller:
         self.report(partial(record_gpu_use, shifted))
 
     def lost(self, machine: str, detail: str) -> None:
-        runs = [run for run in self.store.runs.open(machine) if run.machine == machine]
-        self.exited([Exit(run.name, self.clock.wall(), None, "lost", detail) for run in runs])
+        self.give_up(machine, detail, only_leased=self.backend.fences_runs)
+
+    def give_up(self, machine: str, detail: str, *, only_leased: bool = False) -> None:
+        runs = self.leased_runs(machine) if only_leased else self.store.runs.open(machine)
+        now = self.clock.wall()
+        self.exited(
+            [Exit(run.name, now, None, "lost", detail) for run in runs if run.machine == machine]
+        )
+
+    def leased_runs(self, machine: str) -> list[Run]:
+        runs = self.store.runs.open(machine) if self.backend.fences_runs else []
+        return [run for run in runs if self.store.listing.by_key(run.key).may_run_elsewhere]
+
+    def still_running(self, machine: str, runs: list[str]) -> None:
+        for name in runs:
+            if (run := self.store.runs.named(name, even_ended=True)) and run.exit:
+                self.backend.stop(machine, name, note="was given up while its machine was away")
 
     def _record_exit(self, exit: Exit, scheduler: Scheduler, now: float) -> None:
         # The engine has charged it for all the time that no server ran.

@@ -43,6 +43,9 @@ class Fleet:
             raise UnknownError(f"There is no machine {name!r:.80}. {suggest(name, self.reports)}")
         return self.reports[name]
 
+    def are_out_of_touch(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in self.reports and self.reports[name].fault]
+
     def warnings(self) -> list[str]:
         return [f"{name}: {text}" for name, each in self.reports.items() for text in each.warnings]
 

@@ -3,11 +3,13 @@
 import asyncio
 import gc
 import os
+import resource
 import signal
 import sqlite3
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -21,8 +23,9 @@ from evenhand.model.config import Config
 from evenhand.model.errors import EvenhandError, InputError
 from evenhand.model.home import Home
 from evenhand.model.machines import MEMORY, Cluster
+from evenhand.model.node import NODE_FILE, NodeConfig, ray_environment
 from evenhand.model.notices import notice
-from evenhand.model.process_files import allow_many_files
+from evenhand.model.process_files import allow_many_files, usual_file_limits
 from evenhand.service.http.connections import Connections
 from evenhand.service.http.listeners import HttpServer, tcp_socket, unix_socket
 from evenhand.service.scheduling.clock import SystemClock
@@ -92,11 +95,42 @@ def _create_backend(
         from evenhand.backends.libvirt.backend import LibvirtBackend
 
         return LibvirtBackend(options.hosts or (), server, config, homes)
-    # Ray reads this when it is imported. By default, a wrong token takes a minute to be refused.
-    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "3")
-    from evenhand.backends.ray.backend import RayBackend
+    return _on_ray(home, options, server, config, homes.values(), has_served=name == last_name)
 
-    return RayBackend(options.address, server, config, homes.values())
+
+def _on_ray(
+    home: Home,
+    options: Options,
+    server: str,
+    config: Config,
+    expected: Iterable[str],
+    *,
+    has_served: bool,
+) -> Backend:
+    node = NodeConfig.read(NODE_FILE) if config.shared and NODE_FILE.exists() else None
+    # Ray reads these when it is imported. By default, a wrong token takes a minute to be refused,
+    # and a minute without the head ends this process.
+    os.environ.update(ray_environment() if node else {})
+    os.environ.setdefault("RAY_NUM_REDIS_GET_RETRIES", "3")
+    os.environ.setdefault("RAY_gcs_rpc_server_reconnect_timeout_s", "1000000")
+    from evenhand.backends.ray.backend import RayBackend, Rejoining
+
+    address = options.address or (node.head_address if node else None)
+    rejoining = Rejoining(
+        partial(_start_afresh, home), has_served or bool(node), node.address if node else None
+    )
+    return RayBackend(address, server, config, expected, rejoining)
+
+
+def _start_afresh(home: Home) -> None:
+    """Under the same process id. To the store, the jobs and the clients, this is like a kill."""
+    sys.stderr.flush()
+    for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
+        with suppress(OSError):
+            os.set_inheritable(descriptor, descriptor < 3)
+    resource.setrlimit(resource.RLIMIT_NOFILE, usual_file_limits())
+    command = [sys.executable, "-P", "-m", "evenhand", "serve", "--as-before"]
+    os.execve(sys.executable, command, os.environ | {"EVENHAND_HOME": str(home.path)})
 
 
 async def _discover(store: Store, backend: Backend, options: Options, declared: Cluster) -> Fleet:

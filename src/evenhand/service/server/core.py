@@ -2,10 +2,12 @@
 
 import asyncio
 import sqlite3
+from contextlib import suppress
 from functools import partial
 from itertools import count
 
-from evenhand.backends.contract import Backend, GpuMeters
+from evenhand.backends.contract import Backend, Gateways, GpuMeters
+from evenhand.model.accounts import account_numbers
 from evenhand.model.config import Config
 from evenhand.model.errors import EvenhandError
 from evenhand.model.notices import notice
@@ -24,7 +26,7 @@ from evenhand.service.store import Store, backups
 from evenhand.service.store.database import describe_damage
 from evenhand.service.store.readers import Readers
 
-_SAMPLE_SECONDS = 60
+_SAMPLE_SECONDS, _ACCOUNT_SECONDS = 60, 2
 _SAMPLES_PER_PRUNING = 60
 # No account has this name.
 _SERVER = " "
@@ -64,7 +66,21 @@ class Core:
 
     async def keep_house(self) -> None:
         """What the server does by the clock."""
-        await asyncio.gather(self._tidy(), self._courier.run(), keep_checking(self.controller))
+        await asyncio.gather(
+            self._tidy(), self._courier.run(), keep_checking(self.controller), self._name_accounts()
+        )
+
+    async def _name_accounts(self) -> None:
+        """Those that the configuration names, and those that have had jobs since the start."""
+        controller, names, told = self.controller, set[str](), set[str]()
+        while isinstance(controller.backend, Gateways) and controller.config.shared:
+            names.update(*controller.config.accounts_named().values())
+            with suppress(sqlite3.Error):
+                names.update(controller.store.jobs.backlog.tasks)
+            if names != told:
+                told = set(names)
+                controller.backend.expect_accounts(await asyncio.to_thread(account_numbers, told))
+            await asyncio.sleep(_ACCOUNT_SECONDS)
 
     async def _tidy(self) -> None:
         controller, store = self.controller, self.controller.store

@@ -31,16 +31,26 @@ class Machines:
         ]
 
     def save(self, reports: Iterable[MachineReport]) -> None:
-        self._db.executemany(
-            "INSERT INTO machines VALUES (?, ?, ?, ?, NULL) ON CONFLICT DO UPDATE SET"
-            " capacity = excluded.capacity, gpu_model = excluded.gpu_model,"
-            " address = excluded.address",
-            (
-                (m.name, json.dumps(dict(m.capacity)), m.gpu_model, report.address)
-                for report in reports
-                for m in [report.machine]
-            ),
-        )
+        for report in reports:
+            machine = report.machine
+            # Another computer has no record of the last one's runs, and would start them again.
+            self._db.execute(
+                "UPDATE runs SET is_restored = 1 WHERE machine = ?1 AND ended IS NULL AND ?2 != ''"
+                " AND (SELECT computer FROM machines WHERE name = ?1) NOT IN ('', ?2)",
+                (machine.name, report.computer),
+            )
+            self._db.execute(
+                "INSERT INTO machines VALUES (?, ?, ?, ?, NULL, ?5) ON CONFLICT DO UPDATE SET"
+                " capacity = excluded.capacity, gpu_model = excluded.gpu_model,"
+                " address = excluded.address, computer = iif(?5 = '', computer, ?5)",
+                (
+                    machine.name,
+                    json.dumps(dict(machine.capacity)),
+                    machine.gpu_model,
+                    report.address,
+                    report.computer,
+                ),
+            )
 
     def remove(self, name: str) -> None:
         self._db.execute("DELETE FROM machines WHERE name = ?", (name,))

@@ -10,6 +10,7 @@ run: compile
 
 compile: $(INSTALLED)
 	@$(BIN)/python -m building.in_place
+	@$(BIN)/python -m compileall -q src
 
 test: compile
 	$(BIN)/pytest -n 2

@@ -59,7 +59,7 @@ def test_a_directive_that_cannot_be_honoured_is_refused(read, directive, complai
 def test_nothing_is_dropped_in_silence(write, caplog):
     lines = (
         "\ufeff#!/bin/sh",
-        "#SBATCH -p gpu --exclusive",
+        "#SBATCH --switches=1 --contiguous",
         "##SBATCH -c 9",
         "srun x",
         "#SBATCH -c 4",
@@ -67,7 +67,7 @@ def test_nothing_is_dropped_in_silence(write, caplog):
     text = "\r\n".join(lines)
     arguments = script_arguments([str(write("job.sh", text))])
     assert (arguments["cpu"], arguments["script"][:11]) == (1, "#!/bin/sh\n#")
-    for named in ("no -p,", "no --exclusive,", "line 5: ignored", "calls srun"):
+    for named in ("no --switches,", "no --contiguous,", "line 5: ignored", "calls srun"):
         assert named in caplog.text
 
 

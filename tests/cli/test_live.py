@@ -98,7 +98,7 @@ def test_slurms_habits_work_on_the_command_line(served, write):
 
 
 def test_a_job_that_cannot_start_says_so_when_submitted_and_in_its_logs(served):
-    result = served.cli("submit", "-o", "absent/%j.out", "trian.sh")
+    result = served.cli("submit", "-o", "/proc/absent/%j.out", "trian.sh")
     assert "no command 'trian.sh'" in result.stderr
     assert "Cannot write" in served.cli("logs", "-f", result.stdout.strip()).stderr
 

@@ -31,6 +31,7 @@ def test_json_and_the_schedule_have_their_public_keys(evenhand, tmp_path):
         "unplaceable": 0,
         "withdrawn": 0,
         "stranded": 0,
+        "past_limit": 0,
     }
     assert result["utilization"]["gpu"] == 1
     assert result["wait"]["max"] == 4 * 3600

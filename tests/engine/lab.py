@@ -54,7 +54,7 @@ class Lab:
                 self.running[task], self.started[task] = decision, self.now
                 self.ends[task] = self.now + self.durations[task]
             else:
-                assert task in self.running
+                assert task in self.ends
                 self.evicted.append(task)
                 if decision.by < self.ends[task]:
                     self.ends[task] = decision.by

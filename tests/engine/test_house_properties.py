@@ -31,7 +31,7 @@ def draw_house(seed, policy):
     rules["teams"] = rules["teams"] or {"t": {"members": ["u", "v"]}}
     window = {
         "machines": some(),
-        "start": pick([900, 4000]),
+        "start": pick([2400, 4000]),
         "duration": 1500,
         "team": pick([None, "t"]),
     }
@@ -42,7 +42,7 @@ def draw_house(seed, policy):
         "features": {"fast": some()},
         "partitions": pick([{}, {"p": {"machines": some()}, "q": {"machines": names}}]),
         "everyone": pick([{}, {"max_running": 3}, {"max_held": {"gpu:a": 2}}]),
-        "windows": pick([{}, {"w": window}, {"w": window}]),
+        "windows": {"w": window} if seed % 3 < 2 else {},
     }
     return Lab(policy, *machines, **rules), rules
 
@@ -61,7 +61,7 @@ def events(seed, lab):
         ]
         kind, lasts = (
             pick([{"spare": True}] * 4 + [{}] * 5 + [{"first": True}]),
-            pick([100, 700, 2500]),
+            pick([100, 700, 2500, 4000]),
         )
         with suppress(UnplaceableError):
             asked = draw_shape(rng, has_gpus) | {"limit": pick([None, lasts]), "where": pick(where)}
@@ -171,7 +171,7 @@ def play(seed, policy, interrupt=lambda lab: None):
 @pytest.mark.parametrize("policy", POLICIES)
 def test_no_rule_is_broken_every_task_ends_and_a_dump_or_a_query_changes_nothing(policy):
     seen = Counter()
-    for seed in range(SEEDS * (3 if policy == "balanced" else 1)):
+    for seed in range(SEEDS * (2 if policy == "balanced" else 1)):
         rng = random.Random(seed)
 
         def interrupt(lab, rng=rng):

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from evenhand import InputError
+from evenhand.model.machines import Cluster, Machine
+from evenhand.service.queries.rules import doubts_about
 from evenhand.service.server.settings import read_config
 from tests.live import PATIENCE, Site, eventually
 
@@ -164,8 +166,8 @@ def test_a_personal_server_refuses_another_account_even_if_its_socket_is_opened(
             site.client.queue()
 
 
-def test_a_member_with_no_account_is_named(write, caplog):
-    read_config(write("c.toml", f"shared = true\nteams.a.members = ['{ANA}', 'no such']"))
-    assert [each.partition(", ")[2] for each in caplog.messages] == [
+def test_a_member_with_no_account_is_named(write):
+    config = read_config(write("c.toml", f"shared = true\nteams.a.members = ['{ANA}', 'no such']"))
+    assert list(doubts_about(config, Cluster((Machine("box", {"cpu": 1}),)))) == [
         "teams.a.members: this machine has no account 'no such'. Check its spelling."
     ]

@@ -96,7 +96,7 @@ def test_a_batch_script_runs_as_it_was_when_submitted(served, tmp_path):
         '#SBATCH --array=7\necho "$SLURM_ARRAY_TASK_ID $SLURM_CPUS_PER_TASK $1"\n'
     )
     result = served.cli("submit", "-c", "2", "--hold", "job.sh", "word", cwd=tmp_path)
-    assert "job.sh, line 3: evenhand has no --partition" in result.stderr
+    assert "No partitions are configured, so --partition is ignored." in result.stderr
     script.unlink()
     served.client.release(result.stdout.strip())
     (job,) = served.client.wait(result.stdout.strip(), timeout=PATIENCE)

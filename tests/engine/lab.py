@@ -11,7 +11,8 @@ from evenhand.engine.policy import Policy
 from evenhand.engine.tasks import Demand, Start, where_of
 from evenhand.model.config import Config
 from evenhand.model.limits import FIRST
-from evenhand.model.machines import Cluster, Machine, parse_gpu_models
+from evenhand.model.machines import Cluster, Machine
+from evenhand.model.resource_names import parse_gpu_models
 
 
 class Lab:

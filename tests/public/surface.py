@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import typer
 
 import evenhand
-from evenhand.cli import app
+from evenhand.cli.app import app
 from evenhand.engine.policy import POLICIES, OrderName, PlacementName, WhenBlocked
 from evenhand.model.config import Config
 from evenhand.model.documents import Document

@@ -29,6 +29,7 @@ class Launch:
     output: str | None = None
     """The user's own file, in place of the run's log."""
     error: str | None = None
+    input: str | None = None
     append: bool = False
     separate_stderr: bool = False
     cpu: float = 0

@@ -26,9 +26,10 @@ from evenhand.backends.runner.link import RunnerLink
 from evenhand.backends.this_machine import Part, ThisMachine
 from evenhand.backends.user_files import read_as
 from evenhand.model.errors import InputError, ServiceError
-from evenhand.model.machines import GPU, Safeguard
+from evenhand.model.machines import Safeguard
 from evenhand.model.outsiders import Outsider
 from evenhand.model.process_files import socket_address
+from evenhand.model.resource_names import GPU
 
 _GPU_POLL_SECONDS = 2.0
 # Each report of the GPUs' use costs the server a write.

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import psutil
 
 from evenhand.backends.gpus.nvml import Gpu, Inventory, Nvml, device_files
-from evenhand.model.machines import CPU, GPU, MEMORY, Machine
+from evenhand.model.machines import Machine
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 
 
 class Part(NamedTuple):

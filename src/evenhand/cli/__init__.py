@@ -3,83 +3,52 @@
 import atexit
 import gc
 import io
-import logging
 import sys
-from typing import Annotated
+from importlib import import_module
 
-import typer
-
-from evenhand.cli import (
-    access,
-    changes,
-    credits,
-    demo,
-    files,
-    guests,
-    history,
-    host,
-    jobs,
-    market,
-    processes,
-    replay,
-    rules,
-    server,
-    submit,
-)
+from evenhand.cli.flags import read_plainly
 from evenhand.model.errors import EvenhandError, InputError
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for group in (
-    submit,
-    jobs,
-    changes,
-    processes,
-    history,
-    host,
-    server,
-    rules,
-    access,
-    guests,
-    credits,
-    demo,
-    replay,
-    files,
-    market,
-):
-    app.add_typer(group.commands)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        from evenhand.model.build import describe_build
-
-        print(f"evenhand {version('evenhand')}")
-        print(describe_build())
-        raise typer.Exit
-
-
-@app.callback()
-def _evenhand(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Share unequal machines fairly: run real jobs, or replay recorded ones."""
+# Scripts call these in loops, and importing Typer takes five times as long as starting Python.
+_QUICK = "submit", "queue"
 
 
 def main() -> None:
     # The collections at exit would be a tenth of a client command's time.
     atexit.register(gc.freeze)
-    logging.basicConfig(format="%(message)s", stream=_Stderr())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="evenhand")
+        if sys.argv[1:] and (name := sys.argv[1]) in _QUICK:
+            _try_without_typer(name, sys.argv[2:])
+        _run_with_typer()
     except EvenhandError as error:
         print(f"evenhand: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _try_without_typer(name: str, words: list[str]) -> None:
+    command = getattr(import_module(f"evenhand.cli.{name}"), name)
+    if (arguments := read_plainly(command, words, takes_a_command=name == "submit")) is None:
+        return
+    try:
+        command(**arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        sys.stdout = None
+        sys.exit(1)
+    sys.exit(0)
+
+
+def _run_with_typer() -> None:
+    import logging
+
+    from evenhand.cli.app import app
+
+    logging.basicConfig(format="%(message)s", stream=_Stderr())
+    app(prog_name="evenhand")
 
 
 class _Stderr(io.TextIOBase):

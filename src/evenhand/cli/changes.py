@@ -7,9 +7,9 @@ import typer
 
 import evenhand
 from evenhand.cli import requests
+from evenhand.cli.flags import option
 from evenhand.cli.jobs import Id, report_changes
 from evenhand.cli.options import JOB_IDS, Json, Label
-from evenhand.cli.requests import option
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.notices import notice
 
@@ -155,6 +155,8 @@ def update(
 ) -> None:
     """Change a waiting job, which keeps its place, or a running job's time limit."""
     changes = requests.request_arguments(context.params)
+    if "singleton" in changes:
+        raise InputError("--dependency: singleton can only be given when a job is submitted.")
     changes["first"] = first
     if array is not None:
         if not (array.startswith("%") and array[1:].isdecimal()):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import evenhand
-from evenhand.cli import changes, jobs
+from evenhand.cli import changes, queue
 from evenhand.cli.options import Charged, Json, Label, Team, duration, print_id, print_json
 from evenhand.model.errors import InputError, located
 from evenhand.model.files import read_text
@@ -78,7 +78,7 @@ def _only_for_guests(command: Callable[..., None]) -> Callable[..., None]:
     return checked
 
 
-vm.command("list", help="List the waiting and running guests.")(_only_for_guests(jobs.queue))
+vm.command("list", help="List the waiting and running guests.")(_only_for_guests(queue.queue))
 vm.command("delete", help="Delete guests and their disks.")(_only_for_guests(changes.cancel))
 
 

@@ -1,13 +1,13 @@
 """Commands that watch jobs."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import evenhand
-from evenhand.cli.options import JOB_IDS, MACHINE_NAMES, Json, OnlyUser, duration, print_json
-from evenhand.model.errors import InputError, ServiceError, suggest
+from evenhand.cli.options import JOB_IDS, Json, duration, print_json
+from evenhand.model.errors import ServiceError
 from evenhand.model.notices import notice
 
 if TYPE_CHECKING:
@@ -21,53 +21,6 @@ Ids = Annotated[
 ]
 
 _FAILURES_SHOWN = 20
-
-
-@commands.command()
-def queue(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A job's tasks.")] = None,
-    all: Annotated[bool, typer.Option("-a", "--all", help="Finished jobs too.")] = False,
-    mine: Annotated[bool, typer.Option("--mine", "--me", help="Only yours.")] = False,
-    user: OnlyUser = None,
-    team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team's.")] = None,
-    state: Annotated[
-        str | None,
-        typer.Option(metavar="STATE", help="waiting, running, done, failed or cancelled."),
-    ] = None,
-    name: Annotated[str | None, typer.Option(metavar="PATTERN", help="May hold * and ?.")] = None,
-    machine: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only those on it.", **MACHINE_NAMES)
-    ] = None,
-    limit: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=0, help="0 for none. Default: 1000 of the unfinished."),
-    ] = None,
-    json: Json = False,
-) -> None:
-    """List the waiting and running jobs."""
-    from evenhand.protocol.messages import LONGEST_PAGE, UNFINISHED, State
-    from evenhand.report.live import print_jobs
-
-    state = state and state.lower()
-    if state not in (None, *get_args(State)):
-        raise InputError(f"--state: no job is {state!r}. {suggest(state or '', get_args(State))}")
-    client = evenhand.Client()
-    wanted: dict[str, Any] = {"all": all, "id": id, "state": state, "user": user, "team": team}
-    wanted |= {"name": name, "machine": machine, "mine": mine}
-    is_brief = limit is None and not (all or id) and state in (None, *UNFINISHED)
-    alike: dict[str, int] = {}
-    if is_brief and not json:
-        overview = client.overview(**wanted)
-        jobs, alike, more = overview.jobs, overview.alike, overview.more
-    else:
-        most = LONGEST_PAGE if is_brief else limit or None
-        jobs = client.queue(**wanted, limit=most and most + 1)
-        jobs, more = jobs[:most], most is not None and len(jobs) > most
-    print_json({"jobs": list(map(_as_json, jobs)), "more": more}) if json else print_jobs(
-        jobs, alike
-    )
-    if more:
-        notice("There are more. Use a filter, or --limit 0 for all of them.")
 
 
 @commands.command()
@@ -109,7 +62,7 @@ def logs(
 
 def report_failure(job: "Job") -> None:
     from evenhand.model.text import printable
-    from evenhand.report.live import outcome
+    from evenhand.report.queue import outcome
 
     notice(printable(f"Job {job.id}: {outcome(job)}. {job.detail or ''}".strip()))
 
@@ -140,11 +93,6 @@ def wait(
     if failed[_FAILURES_SHOWN:]:
         notice(f"{len(failed) - _FAILURES_SHOWN:,} more did not succeed.")
     raise typer.Exit(int(bool(failed)))
-
-
-def _as_json(job: "Job") -> dict[str, Any]:
-    """As `asdict` gives it, but fast enough for a million."""
-    return vars(job) | {"forecast": job.forecast and vars(job.forecast)}
 
 
 def report_changes(changed: "Changed", why_not: str, json: bool) -> None:

@@ -5,43 +5,34 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
+from evenhand.cli.flags import Flag
 from evenhand.model.errors import EvenhandError, InputError, located
 from evenhand.model.units import parse_duration
 
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-ConfigFile = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="An evenhand.toml.")
-]
-Report = Annotated[
-    Path | None, typer.Option(metavar="OUT.html", help="Write a report that works offline.")
-]
+Json = Annotated[bool, Flag("--json", help="Print JSON.")]
+ConfigFile = Annotated[Path | None, Flag("--config", metavar="FILE", help="An evenhand.toml.")]
+Report = Annotated[Path | None, Flag(metavar="OUT.html", help="Write a report that works offline.")]
 Out = Annotated[
-    Path | None, typer.Option("-o", "--output", metavar="OUT.csv", help="Default: standard output.")
+    Path | None, Flag("-o", "--output", metavar="OUT.csv", help="Default: standard output.")
 ]
-OnlyUser = Annotated[
-    str | None, typer.Option("-u", "--user", metavar="NAME", help="Only this user's.")
-]
+OnlyUser = Annotated[str | None, Flag("-u", "--user", metavar="NAME", help="Only this user's.")]
 Charged = Annotated[
-    str | None, typer.Option("-u", "--user", metavar="NAME", help="For admins: whose share pays.")
+    str | None, Flag("-u", "--user", metavar="NAME", help="For admins: whose share pays.")
 ]
-Team = Annotated[str | None, typer.Option(metavar="NAME", help="Which of your teams pays.")]
-Label = Annotated[
-    str | None, typer.Option("-J", "--name", "--job-name", metavar="NAME", help="A label.")
-]
+Team = Annotated[str | None, Flag(metavar="NAME", help="Which of your teams pays.")]
+Label = Annotated[str | None, Flag("-J", "--name", "--job-name", metavar="NAME", help="A label.")]
 Payer = Annotated[
-    str | None, typer.Option("-u", "--user", metavar="NAME", help="On a personal server: who pays.")
+    str | None, Flag("-u", "--user", metavar="NAME", help="On a personal server: who pays.")
 ]
 Columns = Annotated[
     str | None,
-    typer.Option(metavar="A,B,...", help="The columns of a jobs file that has no header."),
+    Flag(metavar="A,B,...", help="The columns of a jobs file that has no header."),
 ]
 Map = Annotated[
     list[str] | None,
-    typer.Option(
+    Flag(
         metavar="NAME=COLUMN[:UNIT]", help="Read a table's COLUMN as evenhand's NAME. Repeatable."
     ),
 ]

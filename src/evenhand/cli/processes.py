@@ -7,9 +7,9 @@ from typing import Annotated, Any, get_args
 import typer
 
 import evenhand
+from evenhand.cli.flags import option
 from evenhand.cli.jobs import Id, report_changes
 from evenhand.cli.options import JOB_IDS, TAKES_A_COMMAND, Json, Label
-from evenhand.cli.requests import option
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.notices import notice
 

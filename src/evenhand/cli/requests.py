@@ -2,17 +2,10 @@
 
 from typing import Annotated, Any
 
-import typer
-
-from evenhand.cli.batch_script import parse_gpus, slurm_arguments
+from evenhand.cli.flags import option
 from evenhand.cli.options import JOB_IDS, duration
 from evenhand.model.errors import InputError, located
 from evenhand.model.units import parse_amount, parse_size
-
-
-def option(*names: str, metavar: str, help: str, **settings: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False, **settings)
-
 
 Cpus = Annotated[
     float | None, option("-c", "--cpus", "--cpus-per-task", metavar="N", help="At first, 1.")
@@ -65,7 +58,8 @@ NotOn = Annotated[str | None, option("-x", "--exclude", metavar="MACHINES", help
 def request_arguments(flags: dict[str, Any]) -> dict[str, Any]:
     """From a command's parameters to the client's arguments. Those not given are left out."""
     with located("--gpus"):
-        gpu_model, gpu = (None, None) if flags["gpus"] is None else parse_gpus(flags["gpus"])
+        gpu_model, _, count = (flags["gpus"] or "").rpartition(":")
+        gpu = None if flags["gpus"] is None else parse_amount(count).value
     with located("--mem"):
         memory = None if flags["mem"] is None else parse_size(flags["mem"])
     has_no_limit = (flags["time"] or "").lower() in ("none", "unlimited")
@@ -73,7 +67,7 @@ def request_arguments(flags: dict[str, Any]) -> dict[str, Any]:
         "cpu": flags["cpus"],
         "memory": memory,
         "gpu": gpu,
-        "gpu_model": gpu_model,
+        "gpu_model": None if gpu is None else gpu_model,
         "resources": dict(map(_named_amount, flags["resource"] or ())) or None,
         "time_limit": 0 if has_no_limit else duration("--time", flags["time"]),
         **{name: flags.get(name) for name in ("nodes", "priority", "name", "begin")},
@@ -83,8 +77,25 @@ def request_arguments(flags: dict[str, Any]) -> dict[str, Any]:
         },
         **{name: _ids(flags[name]) for name in ("after", "after_any") if flags.get(name)},
     }
-    arguments = slurm_arguments(flags.get("dependency"), flags["gres"])
+    arguments = _slurm_arguments(flags.get("dependency"), flags["gres"])
     return arguments | {key: value for key, value in given.items() if value is not None}
+
+
+def _slurm_arguments(dependency: str | None, gres: str | None) -> dict[str, Any]:
+    """The two of Slurm's own options that the command line takes as well."""
+    if dependency is None and gres is None:
+        return {}
+    from evenhand.slurm.job_options import parse_value
+
+    arguments: dict[str, Any] = {}
+    if dependency is not None:
+        arguments |= {"after": [], "after_any": [], "after_failure": []}
+        arguments |= parse_value("dependency", _unless_none(dependency) or "")[1]
+    if gres is not None:
+        asked = parse_value("gres", gres)
+        arguments["gpu_model"], arguments["gpu"] = asked.pop("gpu", ("", 0))
+        arguments["resources"] = {name: count for name, (_, count) in asked.items()}
+    return arguments
 
 
 def _unless_none(text: str | None) -> str | None:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import evenhand
+from evenhand.cli.flags import option
 from evenhand.cli.options import MACHINE_NAMES, Json, duration, print_json
-from evenhand.cli.requests import option
 
 if TYPE_CHECKING:
     from evenhand.protocol.rules import MachineWindow

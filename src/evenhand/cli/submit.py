@@ -1,50 +1,36 @@
 """`submit` and `run`."""
 
 import os
-import shutil
-import signal
+import sys
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
 
 import evenhand
 from evenhand.cli import requests
 from evenhand.cli.batch_script import script_arguments
-from evenhand.cli.jobs import report_failure
-from evenhand.cli.options import TAKES_A_COMMAND, Charged, Json, Label, Team, duration, print_id
-from evenhand.cli.processes import note_detached
-from evenhand.cli.requests import option
+from evenhand.cli.flags import Flag, option
+from evenhand.cli.options import Charged, Json, Label, Team, duration, print_id
 from evenhand.model.errors import InputError
+from evenhand.model.files import is_program
 from evenhand.model.notices import notice
+from evenhand.protocol.connection import Connection
+from evenhand.protocol.job_request import request_of, send_request
 
 if TYPE_CHECKING:
     from evenhand.protocol.messages import WhyReply
 
-commands = typer.Typer()
 
-
-@commands.command(
-    "run",
-    context_settings=TAKES_A_COMMAND,
-    help="Queue a job, show its output, and exit with its code. Ctrl-C cancels it.",
-)
-@commands.command(
-    "submit",
-    context_settings=TAKES_A_COMMAND,
-    help="Queue a command, or a script with #SBATCH lines, and print the job's id.",
-)
-def submit(
-    context: typer.Context,
+def _job_of(
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="COMMAND", help="A script, or after `--` a command."),
+        Flag(is_argument=True, metavar="COMMAND", help="A script, or after `--` a command."),
     ] = None,
     wrap: Annotated[
         str | None, option(metavar="LINE", help="A line for sh, in place of a command.")
     ] = None,
     pty: Annotated[
-        bool, typer.Option("--pty", help="Give it a terminal. With no command, run your shell.")
+        bool, Flag("--pty", help="Give it a terminal. With no command, run your shell.")
     ] = False,
     cpus: requests.Cpus = None,
     mem: requests.Memory = None,
@@ -56,12 +42,12 @@ def submit(
     constraint: requests.Constraint = None,
     only_on: requests.OnlyOn = None,
     not_on: requests.NotOn = None,
-    exclusive: Annotated[bool, typer.Option("--exclusive", help="Take a whole machine.")] = False,
+    exclusive: Annotated[bool, Flag("--exclusive", help="Take a whole machine.")] = False,
     preemptible: Annotated[
-        bool, typer.Option("--preemptible", help="Use what is idle, for free, and give way.")
+        bool, Flag("--preemptible", help="Use what is idle, for free, and give way.")
     ] = False,
     first_node_only: Annotated[
-        bool, typer.Option("--first-node-only", help="Run it once, and reach the rest by `step`.")
+        bool, Flag("--first-node-only", help="Run it once, and reach the rest by `step`.")
     ] = False,
     name: Label = None,
     array: Annotated[
@@ -74,7 +60,7 @@ def submit(
     priority: requests.Priority = None,
     gres: requests.Gres = None,
     parsable: Annotated[
-        bool, typer.Option("--parsable", help="Changes nothing: only the id is printed anyway.")
+        bool, Flag("--parsable", help="Changes nothing: only the id is printed anyway.")
     ] = False,
     retries: Annotated[int, option(metavar="N", help="After a failure, try N more times.")] = 0,
     warning: Annotated[
@@ -85,18 +71,20 @@ def submit(
         str | None, option(metavar="timeout,lost", help="Wait again after these, and carry on.")
     ] = None,
     no_requeue: Annotated[
-        bool, typer.Option("--no-requeue", help="Never requeue it. An eviction then ends it.")
+        bool, Flag("--no-requeue", help="Never requeue it. An eviction then ends it.")
     ] = False,
     kill_after: Annotated[
         str | None, option(metavar="DURATION", help="From SIGTERM to SIGKILL. Usually 5s.")
     ] = None,
-    hold: Annotated[bool, typer.Option("--hold", help="Wait for `evenhand release`.")] = False,
+    hold: Annotated[bool, Flag("--hold", help="Wait for `evenhand release`.")] = False,
     output: Annotated[
         str | None, option("-o", "--output", metavar="FILE", help="In place of the log.")
     ] = None,
     error: Annotated[
         str | None, option("-e", "--error", metavar="FILE", help="For stderr.")
     ] = None,
+    input: Annotated[str | None, option("-i", "--input", metavar="FILE", help="For stdin.")] = None,
+    append: Annotated[bool, Flag("--append", help="Keep what the output files hold.")] = False,
     notify: Annotated[
         str | None, option(metavar="start,end,fail,limit", help="Send mail then, or for `all`.")
     ] = None,
@@ -107,8 +95,14 @@ def submit(
     team: Team = None,
     user: Charged = None,
     json: Json = False,
-) -> None:
+) -> tuple[list[str], dict[str, Any]]:
+    """The command, and the other arguments for `Client.submit`."""
+    flags = dict(locals())
     given: dict[str, Any] = {
+        "team": team,
+        "first_node_only": first_node_only or None,
+        "input": input,
+        "append": append or None,
         "array": array,
         "hold": hold or None,
         "output": output,
@@ -123,19 +117,33 @@ def submit(
         "kill_after": duration("--kill-after", kill_after, bare_seconds=True),
     }
     command, arguments = _command_of(command, wrap, pty)
-    arguments |= requests.request_arguments(context.params)
+    arguments |= requests.request_arguments(flags)
     arguments |= {key: value for key, value in given.items() if value is not None}
-    arguments |= {"key": idempotency_key, "retries": retries, "user": user, "team": team}
-    arguments |= {"pty": pty, "first_node_only": first_node_only}
+    arguments |= {"key": idempotency_key, "retries": retries, "user": user}
+    arguments |= {"pty": pty}
     if time and time.isalpha():
         arguments["time_limit"] = None
-    if context.info_name == "run":
-        if json:
-            raise InputError("`run` prints the job's own output. Use `submit` for --json.")
-        raise typer.Exit(_run(command, arguments))
-    job = evenhand.Client().submit(command, **arguments)
+    if team:
+        arguments.get("labels", {}).pop("account", None)
+    return command, arguments
+
+
+@wraps(_job_of, ["__annotations__"])
+def submit(**flags: Any) -> None:
+    """Queue a command, or a script with #SBATCH lines, and print the job's id."""
+    command, arguments = _job_of(**flags)
+    key = arguments.pop("key")
+    job = send_request(Connection(), request_of(command, **arguments), key)
     _note_missing(job, command[0], arguments)
-    print_id(job, json)
+    print_id(job, flags.get("json", False))
+
+
+@wraps(_job_of, ["__annotations__"])
+def run(**flags: Any) -> None:
+    """Queue a job, show its output, and exit with its code. Ctrl-C cancels it."""
+    if flags["json"]:
+        raise InputError("`run` prints the job's own output. Use `submit` for --json.")
+    sys.exit(_run(*_job_of(**flags)))
 
 
 def _command_of(
@@ -156,11 +164,18 @@ def _command_of(
 def _note_missing(job: str, program: str, arguments: dict[str, Any]) -> None:
     """Not refused: an earlier job may make it, or only the job's machine may have it."""
     folder = Path(arguments.get("folder", "."))
-    if not ("script" in arguments or shutil.which(folder / program if "/" in program else program)):
+    if not (
+        "script" in arguments
+        or is_program(str((folder / program).absolute()) if "/" in program else program)
+    ):
         notice(f"There is no command {program!r} here. Job {job} will fail if it finds none.")
 
 
 def _run(command: list[str], arguments: dict[str, Any]) -> int:
+    import signal
+
+    from evenhand.cli.jobs import report_failure
+    from evenhand.cli.processes import note_detached
     from evenhand.client.interactive import exit_status
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -8,19 +8,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from evenhand.client.allocations import AllocationCalls
 from evenhand.client.calls import job_route, segment
 from evenhand.client.history import HistoryCalls
-from evenhand.client.interactive import InteractiveCalls
 from evenhand.model.errors import InputError, ServiceError
 from evenhand.model.files import write_whole
 from evenhand.model.guests import Guest
-from evenhand.model.machines import CPU, MEMORY
+from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.protocol import cluster as cluster_api
 from evenhand.protocol import market, rules
 from evenhand.protocol import messages as api
 from evenhand.protocol.connection import NoServerError
 from evenhand.protocol.decoding import decode
-from evenhand.protocol.submissions import (
+from evenhand.protocol.job_request import (
     absolute,
     in_seconds,
     listed,
@@ -34,7 +34,7 @@ PipelineSource = str | Path | Mapping[str, Any]
 _STOP_SECONDS = 30.0
 
 
-class Client(InteractiveCalls, HistoryCalls):
+class Client(AllocationCalls, HistoryCalls):
     """Talks to `server`, a socket or a URL, or to the server that the commands would use.
 
     A refused request raises `InputError`; a server that cannot be reached, `ServiceError`.

@@ -20,7 +20,7 @@ from evenhand.client import Client
 from evenhand.model.errors import EvenhandError, InputError, ServiceError
 from evenhand.model.files import writing
 from evenhand.protocol import messages as api
-from evenhand.protocol.submissions import absolute
+from evenhand.protocol.job_request import absolute
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Literal
 
@@ -19,8 +19,8 @@ from evenhand.model.errors import ServiceError, UnknownError
 from evenhand.protocol.channel import WINDOW, Channel, Frame, Kind
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.decoding import decode
+from evenhand.protocol.job_request import window
 from evenhand.protocol.steps import RankExit, Step
-from evenhand.protocol.submissions import window
 
 Parting = Literal["ended", "gone", "detached"]
 """`gone` is an end that this client did not see."""
@@ -51,6 +51,7 @@ class Follower:
         self._try_at, self._last_key = 0.0, b""
         self._end_input_at = math.inf
         self.was_connected = False
+        self.on_exit: Callable[[int, int], None] = lambda rank, code: None
 
     @property
     def exit_code(self) -> int:
@@ -76,7 +77,7 @@ class Follower:
                 for number in os.read(signals, 256) if signals in ready else ():
                     if number in caught:
                         self._pass_on(signal.Signals(number))
-                if self._stdin and 0 in ready:
+                if self._stdin and self._stdin.descriptor in ready:
                     self._feed(self._stdin.read())
                 self._end_terminal_input()
                 for node, channel in list(self.channels.items()):
@@ -132,7 +133,7 @@ class Follower:
             if channel.socket:
                 poller.register(channel.socket, channel.events())
         if self._stdin and self._stdin.is_wanted and self._first.backlog < WINDOW:
-            poller.register(0, select.POLLIN)
+            poller.register(self._stdin.descriptor, select.POLLIN)
         seconds = _AGAIN_SECONDS if self.channels else 0
         return {descriptor for descriptor, _ in poller.poll(1000 * seconds)}
 
@@ -176,6 +177,7 @@ class Follower:
             self._stdin.taken()
         elif frame.kind == Kind.EXIT:
             self._exits.append(exit := decode(RankExit, json.loads(frame.data)))
+            self.on_exit(frame.rank, exit.code)
             if exit.code and self._stops_on_failure:
                 self._stops_on_failure = False
                 self._send_all(Frame(Kind.STOP))

@@ -7,7 +7,7 @@ from typing import Any
 from evenhand.client.calls import Calls
 from evenhand.protocol import cluster as api
 from evenhand.protocol.accounts import Accounts
-from evenhand.protocol.submissions import in_seconds
+from evenhand.protocol.job_request import in_seconds
 
 
 class HistoryCalls(Calls):

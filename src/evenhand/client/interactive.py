@@ -17,8 +17,10 @@ from evenhand.client.jobs import JobCalls
 from evenhand.model.errors import EvenhandError, InputError, ServiceError
 from evenhand.model.notices import notice
 from evenhand.protocol import messages as api
+from evenhand.protocol.job_request import absolute, window
 from evenhand.protocol.steps import (
     MAIN_STEP,
+    Rank,
     Step,
     StepEnd,
     StepGrant,
@@ -26,13 +28,15 @@ from evenhand.protocol.steps import (
     Steps,
     StepStart,
 )
-from evenhand.protocol.submissions import absolute, submission_of, window
+from evenhand.protocol.submissions import submission_of
 
 if TYPE_CHECKING:
     from evenhand.client.follower import Follower
 
 _AT_ONCE_SECONDS, _FIRST_REMINDER_SECONDS = 0.3, 60.0
 _ROOM_SECONDS = 0.05, 1.0
+
+Adapt = Callable[[Step, list[Rank]], list[Rank]]
 
 
 class InteractiveCalls(JobCalls):
@@ -132,10 +136,16 @@ class InteractiveCalls(JobCalls):
         keep_going: bool = False,
         folder: str | Path | None = None,
         environment: Mapping[str, str] | None = None,
+        among: Sequence[int] | None = None,
+        pty: bool = False,
+        piped: bool = True,
+        adapt: Adapt | None = None,
+        on_exit: Callable[[int, int], None] | None = None,
     ) -> int:
         """Run ranks over a job's machines, by default those of the job that this runs in.
 
         Returns the code of the first that failed, which ends the others unless `keep_going`.
+        `adapt` may change the ranks' variables and files, and `on_exit` is told each rank's code.
         """
         if isinstance(command, str) or not command:
             raise InputError("Give the command as a list of words, such as ['sh', '-c', text].")
@@ -146,18 +156,29 @@ class InteractiveCalls(JobCalls):
             for each in (output, error)
         ]
         sizes = ranks, nodes, node, cpus_per_rank, gpus_per_rank
-        request = StepRequest(name or _name_of(words), *sizes, files[0], files[1], False, attempt)
+        request = StepRequest(name or _name_of(words), *sizes, files[0], files[1], pty, attempt)
+        request = replace(request, among=None if among is None else list(among))
         variables = dict(os.environ if environment is None else environment)
         variables.pop("EVENHAND_TOKEN", None)
-        start = StepStart([], words, place, variables, False, [], True, append, not keep_going)
-        code = self._step(id, request, start, label=label)
+        size = window() if pty else []
+        start = StepStart([], words, place, variables, False, size, piped, append, not keep_going)
+        code = self._step(id, request, start, label=label, adapt=adapt, on_exit=on_exit)
         return 1 if code is None else code
 
     def steps(self, id: str) -> list[Step]:
         """Those of one's own running job that have not ended. Step 0 is its command."""
         return self._get(Steps, f"{job_route(id)}/steps").steps
 
-    def _step(self, id: str, request: StepRequest, start: StepStart, *, label: bool) -> int | None:
+    def _step(
+        self,
+        id: str,
+        request: StepRequest,
+        start: StepStart,
+        *,
+        label: bool,
+        adapt: Adapt | None = None,
+        on_exit: Callable[[int, int], None] | None = None,
+    ) -> int | None:
         from evenhand.client.follower import Follower
         from evenhand.client.outputs import Outputs
         from evenhand.client.stdin import Stdin, has_piped_input
@@ -165,13 +186,15 @@ class InteractiveCalls(JobCalls):
 
         step, grant = self._await_room(id, request)
         try:
-            outputs = Outputs(grant.ranks, label=label, append=start.append or step.attempt > 1)
+            ranks = adapt(step, grant.ranks) if adapt else grant.ranks
+            outputs = Outputs(ranks, label=label, append=start.append or step.attempt > 1)
         except InputError:
             self._post(Step, f"{job_route(id)}/steps/{step.step}/end", StepEnd(step.attempt, 1))
             raise
-        has_input = os.isatty(0) or has_piped_input()
+        has_input = start.has_input and (os.isatty(0) or has_piped_input())
         stdin = Stdin(is_for_terminal=step.is_terminal) if has_input else None
         follower = Follower(self._connection, id, step, outputs, stdin)
+        follower.on_exit = on_exit or follower.on_exit
         start = replace(start, has_input=has_input, append=start.append or step.attempt > 1)
         for node, channel in follower.channels.items():
             own = replace(start, ranks=[rank for rank in outputs.ranks if rank.node == node])
@@ -214,7 +237,7 @@ class InteractiveCalls(JobCalls):
         seconds = _AT_ONCE_SECONDS
         while True:
             try:
-                return self._wait([id], seconds if on_wait else None, "started")
+                return self.wait_for_start(id, timeout=seconds if on_wait else None)
             except TimeoutError:
                 seconds = max(2 * seconds, _FIRST_REMINDER_SECONDS)
                 with suppress(ServiceError):

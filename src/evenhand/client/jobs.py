@@ -10,18 +10,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evenhand.client.calls import Calls, enclosing_job, job_route
-from evenhand.model.notices import notice
 from evenhand.model.signals import Recipients, signal_name
 from evenhand.protocol import messages as api
 from evenhand.protocol.decoding import decode
-from evenhand.protocol.messages import Changed, Job, State, Stream
-from evenhand.protocol.submissions import (
-    DEFAULT_CPU,
-    batch_of,
-    edit_of,
-    in_seconds,
-    submission_of,
-)
+from evenhand.protocol.job_request import DEFAULT_CPU, in_seconds, send_request
+from evenhand.protocol.messages import Changed, Job, Stream
+from evenhand.protocol.paging import job_pages, search_pages
+from evenhand.protocol.search import Match, Search
+from evenhand.protocol.submissions import batch_of, edit_of, submission_of
+from evenhand.protocol.terms import LONGEST_PAGE, LONGEST_POLL, State
 
 Unfinished = Literal["waiting", "held", "running"]
 
@@ -72,21 +69,23 @@ class JobCalls(Calls):
         preemptible: bool = False,
         notify: Sequence[str] = (),
         mail_to: str | None = None,
+        after_failure: Sequence[str] = (),
+        singleton: bool = False,
+        input: str | Path | None = None,
+        append: bool = False,
+        labels: Mapping[str, str] | None = None,
     ) -> str:
         """Queue a command and return its id. It runs in this folder and environment by default.
 
         With a `key` that was used in the last week, it returns that job's id and adds none.
         `begin` is a time such as "18:00", and `signal` is like "USR1@90s". With `pty`, the job has
-        a terminal for `attach`.
+        a terminal for `attach`. A `singleton` waits for its account's earlier jobs of its name.
         """
         request = {name: value for name, value in locals().items() if name not in ("self", "key")}
         return self._submit(submission_of(**request), key)
 
     def _submit(self, submission: api.Submission, key: str | None) -> str:
-        accepted = self._post(api.Accepted, "jobs", submission, key)
-        for text in accepted.notices:
-            notice(text)
-        return accepted.id
+        return send_request(self._connection, submission, key)
 
     def submit_many(
         self, jobs: Sequence[Mapping[str, Any]], *, key: str | None = None
@@ -119,18 +118,14 @@ class JobCalls(Calls):
     ) -> list[Job]:
         """The waiting and running jobs, or with `all` the finished ones too, oldest first."""
         wanted = asdict(api.JobFilter(all, id, state, user, team, name, machine, mine))
-        jobs: list[Job] = []
-        most = math.inf if limit is None else limit
-        cursor: int | None = 0
-        while cursor is not None and (left := most - len(jobs)) > 0:
-            page = self._get(
-                api.Page, "jobs", **wanted, cursor=cursor, limit=min(left, api.LONGEST_PAGE)
-            )
-            jobs += page.jobs
-            cursor = page.next
-        return jobs
+        return [decode(Job, each) for each in job_pages(self._connection, wanted, limit)]
 
-    def overview(self, *, limit: int = api.LONGEST_PAGE, **filters: Any) -> api.Overview:
+    def search(self, **wanted: Any) -> list[Match]:
+        """Tasks by `ids`, `users` or `names`, with their files and labels: `POST /v1/search`."""
+        found = search_pages(self._connection, asdict(Search(**wanted)))
+        return [decode(Match, each) for each in found]
+
+    def overview(self, *, limit: int = LONGEST_PAGE, **filters: Any) -> api.Overview:
         """What `evenhand queue` shows. It takes the filters of `queue`."""
         return self._get(api.Overview, "overview", **asdict(api.JobFilter(**filters)), limit=limit)
 
@@ -138,6 +133,10 @@ class JobCalls(Calls):
         """Wait for the jobs and return their tasks. Raises `TimeoutError` after `timeout`."""
         self._wait(list(ids), timeout)
         return [job for id in ids for job in self.queue(id=id)]
+
+    def wait_for_start(self, id: str, *, timeout: str | float | None = None) -> None:
+        """Wait until the job no longer does. Raises `TimeoutError` after `timeout`."""
+        self._wait([id], timeout, "started")
 
     def wait_all(self, *, timeout: str | float | None = None) -> None:
         """Wait until none of the caller's jobs is waiting or running."""
@@ -215,6 +214,7 @@ class JobCalls(Calls):
         only_on: Sequence[str] | None = None,
         not_on: Sequence[str] | None = None,
         first: bool | None = None,
+        after_failure: Sequence[str] | None = None,
     ) -> Changed:
         """Change a job, which keeps its place. Zero removes a resource, a limit or a time."""
         changes = {name: value for name, value in locals().items() if name not in ("self", "id")}
@@ -276,7 +276,7 @@ class JobCalls(Calls):
         )
         finished = self._post(api.WaitReply, "wait", api.WaitRequest(ids, 0, until)).finished
         while not finished:
-            if (seconds := min(deadline - time.monotonic(), api.LONGEST_POLL)) <= 0:
+            if (seconds := min(deadline - time.monotonic(), LONGEST_POLL)) <= 0:
                 raise TimeoutError("The jobs have not finished.")
             _, content = self._connection.poll(
                 "POST", "/v1/wait", api.WaitRequest(ids, seconds, until)

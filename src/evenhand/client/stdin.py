@@ -21,6 +21,8 @@ def has_piped_input() -> bool:
 class Stdin:
     """It is only looked at until the job reads some, so a `while read` loop keeps its lines."""
 
+    descriptor = 0
+
     def __init__(self, *, is_for_terminal: bool = False) -> None:
         mode = os.fstat(0).st_mode
         self._is_file, self._is_socket = stat.S_ISREG(mode), stat.S_ISSOCK(mode)
@@ -73,3 +75,25 @@ class Stdin:
             ctypes.CDLL(None).tee(0, sink, ctypes.c_size_t(_FIRST_PIECE), 0)
             os.close(sink)
             return copy.read()
+
+
+class Answer(Stdin):
+    """One line that this process has yet to decide on, in place of its own input."""
+
+    is_wanted = True
+
+    def __init__(self) -> None:
+        self.descriptor, self._sink = os.pipe()
+
+    def give(self, line: str) -> None:
+        os.write(self._sink, f"{line}\n".encode())
+
+    def read(self) -> Frame:
+        return Frame(Kind.INPUT, os.read(self.descriptor, PIECE))
+
+    def taken(self) -> None:
+        """It was read, and not only looked at."""
+
+    def close(self) -> None:
+        os.close(self._sink)
+        os.close(self.descriptor)

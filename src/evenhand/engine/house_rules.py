@@ -11,7 +11,7 @@ from evenhand.model.config import Config
 from evenhand.model.constraints import machines_meeting
 from evenhand.model.errors import InputError, UnplaceableError, suggest
 from evenhand.model.hostlist import expand_hosts
-from evenhand.model.machines import CPU, MEMORY
+from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.model.units import Seconds, format_duration
 
 

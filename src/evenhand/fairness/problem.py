@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from evenhand.model.amounts import describe_amounts
 from evenhand.model.arrays import Floats, Ints
+from evenhand.model.units import describe_amounts
 
 
 @dataclass(frozen=True)

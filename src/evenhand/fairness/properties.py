@@ -12,7 +12,7 @@ from evenhand.fairness.findings import (
 from evenhand.fairness.problem import Assignment, Problem, room_for, usable
 from evenhand.fairness.program import Program
 from evenhand.model.arrays import Floats
-from evenhand.model.machines import GPU
+from evenhand.model.resource_names import GPU
 
 # Counts, not seconds, so that a verdict does not depend on the computer's speed.
 _MOST_INTEGER_VARIABLES = 2000

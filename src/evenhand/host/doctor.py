@@ -20,8 +20,8 @@ from evenhand.model.build import describe_build, is_compiled
 from evenhand.model.config import Config
 from evenhand.model.errors import EvenhandError
 from evenhand.model.home import SHARED_HOME, SHARED_SOCKET, Home, clients_use_shared_server
-from evenhand.model.machines import GPU
 from evenhand.model.node import FAULT_FILE, NODE_FILE, TOKEN_FILE, NodeConfig
+from evenhand.model.resource_names import GPU
 from evenhand.model.units import format_amount
 from evenhand.protocol.addresses import is_url
 from evenhand.protocol.cluster import Health, Machines, MachineStatus

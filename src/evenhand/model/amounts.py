@@ -7,8 +7,9 @@ from typing import Self
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError, suggest
-from evenhand.model.machines import GPU, Cluster
-from evenhand.model.units import format_amount
+from evenhand.model.machines import Cluster
+from evenhand.model.resource_names import GPU
+from evenhand.model.units import describe_amounts
 
 Amounts = tuple[int, ...]
 
@@ -71,8 +72,3 @@ class Resources:
             )
         # Something is never rounded to nothing, or any number of such tasks would fit.
         return max(round(amount * scale), 1) if amount else 0
-
-
-def describe_amounts(amounts: Mapping[str, float], in_bytes: frozenset[str]) -> str:
-    parts = (f"{format_amount(n, name in in_bytes)} {name}" for name, n in amounts.items() if n)
-    return ", ".join(parts) or "nothing"

@@ -1,6 +1,5 @@
 """Errors whose message is written for the user, and is shown without a traceback."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -44,6 +43,8 @@ def located(place: str) -> Iterator[None]:
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The fix for a name that is not among `choices`, as a sentence."""
+    import difflib
+
     known = list(choices)
     if close := difflib.get_close_matches(word[:200].lower(), known, n=1):
         return f"Did you mean {close[0]!r}?"

@@ -1,8 +1,6 @@
 """Reading and writing users' files, with failures turned into messages."""
 
-import gzip
 import os
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +11,9 @@ from evenhand.model.errors import InputError
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    import gzip
+    import zlib
+
     try:
         yield
     except UnicodeDecodeError as error:
@@ -76,8 +77,16 @@ def write_whole(path: Path, pieces: Callable[[], Iterable[bytes]]) -> None:
 
 
 def _opener(path: Path) -> Callable[..., IO[Any]]:
+    import gzip
+
     return gzip.open if path.suffix.lower() == ".gz" else open
 
 
 def _cause(error: OSError) -> str:
     return (error.strerror or str(error)).lower()
+
+
+def is_program(name: str) -> bool:
+    """As `shutil.which` says, whose module takes too long to import."""
+    paths = [Path(name)] if "/" in name else [Path(each, name) for each in os.get_exec_path()]
+    return any(os.access(path, os.X_OK) and path.is_file() for path in paths)

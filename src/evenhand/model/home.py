@@ -5,9 +5,8 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from evenhand.model.errors import InputError
 from evenhand.model.files import writing
@@ -17,8 +16,7 @@ SHARED_HOME = Path("/var/lib/evenhand")
 SHARED_SOCKET = Path("/run/evenhand/socket")
 
 
-@dataclass(frozen=True)
-class Home:
+class Home(NamedTuple):
     path: Path
 
     @classmethod

@@ -1,12 +1,11 @@
 """The sizes past which input is refused at once."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from evenhand.model.errors import InputError
 
 
-@dataclass(frozen=True, slots=True)
-class Limit:
+class Limit(NamedTuple):
     most: int
     counts: str
 
@@ -42,6 +41,8 @@ WINDOWS = Limit(1000, "windows")
 RANGES = Limit(100, "ranges of tasks")
 NAME = Limit(256, "letters in a name")
 PATH = Limit(4096, "letters in a path")
+LABELS = Limit(64, "labels")
+LABEL_LETTERS = Limit(16_384, "letters in labels")
 BATCH = Limit(1000, "jobs in one request")
 BATCH_BYTES = Limit(32 << 20, "bytes in one request")
 REQUEST_BYTES = Limit(1 << 20, "bytes in a request")

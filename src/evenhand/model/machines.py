@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-CPU = "cpu"
-MEMORY = "memory"
-GPU = "gpu"
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 
 WHERE_COLUMNS = "partition", "constraint", "only_on", "not_on"
 FLAG_COLUMNS = "exclusive", "preemptible", "first"
@@ -17,11 +15,6 @@ Safeguard = Literal[
     "thread_limit", "gpu_isolation", "orderly_shutdown", "own_tmpdir", "unlimited_memlock"
 ]
 """What a machine may do for its jobs, besides holding them to their CPUs and memory."""
-
-
-def parse_gpu_models(text: str | None) -> tuple[str, ...]:
-    """The models that `a100|h100` allows."""
-    return tuple(sorted({model.strip() for model in (text or "").lower().split("|")} - {""}))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,11 @@
 """Which addresses stay on this machine, and so need no encryption."""
 
-import ipaddress
 import re
 
 
 def is_loopback(host: str) -> bool:
+    import ipaddress
+
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

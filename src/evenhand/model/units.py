@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import UTC, datetime
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from evenhand.model.errors import InputError
@@ -134,6 +134,13 @@ def format_duration(seconds: Seconds) -> str:
 
 def date_of(epoch: float | None, time: Seconds) -> str | None:
     """A time on a trace's clock in ISO 8601, if the trace has dates."""
+    from datetime import UTC, datetime
+
     if epoch is None or epoch + time > datetime(9999, 1, 1, tzinfo=UTC).timestamp():
         return None
     return f"{datetime.fromtimestamp(epoch + time, UTC):%Y-%m-%dT%H:%M:%S}"
+
+
+def describe_amounts(amounts: Mapping[str, float], in_bytes: frozenset[str]) -> str:
+    parts = (f"{format_amount(n, name in in_bytes)} {name}" for name, n in amounts.items() if n)
+    return ", ".join(parts) or "nothing"

@@ -1,14 +1,14 @@
 """Where a server listens: a Unix socket or a URL."""
 
-import http.client
 import socket
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from evenhand.model.errors import InputError
 from evenhand.model.network import is_loopback
 from evenhand.model.process_files import socket_address
-from evenhand.protocol.messages import LONGEST_POLL
+from evenhand.protocol.terms import LONGEST_POLL
 
 _TIMEOUT = LONGEST_POLL + 90
 
@@ -17,37 +17,37 @@ def is_url(server: str) -> bool:
     return "://" in server
 
 
-def connect(server: str) -> http.client.HTTPConnection:
-    connection = _to_url(server) if is_url(server) else _UnixConnection(Path(server))
-    connection.connect()
+def host_of(server: str) -> str:
+    """For the header of that name."""
+    return urlsplit(server).netloc.rpartition("@")[2] if is_url(server) else "evenhand"
+
+
+def connect(server: str) -> socket.socket:
+    if is_url(server):
+        return _to_url(server)
+    with ExitStack() as on_failure:
+        connection = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        connection.connect(socket_address(Path(server)))
+        on_failure.pop_all()
+    connection.settimeout(_TIMEOUT)
     return connection
 
 
-def _to_url(server: str) -> http.client.HTTPConnection:
-    try:
+def _to_url(server: str) -> socket.socket:
+    host, port = None, 0
+    with suppress(ValueError):
         url = urlsplit(server)
-        if url.hostname and url.scheme == "https":
-            return http.client.HTTPSConnection(url.hostname, url.port, timeout=_TIMEOUT)
-        if url.hostname and url.scheme == "http" and is_loopback(url.hostname):
-            return http.client.HTTPConnection(url.hostname, url.port, timeout=_TIMEOUT)
-    except (ValueError, http.client.InvalidURL):
-        pass
-    raise InputError(
-        f"{server!r} cannot be a server's address. Write https://HOST:PORT; "
-        "http would show the token to the network, so it is only for this machine."
-    )
+        if url.scheme == "https" or (url.scheme == "http" and is_loopback(url.hostname or "")):
+            host, port = url.hostname, url.port or {"http": 80, "https": 443}[url.scheme]
+    if not (host and server.isascii() and server.isprintable() and " " not in server):
+        raise InputError(
+            f"{server!r} cannot be a server's address. Write https://HOST:PORT; "
+            "http would show the token to the network, so it is only for this machine."
+        )
+    connection = socket.create_connection((host, port), _TIMEOUT)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    if url.scheme == "http":
+        return connection
+    import ssl
 
-
-class _UnixConnection(http.client.HTTPConnection):
-    def __init__(self, path: Path) -> None:
-        super().__init__("evenhand")
-        self._path = path
-
-    def connect(self) -> None:
-        self.sock = socket.socket(socket.AF_UNIX)
-        try:
-            self.sock.connect(socket_address(self._path))
-        except OSError:
-            self.close()
-            raise
-        self.sock.settimeout(_TIMEOUT)
+    return ssl.create_default_context().wrap_socket(connection, server_hostname=host)

@@ -1,15 +1,12 @@
 """Reaching the server, and starting a personal one where there is none."""
 
-import http.client
-import io
 import json
 import os
 import re
 import socket
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -20,8 +17,8 @@ from evenhand.model.home import SHARED_SOCKET, Home, clients_use_shared_server
 from evenhand.model.notices import notice
 from evenhand.model.process_files import is_locked
 from evenhand.protocol import addresses
-from evenhand.protocol.messages import KEY_HEADER
-from evenhand.protocol.steps import PROTOCOL
+from evenhand.protocol.exchange import InterruptedExchangeError, Reply
+from evenhand.protocol.terms import CHANNEL_PROTOCOL, KEY_HEADER
 
 _START_SECONDS = 120.0
 _RESTART_SECONDS = 60.0
@@ -31,34 +28,6 @@ _POLL_SECONDS = 0.05
 
 class NoServerError(ServiceError):
     """The request was not delivered."""
-
-
-class _InterruptedError(ServiceError):
-    pass
-
-
-class Reply:
-    """Read it to its end, once."""
-
-    def __init__(self, connection: http.client.HTTPConnection) -> None:
-        self._connection = connection
-        self._response = connection.getresponse()
-        self.status = self._response.status
-        self.headers = self._response.headers
-
-    def chunks(self) -> Iterator[bytes]:
-        with closing(self._connection), _exchanging():
-            while chunk := self._response.read(1 << 16):
-                yield chunk
-            if self._response.length:
-                raise http.client.IncompleteRead(b"")
-
-    def read(self) -> bytes:
-        with closing(self._connection), _exchanging():
-            return self._response.read()
-
-    def json(self) -> Any:
-        return json.loads(self.read())
 
 
 class Connection:
@@ -104,14 +73,14 @@ class Connection:
         while True:
             try:
                 return self.call("POST", route, body, key=key).json()
-            except (NoServerError, _InterruptedError) as error:
+            except (NoServerError, InterruptedExchangeError) as error:
                 if deadline is None:
                     is_unsent = isinstance(error, NoServerError)
                     if is_unsent and not self._has_served():
                         raise
                     cause = error
                     deadline = time.monotonic() + (_GAP_SECONDS if is_unsent else _RESTART_SECONDS)
-                elif isinstance(error, _InterruptedError):
+                elif isinstance(error, InterruptedExchangeError):
                     cause = error
                 if time.monotonic() > deadline:
                     raise cause or error from None
@@ -133,7 +102,7 @@ class Connection:
             try:
                 reply = self.send(method, route, body, **query)
                 return reply, reply.read()
-            except (NoServerError, _InterruptedError):
+            except (NoServerError, InterruptedExchangeError):
                 deadline = deadline or time.monotonic() + _RESTART_SECONDS
                 if time.monotonic() > deadline and not self.server_is_alive():
                     raise
@@ -143,41 +112,39 @@ class Connection:
         self, method: str, route: str, body: Any = None, *, key: str | None = None, **query: Any
     ) -> Reply:
         # json.dumps escapes bytes that are not UTF-8, which an environment may hold.
-        content = None if body is None else json.dumps(body, default=vars).encode()
-        limits.REQUEST_BYTES.check(len(content or b""), "The command and its environment")
+        content = b"" if body is None else json.dumps(body, default=vars).encode()
+        limits.REQUEST_BYTES.check(len(content), "The command and its environment")
         given = {name: value for name, value in query.items() if value is not None}
-        connection = self._connect()
-        with _exchanging():
-            target = f"{route}?{urlencode(given, errors='replace')}"
-            connection.request(
-                method, target, content, self._headers | ({KEY_HEADER: key} if key else {})
-            )
-            reply = Reply(connection)
+        request = f"{method} {route}?{urlencode(given, errors='replace')}"
+        with self._connect() as connection:
+            headers = self._headers | ({KEY_HEADER: key} if key else {})
+            reply = Reply(connection, request, headers, content)
         if reply.status < 300:
             return reply
         raise _refusal(reply)
 
     def upgrade(self, route: str, **query: Any) -> socket.socket:
         """A connection that the route has switched to a step's channel."""
-        connection = self._connect()
-        with closing(connection), _exchanging():
-            headers = self._headers | {"connection": "upgrade", "upgrade": PROTOCOL}
-            connection.response_class = _Unbuffered
-            connection.request("POST", f"{route}?{urlencode(query)}", headers=headers)
-            if (reply := Reply(connection)).status != 101:
+        with ExitStack() as on_failure:
+            connection = on_failure.enter_context(self._connect())
+            headers = self._headers | {"connection": "upgrade", "upgrade": CHANNEL_PROTOCOL}
+            reply = Reply(connection, f"POST {route}?{urlencode(query)}", headers, b"")
+            if reply.status != 101:
                 raise _refusal(reply)
-            upgraded: socket.socket = connection.sock
-            connection.sock = None
-            return upgraded
+            reply.close()
+            on_failure.pop_all()
+        return connection
 
-    def _connect(self) -> http.client.HTTPConnection:
+    def _connect(self) -> socket.socket:
         try:
-            return addresses.connect(self.address)
+            connection = addresses.connect(self.address)
         except OSError as error:
             fix = "Start one with `evenhand serve`." if self._own_home else "Ask its admin."
             raise NoServerError(
                 f"No server answers at {self.address} ({error.strerror or error}). {fix}"
             ) from None
+        self._headers["host"] = addresses.host_of(self.address)
+        return connection
 
     def refuse_if_elsewhere(self) -> None:
         if self._own_home:
@@ -187,30 +154,13 @@ class Connection:
         return not addresses.is_url(self.address) and is_locked(self._home().server_lock)
 
 
-class _Unbuffered(http.client.HTTPResponse):
-    """It must not read past the head of a reply, where the channel's bytes begin."""
-
-    def __init__(self, sock: socket.socket, *arguments: Any, **options: Any) -> None:
-        super().__init__(sock, *arguments, **options)
-        self.fp = io.BufferedReader(self.fp.detach(), 1)
-
-
 def _refusal(reply: Reply) -> Exception:
     is_ours = reply.headers.get("content-type") == "application/json"
     message = reply.json()["error"] if is_ours else "The server failed. See its log."
+    reply.close()
     if reply.status >= 500:
         return ServiceError(message)
     return (UnknownError if reply.status == 404 else InputError)(message)
-
-
-@contextmanager
-def _exchanging() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, http.client.HTTPException):
-        raise _InterruptedError(
-            "The server went away before it answered. `evenhand queue` shows what it has."
-        ) from None
 
 
 def _start_server(home: Home) -> None:

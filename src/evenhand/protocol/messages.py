@@ -10,8 +10,8 @@ from evenhand.model.explanation import Explanation, Forecast
 from evenhand.model.guests import Guest
 from evenhand.model.signals import Forewarning, Recipients
 from evenhand.protocol.steps import Step
+from evenhand.protocol.terms import LONGEST_POLL, Occasion, RequeueCause, State
 
-State = Literal["waiting", "running", "done", "failed", "cancelled"]
 Stream = Literal["stdout", "stderr"]
 LogStatus = Literal["open", "superseded", "complete"]
 """After `superseded`, the output goes on in the log of the next attempt."""
@@ -21,16 +21,9 @@ Event = Literal[
     "abort", "cancel", "stop", "requeue", "succeed", "fail", "ask_requeue", "retry", "block",
     "update", "signal",
 ]  # fmt: skip
-Occasion = Literal["start", "end", "fail", "limit"]
-RequeueCause = Literal["timeout", "lost"]
 
-UNFINISHED: tuple[State, ...] = ("waiting", "running")
-
-KEY_HEADER = "idempotency-key"
 LOG_STATUS_HEADER = "evenhand-log-status"
 LOG_ATTEMPT_HEADER = "evenhand-log-attempt"
-LONGEST_POLL = 30.0
-LONGEST_PAGE = 1000
 
 
 @dataclass(frozen=True)
@@ -100,6 +93,18 @@ class Submission:
     notify: list[Occasion] = field(default_factory=list)
     """When to send mail."""
     mail_to: str | None = None
+    after_failure: list[str] = field(default_factory=list)
+    """Jobs that must end first, and not succeed."""
+    singleton: bool = False
+    """It waits for the end of its account's earlier jobs of the same name."""
+    input: str | None = None
+    """A file for its standard input."""
+    append: bool = False
+    """What its output files hold already stays."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """Kept with it. With `slurm_variables`, those that start with `SLURM_` are variables too."""
+    as_slurm: bool = False
+    """It has none of PyTorch's variables, and nothing that it asks for is passed over."""
 
 
 @dataclass(frozen=True)
@@ -277,7 +282,7 @@ class Edit:
     name: str | None = None
     after: list[str] | None = None
     after_any: list[str] | None = None
-    """If either list is given, the two replace all of the job's dependencies."""
+    """If this, `after` or `after_failure` is given, they replace all of the job's dependencies."""
     at_once: int | None = None
     begin: float | None = None
     partitions: list[str] | None = None
@@ -286,6 +291,7 @@ class Edit:
     not_on: str | None = None
     first: bool | None = None
     """For admins: before everyone's jobs."""
+    after_failure: list[str] | None = None
 
 
 @dataclass(frozen=True)

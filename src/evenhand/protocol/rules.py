@@ -18,6 +18,9 @@ class Partition:
 @dataclass(frozen=True)
 class Partitions:
     partitions: list[Partition]
+    default_time_limit: float | None = None
+    max_time_limit: float | None = None
+    """Where no partition has its own."""
 
 
 @dataclass(frozen=True)

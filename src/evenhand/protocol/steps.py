@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 MAIN_STEP = 0
 """The job's own command. The attempt lasts as long as it does."""
-PROTOCOL = "evenhand-channel"
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,8 @@ class StepRequest:
     is_terminal: bool = False
     attempt: int | None = None
     """It is refused in any other."""
+    among: list[int] | None = None
+    """Only on these of the job's machines."""
 
 
 @dataclass(frozen=True)

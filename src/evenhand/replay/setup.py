@@ -12,8 +12,9 @@ from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located, suggest
 from evenhand.model.events import Event
 from evenhand.model.house_rules import Moment
-from evenhand.model.machines import WHERE_COLUMNS, Cluster, parse_gpu_models
+from evenhand.model.machines import WHERE_COLUMNS, Cluster
 from evenhand.model.notices import notice
+from evenhand.model.resource_names import parse_gpu_models
 from evenhand.model.workload import ASKS_FOR_NOTHING, Workload
 
 _RULE_COLUMNS = *WHERE_COLUMNS, "exclusive", "preemptible"

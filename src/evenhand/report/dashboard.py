@@ -10,6 +10,7 @@ from evenhand.protocol.messages import Overview, WhyReply
 from evenhand.report import live
 from evenhand.report.credits import price_table
 from evenhand.report.page import Chart, Section, axis, line, render_page
+from evenhand.report.queue import amounts, job_table
 
 Samples = Mapping[float, Mapping[str, float]]
 """Each user's share at each time."""
@@ -29,11 +30,11 @@ def render_dashboard(
     return render_page(
         "dashboard.html",
         [Section("Shares over time", note, [_shares_chart(samples)])],
-        summary_line=f"{live.amounts(shares.capacity)}, shared by the policy {shares.policy}.",
+        summary_line=f"{amounts(shares.capacity)}, shared by the policy {shares.policy}.",
         why=live.why_lines(why) if isinstance(why, WhyReply) else why and [why],
         machines=live.machine_table(machines.machines),
         warnings=live.machine_warnings(machines.machines),
-        jobs=live.job_table(queue.jobs, queue.alike),
+        jobs=job_table(queue.jobs, queue.alike),
         ids=[job.id for job in queue.jobs],
         more=queue.more,
         prices=prices.machines and price_table(prices.machines),

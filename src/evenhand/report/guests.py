@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from evenhand.model.units import format_amount
 from evenhand.protocol.cluster import GuestOffer, GuestStatus, Move
-from evenhand.report.live import amounts, clock, outcome
+from evenhand.report.live import clock
+from evenhand.report.queue import amounts, outcome
 from evenhand.report.terminal import print_table, say
 
 _PURPOSES = {"drain": "drain its host", "room": "make room on its host", "empty": "empty its host"}

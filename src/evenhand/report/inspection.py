@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from evenhand.model.amounts import describe_amounts
 from evenhand.model.text import shorten
-from evenhand.model.units import format_amount, format_duration
+from evenhand.model.units import describe_amounts, format_amount, format_duration
 from evenhand.report.terminal import counted, print_table, say
 from evenhand.traces.inspection import Inspection, JobTotals, MachineTotals
 

@@ -3,12 +3,13 @@
 import shlex
 import time
 
-from evenhand.model.machines import MEMORY
+from evenhand.model.resource_names import MEMORY
 from evenhand.model.text import shorten
 from evenhand.model.units import format_amount, format_duration
 from evenhand.protocol.messages import Attempt, Event, Story
 from evenhand.protocol.steps import Step
-from evenhand.report.live import amounts, outcome, summary_of
+from evenhand.report.live import summary_of
+from evenhand.report.queue import amounts, outcome
 from evenhand.report.terminal import print_table, say
 
 _TOLD: dict[Event, str] = {

@@ -3,8 +3,6 @@
 import sys
 from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len
-
 from evenhand.model.text import printable
 
 Table = tuple[Sequence[str], Sequence[Sequence[str]]]
@@ -23,14 +21,22 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """
     lines = [[heading.removeprefix(">") for heading in headings]]
     lines += [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     for number, line in enumerate(lines):
         cells = []
         for heading, width, cell in zip(headings, widths, line, strict=True):
-            padding = " " * (width - cell_len(cell))
+            padding = " " * (width - _width(cell))
             cells.append(padding + cell if heading.startswith(">") else cell + padding)
         text = "  ".join(cells).rstrip()
         print(f"\x1b[1m{text}\x1b[0m" if not number and sys.stdout.isatty() else text)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def percent(fraction: float) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator
 
-from evenhand.model.amounts import describe_amounts
 from evenhand.model.explanation import (
     Basis,
     Blocker,
@@ -12,8 +11,8 @@ from evenhand.model.explanation import (
     QuotaBlock,
     Request,
 )
-from evenhand.model.machines import CPU, GPU, MEMORY
-from evenhand.model.units import Seconds, format_amount, format_duration
+from evenhand.model.resource_names import CPU, GPU, MEMORY
+from evenhand.model.units import Seconds, describe_amounts, format_amount, format_duration
 from evenhand.report.terminal import counted
 
 _OTHERS: dict[Cause, str] = {

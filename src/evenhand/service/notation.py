@@ -1,6 +1,8 @@
 """Slurm's notations: the tasks of an array, and the `%` patterns of output files."""
 
 import re
+from collections.abc import Sequence
+from itertools import groupby
 from pathlib import PurePosixPath
 
 from evenhand.model import limits
@@ -10,7 +12,7 @@ from evenhand.service.records import Task
 _NUMBER = r"\s*([0-9]{1,15})\s*"
 _PART = re.compile(rf"{_NUMBER}(?:-{_NUMBER}(?::{_NUMBER})?)?")
 _FIELD = re.compile(r"%([0-9]?)(.?)", re.DOTALL)
-_LETTERS, STEP_LETTERS = "jAaxuN%", "tsn"
+_LETTERS, STEP_LETTERS = "jJAaxuNtn%", "s"
 
 
 def parse_array(text: str) -> tuple[list[int], int | None]:
@@ -27,6 +29,12 @@ def parse_array(text: str) -> tuple[list[int], int | None]:
         ranges.append(range(first, last + 1, step))
     limits.ARRAY_TASKS.check(sum(map(len, ranges)), "The array")
     return sorted(set().union(*ranges)), int(at_once) if percent else None
+
+
+def format_positions(positions: Sequence[int]) -> str:
+    """Rising ones, as `1-3,7`."""
+    runs = (list(run) for _, run in groupby(enumerate(positions), lambda each: each[1] - each[0]))
+    return ",".join(f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
 
 
 def anchored(pattern: str | None, folder: str, more_letters: str = "") -> str | None:
@@ -52,6 +60,9 @@ def expanded(pattern: str | None, task: Task, machine: str, **more: int) -> str 
     def value(match: re.Match[str]) -> str:
         values = {
             "j": task.id,
+            "J": task.task_number,
+            "t": 0,
+            "n": 0,
             "A": task.id.number,
             "a": task.id.position or 0,
             "x": task.job.name.replace("/", "_"),

@@ -13,8 +13,9 @@ from evenhand.backends.contract import Exit
 from evenhand.engine.tasks import Where, where_of
 from evenhand.model import limits
 from evenhand.model.errors import UnknownError
-from evenhand.protocol.messages import Job, Occasion, RequeueCause, Submission
+from evenhand.protocol.messages import Job, Submission
 from evenhand.protocol.steps import Step
+from evenhand.protocol.terms import Occasion, RequeueCause
 from evenhand.service.transitions import Cause, Status
 
 # Jobs are numbered from 1 with no gaps, so the integer ids of arrays' tasks lie above them all.
@@ -70,6 +71,9 @@ class JobRecord:
     is_spare: bool
     notify: list[Occasion]
     mail_to: str | None
+    folder: str | None
+    input: str | None
+    labels: dict[str, str]
 
 
 def placement_of(submission: Submission) -> Where:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError
-from evenhand.model.machines import CPU
+from evenhand.model.resource_names import CPU
 from evenhand.protocol.steps import Rank, StepRequest
 from evenhand.service.records import Place, StepRecord, Task
 
@@ -55,12 +55,10 @@ def _places(request: StepRequest, task: Task, taken: Sequence[Place]) -> list[Pl
 def _extent(request: StepRequest, task: Task) -> tuple[Sequence[int], int, int]:
     """The nodes that it may use, its ranks, and how many nodes it is to have at most."""
     allowed: Sequence[int] = range(task.job.nodes)
-    if request.node is not None:
-        if request.node not in allowed:
-            raise InputError(
-                f"Job {task.id} has no node {request.node}. Its last is {allowed[-1]}."
-            )
-        allowed = [request.node]
+    if chosen := request.among if request.node is None else [request.node]:
+        if absent := {*chosen}.difference(allowed):
+            raise InputError(f"Job {task.id} has no node {min(absent)}. Its last is {allowed[-1]}.")
+        allowed = sorted({*chosen})
     ranks = request.ranks if request.ranks is not None else request.nodes or len(allowed)
     count = request.nodes if request.nodes is not None else min(ranks, len(allowed))
     limits.RANKS.check(ranks, "The step")

@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from evenhand.protocol.messages import Event, State
+from evenhand.protocol.messages import Event
+from evenhand.protocol.terms import State
 
 Phase = Literal["new", "blocked", "held", "queued", "running", "ended"]
 """A blocked task waits for other tasks. The engine knows the queued and the running."""

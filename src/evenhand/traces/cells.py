@@ -9,7 +9,7 @@ from typing import Generic
 
 from evenhand.model.errors import InputError
 from evenhand.model.limits import MOST_SECONDS
-from evenhand.model.machines import CPU, GPU
+from evenhand.model.resource_names import CPU, GPU
 from evenhand.model.spreadsheets import from_sheet_text
 from evenhand.model.units import parse_amount, parse_duration
 from evenhand.traces.numbers import ONLY_WITH, plain_number

@@ -8,7 +8,8 @@ import polars as pl
 from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.files import reading
-from evenhand.model.machines import CPU, MEMORY, Cluster, Machine
+from evenhand.model.machines import Cluster, Machine
+from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.model.workload import ASKS_FOR_NOTHING
 from evenhand.traces.recording import SKIP, Recording
 

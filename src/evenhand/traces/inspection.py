@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from evenhand.model.hostlist import compress_hosts
-from evenhand.model.machines import GPU, Cluster
+from evenhand.model.machines import Cluster
+from evenhand.model.resource_names import GPU
 from evenhand.model.units import Seconds, date_of
 from evenhand.traces.recording import COPIES, RECORD, Recording, peak_use
 

@@ -6,8 +6,9 @@ import polars as pl
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError, suggest
-from evenhand.model.machines import CPU, FLAG_COLUMNS, GPU, MEMORY, WHERE_COLUMNS
+from evenhand.model.machines import FLAG_COLUMNS, WHERE_COLUMNS
 from evenhand.model.notices import notice
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.cells import BLANK
 from evenhand.traces.frame_cells import FrameCells
 from evenhand.traces.frame_table import FrameTable

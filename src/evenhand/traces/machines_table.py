@@ -4,8 +4,9 @@ import re
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError
-from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
+from evenhand.model.machines import Cluster, Machine
 from evenhand.model.notices import notice
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.cells import Cells, read_name
 from evenhand.traces.layout import JOB_COLUMNS
 from evenhand.traces.table import ListTable

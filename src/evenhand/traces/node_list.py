@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.hostlist import compress_hosts
-from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
+from evenhand.model.machines import Cluster, Machine
 from evenhand.model.notices import notice
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 
 
 class NodeList:

@@ -6,7 +6,8 @@ from functools import partial
 import polars as pl
 
 from evenhand.model.errors import InputError
-from evenhand.model.machines import CPU, MEMORY, Cluster, Machine
+from evenhand.model.machines import Cluster, Machine
+from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.traces.recording import SKIP, Recording
 
 _FIELD_COUNT = 18

@@ -15,8 +15,9 @@ from evenhand.backends.libvirt.reboots import RebootWatch
 from evenhand.backends.libvirt.records import is_overdue, note, record_of
 from evenhand.backends.libvirt.volumes import OVERLAY, SEED, Volumes
 from evenhand.model.config import LibvirtConfig
-from evenhand.model.machines import CPU, MEMORY, Machine
+from evenhand.model.machines import Machine
 from evenhand.model.outsiders import Outsider
+from evenhand.model.resource_names import CPU, MEMORY
 
 # A host that misses this many pings, this many seconds apart, counts as unreachable.
 _KEEPALIVE = 5, 3

@@ -26,8 +26,8 @@ from evenhand.backends.ray.link import Link, in_thread, namespace
 from evenhand.backends.ray.relay import VERSION, Terms
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, ServiceError
-from evenhand.model.machines import GPU
 from evenhand.model.notices import notice
+from evenhand.model.resource_names import GPU
 
 _POLL_SECONDS = 1.0
 _GPU_USE_SECONDS = 5.0

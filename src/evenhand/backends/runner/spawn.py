@@ -57,7 +57,7 @@ def _spawn_plain(launch: Launch, outlets: Outlets, limit: Limit) -> int | None:
     If this fails, the fork fails too, and says why.
     """
     is_own = launch.account == account_name(os.geteuid())
-    has_files = launch.output or launch.error or launch.script is not None
+    has_files = launch.input or launch.output or launch.error or launch.script is not None
     if not is_own or has_files or 0 < launch.memory < _LEAST_SAFE_MEMORY:
         return None
     if launch.stdin == "terminal" or rlimits.changes(launch.rlimits):
@@ -117,6 +117,9 @@ def _become_job(
                 )
         if launch.output and not launch.error and not launch.separate_stderr:
             os.dup2(1, 2)
+        if launch.input:
+            step = f"read {launch.input!r}"
+            os.dup2(os.open(launch.input, os.O_RDONLY), 0)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         step = f"run {launch.command[0]!r}"
         program = launch.command[0] if launch.script is None else _in_memory(launch.script)

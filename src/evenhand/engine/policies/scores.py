@@ -12,7 +12,7 @@ from evenhand.engine.state.machines import Block, MachineState
 from evenhand.engine.state.numbers import rounded
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.room import Need
-from evenhand.model.machines import CPU
+from evenhand.model.resource_names import CPU
 
 # What a unit of ln DRE is worth, in GPUs of fragmentation.
 _ENTROPY_WEIGHT: Final = 0.55

@@ -20,7 +20,8 @@ from evenhand.model import limits
 from evenhand.model.amounts import MOST_UNITS, Amounts, Resources
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.gpu_models import models_named
-from evenhand.model.machines import GPU, Cluster
+from evenhand.model.machines import Cluster
+from evenhand.model.resource_names import GPU
 
 
 @final

@@ -26,7 +26,8 @@ from evenhand.engine.tasks import Demand
 from evenhand.model.amounts import Amounts
 from evenhand.model.config import Config
 from evenhand.model.explanation import QuotaBlock
-from evenhand.model.machines import GPU, Cluster
+from evenhand.model.machines import Cluster
+from evenhand.model.resource_names import GPU
 from evenhand.model.units import Seconds
 
 # How long a task stays on a drained machine after a move that failed.

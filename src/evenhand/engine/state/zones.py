@@ -14,7 +14,8 @@ from evenhand.model.errors import InputError, UnplaceableError
 from evenhand.model.explanation import Cause
 from evenhand.model.gpu_models import models_named
 from evenhand.model.house_rules import names_in
-from evenhand.model.machines import CPU, Cluster
+from evenhand.model.machines import Cluster
+from evenhand.model.resource_names import CPU
 
 _MOST_KEPT: Final = 256
 

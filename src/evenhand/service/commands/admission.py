@@ -5,8 +5,8 @@ from dataclasses import replace
 from evenhand.model import limits, rlimits
 from evenhand.model.config import Config, LimitsConfig
 from evenhand.model.errors import InputError, suggest
-from evenhand.model.machines import CPU, MEMORY, parse_gpu_models
 from evenhand.model.network import is_address
+from evenhand.model.resource_names import CPU, MEMORY, parse_gpu_models
 from evenhand.model.signals import signal_name
 from evenhand.model.units import format_amount, format_duration
 from evenhand.protocol.messages import Submission
@@ -17,6 +17,22 @@ from evenhand.service.store.jobs import Backlog
 
 # So that a few accounts at their own limits cannot shut everyone else out.
 _ALWAYS_ALLOWED_TASKS = 1000
+
+
+def with_known_team(
+    submission: Submission, caller: Caller, config: Config
+) -> tuple[Submission, list[str]]:
+    """A script's account may be another cluster's. Also returns what its user should be told."""
+    team, user = submission.team, submission.user or caller.account
+    if not (submission.slurm_variables and team) or (submission.as_slurm and config.teams):
+        return submission, []
+    if team in config.teams and user in config.teams[team].members:
+        return submission, []
+    if not submission.as_slurm and submission.labels.get("account") != team:
+        return submission, []
+    return replace(submission, team=None), [
+        f"{user} is in no team {team!r:.80}, so --account is ignored."
+    ]
 
 
 def admitted(submission: Submission, caller: Caller, config: Config) -> Submission:
@@ -37,6 +53,7 @@ def admitted(submission: Submission, caller: Caller, config: Config) -> Submissi
         team=team or next(iter(own_teams), None),
         resources={name.lower(): n for name, n in submission.resources.items() if n},
         gpu_models=admitted_gpu_models(submission.gpu_models),
+        input=anchored(submission.input, submission.folder),
         output=anchored(submission.output, submission.folder),
         error=anchored(submission.error, submission.folder),
         signal=submission.signal
@@ -94,8 +111,16 @@ def check_submission(submission: Submission) -> None:
     if not submission.folder.startswith("/"):
         raise InputError(f"The folder {submission.folder!r:.200} is relative. Give its full path.")
     environment = submission.environment
-    paths = (submission.folder, submission.output or "", submission.error or "")
-    if "\0" in "".join((*submission.command, *paths, *environment, *environment.values())):
+    paths = (
+        submission.folder,
+        submission.output or "",
+        submission.error or "",
+        submission.input or "",
+    )
+    labels = "".join([*submission.labels, *submission.labels.values()])
+    limits.LABELS.check(len(submission.labels), "The job")
+    limits.LABEL_LETTERS.check(len(labels), "The job")
+    if "\0" in "".join((*submission.command, *paths, *environment, *environment.values(), labels)):
         raise InputError("The command, a path or the environment holds a NUL character. Remove it.")
     limits.PATH.check(max(map(len, paths)), "The folder or an output file")
     if submission.time_limit is not None and not 0 < submission.time_limit <= limits.MOST_SECONDS:
@@ -131,6 +156,8 @@ def _check_handling(submission: Submission) -> None:
         raise InputError("The signal's time is out of range. Give zero or more seconds.")
     if submission.stdin and submission.array is not None:
         raise InputError("An array can have neither input nor a terminal. Leave one out.")
+    if submission.stdin and submission.input:
+        raise InputError("The job has both piped input and a file for it. Leave one out.")
     unattended = submission.retries, submission.requeue_on, submission.output, submission.error
     if submission.stdin == "terminal" and any(unattended):
         raise InputError(

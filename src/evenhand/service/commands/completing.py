@@ -8,9 +8,10 @@ from evenhand.engine.house_rules import has_defaults
 from evenhand.engine.tasks import ANYWHERE, Where
 from evenhand.model import limits
 from evenhand.model.errors import InputError
-from evenhand.model.machines import CPU, GPU
+from evenhand.model.resource_names import CPU, GPU
 from evenhand.model.units import format_duration
 from evenhand.protocol.messages import Submission
+from evenhand.protocol.slurm_variables import ONLY_PARTITION
 from evenhand.service.records import JobRecord
 from evenhand.service.scheduling.recovery import asked_by
 
@@ -36,7 +37,7 @@ def complete(engine: Engine, job: JobRecord | Submission) -> Completed:
 def with_house_rules(engine: Engine, submission: Submission) -> tuple[Submission, list[str]]:
     """And what its user should be told."""
     config, notices, resources = engine.config, [], submission.resources
-    if submission.partitions and not config.partitions:
+    if {*submission.partitions} - {ONLY_PARTITION} and not config.partitions:
         notices.append("No partitions are configured, so --partition is ignored.")
     if submission.has_default_cpu and config.cpu_per_gpu and resources.get(GPU):
         submission = replace(submission, resources=resources | {CPU: 0})
@@ -44,7 +45,7 @@ def with_house_rules(engine: Engine, submission: Submission) -> tuple[Submission
         done = complete(engine, submission)
     except InputError as error:
         # A script may have been written for another cluster.
-        if not submission.slurm_variables:
+        if submission.as_slurm or not submission.slurm_variables:
             raise
         submission = replace(submission, constraint="", only_on="", not_on="")
         done = complete(engine, submission)

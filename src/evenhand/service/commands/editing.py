@@ -9,9 +9,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from evenhand.model import limits
-from evenhand.model.amounts import describe_amounts
 from evenhand.model.errors import ForbiddenError, InputError
-from evenhand.model.units import format_duration
+from evenhand.model.units import describe_amounts, format_duration
 from evenhand.protocol.messages import Changed, Edit, JobFilter
 from evenhand.service import transitions
 from evenhand.service.callers import Caller
@@ -25,7 +24,7 @@ from evenhand.service.scheduling.controller import Controller
 from evenhand.service.scheduling.recovery import demand_of, time_held
 from evenhand.service.scheduling.scheduler import Scheduler
 from evenhand.service.store.database import storable
-from evenhand.service.store.dependencies import Dependencies
+from evenhand.service.store.dependencies import FAILURE, SUCCESS, Dependencies, needs_of
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
 
@@ -47,7 +46,7 @@ class _Chosen(NamedTuple):
     running: list[int]
     edits: set[str | None]
     """Those that the waiting tasks have already."""
-    awaited: dict[JobId, bool]
+    awaited: dict[JobId, int]
 
 
 class Editing:
@@ -127,9 +126,7 @@ class Editing:
         _check_values(edit)
         if edit.first is not None:
             caller.require_admin("put a job first")
-        check_dependency_count(
-            len({*(edit.after or ()), *(edit.after_any or ())}), self._controller
-        )
+        check_dependency_count(len(needs_of(edit)), self._controller)
 
         def choose(db: sqlite3.Connection) -> _Chosen:
             listing = Listing(db)
@@ -142,11 +139,7 @@ class Editing:
                 [each.key for each in within(tasks, positions)]
                 for tasks in (found, [] if is_retry else unfinished(["running"]))
             )
-            awaited = {
-                listing.resolve(other)[0]: needs_success
-                for others, needs_success in ((edit.after_any, False), (edit.after, True))
-                for other in others or ()
-            }
+            awaited = {listing.resolve(other)[0]: need for other, need in needs_of(edit).items()}
             _check_loop(Dependencies(db), id, awaited)
             edits = set(map(dict(listing.edits(id.number)).get, waiting))
             is_whole_job = id.position is None and positions is None
@@ -272,7 +265,7 @@ def _check_values(edit: Edit) -> None:
         raise InputError("The number of tasks at once is out of range. Give 0 for no limit.")
 
 
-def _check_loop(dependencies: Dependencies, id: JobId, awaited: dict[JobId, bool]) -> None:
+def _check_loop(dependencies: Dependencies, id: JobId, awaited: dict[JobId, int]) -> None:
     if awaited and dependencies.leads_to({each.number for each in awaited}, id.number):
         raise InputError(f"Job {id} would then wait for itself. Name other jobs.")
 
@@ -292,12 +285,13 @@ def _edit_job(chosen: _Chosen, edit: Edit, by: str, scheduler: Scheduler, now: f
     if edit.begin is not None:
         store.amend_job(number, begin_at=edit.begin or None)
         notes.append(f"It may begin in {format_duration(max(edit.begin - now, 0))}.")
-    if edit.after is not None or edit.after_any is not None:
+    if (edit.after, edit.after_any, edit.after_failure) != (None, None, None):
         # One that is met already must not cost the job its place.
         awaited = {
-            id: needs_success
-            for id, needs_success in chosen.awaited.items()
-            if store.listing.is_unfinished(id) or (needs_success and store.listing.has_failed(id))
+            id: need
+            for id, need in chosen.awaited.items()
+            if store.listing.is_unfinished(id)
+            or need == (SUCCESS if store.listing.has_failed(id) else FAILURE)
         }
         store.dependencies.clear(number)
         store.dependencies.add(number, awaited)

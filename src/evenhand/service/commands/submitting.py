@@ -6,14 +6,20 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError, ServiceError, located
-from evenhand.model.machines import GPU
+from evenhand.model.resource_names import GPU
 from evenhand.protocol.messages import Batch, BatchAccepted, Submission
 from evenhand.service.callers import Caller
-from evenhand.service.commands.admission import admitted, admitted_resources, check_backlog
+from evenhand.service.commands.admission import (
+    admitted,
+    admitted_resources,
+    check_backlog,
+    with_known_team,
+)
 from evenhand.service.commands.completing import with_house_rules
 from evenhand.service.commands.receipts import Receipt
 from evenhand.service.notation import parse_array
@@ -22,6 +28,7 @@ from evenhand.service.scheduling.controller import Controller
 from evenhand.service.scheduling.recovery import demand_of
 from evenhand.service.scheduling.scheduler import Scheduler
 from evenhand.service.store.database import DISK_FULL
+from evenhand.service.store.dependencies import END, needs_of
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
 
@@ -29,7 +36,7 @@ from evenhand.service.store.readers import Readers
 class _Admitted(NamedTuple):
     submission: Submission
     size: tuple[int, int | None]
-    needs_success: dict[JobId | int, bool]
+    needs: dict[JobId | int, int]
     """An integer is a place in the same request."""
     notices: list[str]
 
@@ -68,13 +75,13 @@ class Submitting:
     async def _resolve_dependencies(
         self, jobs: Sequence[Submission], caller: Caller
     ) -> dict[str, JobId]:
-        count = sum(len({*job.after, *job.after_any}) for job in jobs)
+        count = sum(len(needs_of(job)) for job in jobs)
         check_dependency_count(count, self._controller)
 
         def resolve(db: sqlite3.Connection) -> dict[str, JobId]:
             listing, named = (
                 Listing(db),
-                {id for job in jobs for id in (*job.after, *job.after_any)},
+                {id for job in jobs for id in needs_of(job)},
             )
             return {id: listing.resolve(id)[0] for id in sorted(named) if not id.startswith("#")}
 
@@ -86,15 +93,15 @@ class Submitting:
         controller = self._controller
         for extension in controller.extensions:
             submission = extension.admit(submission, controller.config)
+        submission, doubts = with_known_team(submission, caller, controller.config)
         submission = admitted(submission, caller, controller.config)
         size: tuple[int, int | None] = 1, None
         if submission.array is not None:
             positions, at_once = parse_array(submission.array)
             size = len(positions), at_once
-        needs_success = {
-            awaited.get(id) or _earlier_place(id, place): needs
-            for ids, needs in ((submission.after_any, False), (submission.after, True))
-            for id in ids
+        needs = {
+            awaited.get(id) or _earlier_place(id, place): need
+            for id, need in needs_of(submission).items()
         }
         if not controller.fleet.reports:
             raise ServiceError(
@@ -111,7 +118,8 @@ class Submitting:
             raise InputError(" ".join([str(error), *causes])) from None
         if submission.notify and not shutil.which(sendmail := controller.config.hooks.sendmail):
             notices.append(f"The server has no {sendmail}, so no mail will be sent.")
-        return _Admitted(replace(submission, after=[], after_any=[]), size, needs_success, notices)
+        submission = replace(submission, after=[], after_any=[], after_failure=[])
+        return _Admitted(submission, size, needs, doubts + notices)
 
 
 def check_dependency_count(count: int, controller: Controller) -> None:
@@ -137,10 +145,13 @@ def _earlier_place(id: str, own: int) -> int:
 
 def _add(scheduler: Scheduler, jobs: list[_Admitted], caller: Caller, now: float) -> BatchAccepted:
     numbers: list[int] = []
-    for submission, size, needs_success, _ in jobs:
-        awaited = {
-            on if isinstance(on, JobId) else JobId(numbers[on]): needs
-            for on, needs in needs_success.items()
+    for submission, size, needs, _ in jobs:
+        name = submission.name or PurePosixPath(submission.command[0]).name
+        earlier = (
+            scheduler.store.jobs.namesakes(caller.account, name) if submission.singleton else []
+        )
+        awaited = dict.fromkeys(map(JobId, earlier), END) | {
+            on if isinstance(on, JobId) else JobId(numbers[on]): need for on, need in needs.items()
         }
         numbers.append(scheduler.add(submission, caller.account, size, awaited, now))
     notices = dict.fromkeys(notice for job in jobs for notice in job.notices)

@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 
-from evenhand.model.amounts import describe_amounts
 from evenhand.model.config import Config, Flavour
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.guests import Guest
-from evenhand.model.machines import CPU, MEMORY
+from evenhand.model.resource_names import CPU, MEMORY
+from evenhand.model.units import describe_amounts
 from evenhand.protocol.messages import Submission
 
 _MOST_KEYS = 32

@@ -12,7 +12,8 @@ from evenhand.model.notices import notice
 from evenhand.model.text import printable
 from evenhand.model.units import format_duration
 from evenhand.protocol.messages import TaskGroup
-from evenhand.report.live import outcome, summary_of
+from evenhand.report.live import summary_of
+from evenhand.report.queue import outcome
 from evenhand.service.hooks.outbox import NEAR, Message, Outbox
 from evenhand.service.queries.jobs import groups_of
 from evenhand.service.records import JobId, Task

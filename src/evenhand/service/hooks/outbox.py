@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from evenhand.backends.contract import Exit
-from evenhand.protocol.messages import Occasion
+from evenhand.protocol.terms import Occasion
 from evenhand.service.records import JobId, JobRecord, Task, TaskRef
 from evenhand.service.scheduling.extension import Extension
 from evenhand.service.scheduling.scheduler import Scheduler

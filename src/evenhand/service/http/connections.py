@@ -14,7 +14,7 @@ from evenhand.model.config import LimitsConfig
 from evenhand.model.errors import ServiceError
 from evenhand.model.process_files import peer_uid
 from evenhand.protocol.splicing import Streams
-from evenhand.protocol.steps import PROTOCOL
+from evenhand.protocol.terms import CHANNEL_PROTOCOL
 
 _CHECKS_PER_PATIENCE = 3
 # A reader such as `less` may take its time over a long answer.
@@ -90,7 +90,8 @@ class _Protocol(H11Protocol):
         self.flow.resume_reading()
         self.transport.set_protocol(protocol)
         protocol.connection_made(self.transport)
-        head = f"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: {PROTOCOL}"
+        head = "HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\n"
+        head += f"upgrade: {CHANNEL_PROTOCOL}"
         self.transport.write(f"{head}\r\n\r\n".encode())
         return reader, asyncio.StreamWriter(self.transport, protocol, reader, self.loop)
 

@@ -15,7 +15,7 @@ from starlette.types import Scope
 from evenhand.model.accounts import account_name
 from evenhand.model.config import Config
 from evenhand.protocol.cluster import Token
-from evenhand.protocol.messages import KEY_HEADER
+from evenhand.protocol.terms import KEY_HEADER
 from evenhand.service.callers import Caller
 from evenhand.service.store.access import Tokens
 
@@ -33,7 +33,7 @@ def identify(scope: Scope, config: Config, tokens: Tokens) -> Caller:
         account = by_kernel
     elif not (token := _valid(tokens.find(_secret(headers, scope["method"])))).read_only:
         account = token.account
-    elif scope["method"] == "GET" or scope["path"] == "/v1/wait":
+    elif scope["method"] == "GET" or scope["path"] in ("/v1/wait", "/v1/search"):
         return Caller("", by_token=True)
     else:
         raise HTTPException(403, "This token is read-only. Use another.")

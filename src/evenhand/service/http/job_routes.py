@@ -6,6 +6,8 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from evenhand.protocol import messages as api
 from evenhand.protocol import steps
+from evenhand.protocol.search import Matches, Search
+from evenhand.protocol.terms import LONGEST_PAGE, State
 from evenhand.service.commands.changing import Changing
 from evenhand.service.commands.editing import Editing
 from evenhand.service.commands.stepping import Stepping
@@ -13,6 +15,7 @@ from evenhand.service.commands.submitting import Submitting
 from evenhand.service.http.identity import Who
 from evenhand.service.queries.jobs import JobQueries
 from evenhand.service.queries.logs import LogQueries
+from evenhand.service.queries.search import SearchQueries
 from evenhand.service.queries.why import WhyQueries
 
 _BYTES = "application/octet-stream"
@@ -21,7 +24,7 @@ _BYTES = "application/octet-stream"
 async def _filter(
     all: bool = False,
     id: str | None = None,
-    state: api.State | None = None,
+    state: State | None = None,
     user: str | None = None,
     team: str | None = None,
     name: str | None = None,
@@ -32,7 +35,7 @@ async def _filter(
 
 
 Wanted = Annotated[api.JobFilter, Depends(_filter)]
-Limit = Annotated[int, Query(ge=1, le=api.LONGEST_PAGE)]
+Limit = Annotated[int, Query(ge=1, le=LONGEST_PAGE)]
 Cursor = Annotated[int, Query(ge=0, lt=2**53)]
 Index = Annotated[int, Path(ge=0, lt=2**48)]
 Count = Annotated[int, Query(ge=0, lt=2**48)]
@@ -108,17 +111,22 @@ def add_steps(router: APIRouter, stepping: Stepping) -> None:
         return Response()
 
 
+def add_search(router: APIRouter, queries: SearchQueries) -> None:
+    @router.post("/search")
+    async def search(wanted: Search, caller: Who) -> Matches:
+        """Tasks by several ids, users or names, with their files, labels and steps."""
+        return await queries.search(wanted, caller)
+
+
 def add_queries(router: APIRouter, jobs: JobQueries, reasons: WhyQueries, logs: LogQueries) -> None:
     @router.get("/jobs")
     async def list_jobs(
-        wanted: Wanted, caller: Who, cursor: Cursor = 0, limit: Limit = api.LONGEST_PAGE
+        wanted: Wanted, caller: Who, cursor: Cursor = 0, limit: Limit = LONGEST_PAGE
     ) -> api.Page:
         return await jobs.page(wanted, caller, cursor, limit)
 
     @router.get("/overview")
-    async def overview(
-        wanted: Wanted, caller: Who, limit: Limit = api.LONGEST_PAGE
-    ) -> api.Overview:
+    async def overview(wanted: Wanted, caller: Who, limit: Limit = LONGEST_PAGE) -> api.Overview:
         return await jobs.overview(wanted, caller, limit)
 
     @router.get("/jobs/{id}")

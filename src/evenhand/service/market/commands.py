@@ -10,7 +10,7 @@ from evenhand.market import auction
 from evenhand.model import limits
 from evenhand.model.config import MarketConfig
 from evenhand.model.errors import ForbiddenError, InputError, located, suggest
-from evenhand.model.machines import MEMORY
+from evenhand.model.resource_names import MEMORY
 from evenhand.model.units import format_amount, format_duration
 from evenhand.protocol import market as api
 from evenhand.protocol.messages import Accepted, Submission

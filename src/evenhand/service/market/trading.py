@@ -11,8 +11,8 @@ from evenhand.engine.tasks import Decision, Start
 from evenhand.market import auction
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError
-from evenhand.model.machines import CPU, MEMORY
 from evenhand.model.outsiders import Outsider
+from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.protocol.market import Entry, EntryKind, Stage
 from evenhand.service.market.ledger import Ledger
 from evenhand.service.market.pipelines import OpenPipeline, Pipelines

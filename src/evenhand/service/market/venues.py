@@ -2,7 +2,7 @@
 
 from evenhand.market.auction import Venue
 from evenhand.model.config import Config
-from evenhand.model.machines import CPU, MEMORY
+from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.service.scheduling.fleet import Fleet
 
 

@@ -13,7 +13,8 @@ from typing import IO
 from evenhand.engine.tasks import ANYWHERE
 from evenhand.model.errors import ForbiddenError
 from evenhand.model.limits import FIRST, MOST_SECONDS
-from evenhand.model.machines import CPU, FLAG_COLUMNS, WHERE_COLUMNS
+from evenhand.model.machines import FLAG_COLUMNS, WHERE_COLUMNS
+from evenhand.model.resource_names import CPU
 from evenhand.model.spreadsheets import csv_text
 from evenhand.model.text import printable
 from evenhand.model.units import exact_amount

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from evenhand.model.errors import InputError
 from evenhand.protocol import messages as api
+from evenhand.protocol.terms import LONGEST_POLL
 from evenhand.service.callers import Caller
 from evenhand.service.queries.forecasts import Forecasts
 from evenhand.service.records import JobId, Run, Task
@@ -84,7 +85,7 @@ class JobQueries:
         if not request.timeout >= 0:
             raise InputError("The timeout is negative or not a number. Give zero or more seconds.")
         controller, store = self._controller, self._controller.store
-        timeout = min(request.timeout, api.LONGEST_POLL)
+        timeout = min(request.timeout, LONGEST_POLL)
         if request.ids is None:
             account = caller.account
             return api.WaitReply(

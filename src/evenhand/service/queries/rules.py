@@ -32,7 +32,7 @@ class RuleQueries:
             found.append(
                 Partition(name, each.default, machines, default, most, each.users, each.teams)
             )
-        return Partitions(found)
+        return Partitions(found, config.default_time_limit, config.max_time_limit)
 
     async def windows(self, caller: Caller) -> Windows:
         def read(db: sqlite3.Connection) -> list[Task]:

@@ -4,7 +4,7 @@ import json
 import math
 import sqlite3
 
-from evenhand.model.machines import CPU, MEMORY
+from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.protocol.cluster import Size, Usage, UsageRow
 from evenhand.service.store.database import storable
 

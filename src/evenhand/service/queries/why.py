@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from evenhand.engine.explain.why import Question
 from evenhand.model.explanation import Explanation
-from evenhand.model.machines import GPU
+from evenhand.model.resource_names import GPU
 from evenhand.model.units import format_duration
 from evenhand.protocol.messages import WhyReply
 from evenhand.service.callers import Caller

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from evenhand.service.notation import parse_array
 from evenhand.service.records import JobId, JobRecord
 from evenhand.service.store import Store
+from evenhand.service.store.dependencies import FAILURE, SUCCESS
 
 if TYPE_CHECKING:
     from evenhand.service.scheduling.scheduler import Scheduler
@@ -98,7 +99,8 @@ class FollowUp:
         depends = bool(store.dependencies.of(number, 1))
         if depends and (failed := store.dependencies.broken(number)):
             tasks = store.tasks.some_of(number, SLICE, only_waiting=True)
-            self._scheduler.abandon(tasks, f"Job {failed} did not succeed.", now)
+            needed = "succeed" if store.listing.has_failed(failed) else "fail"
+            self._scheduler.abandon(tasks, f"Job {failed} did not {needed}.", now)
             return cost + len(tasks), True
         job = store.listing.job(number, None)
         room = tally.blocked if job.at_once is None else job.at_once - tally.queued - tally.running
@@ -128,7 +130,7 @@ class FollowUp:
             return JOB_COST // 4, True
         found = dependencies.on(id, SLICE, only_for_success=not is_over)
         for dependency in found:
-            if has_failed and dependency.needs_success:
+            if dependency.need == (SUCCESS if has_failed else FAILURE):
                 dependencies.mark_broken(dependency)
             else:
                 dependencies.meet(dependency)

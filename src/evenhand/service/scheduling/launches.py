@@ -2,12 +2,14 @@
 
 import math
 import re
+from functools import lru_cache
 
 from evenhand.backends.contract import Launch
 from evenhand.model.config import Config
-from evenhand.model.machines import CPU, GPU, MEMORY
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.protocol.messages import Submission
-from evenhand.service.notation import files_of
+from evenhand.protocol.slurm_variables import array_variables, job_variables, rank_variables
+from evenhand.service.notation import expanded, files_of, parse_array
 from evenhand.service.records import JobRecord, Run, Task
 
 _NEVER_INHERITED = (
@@ -25,7 +27,7 @@ def launch_of(task: Task, run: Run, submission: Submission, master: str, config:
     """`master` is the address of the task's first machine."""
     job, warning, hooks = task.job, submission.signal, config.hooks
     environment = _inherited(submission) | _own_variables(task)
-    if run.port:
+    if run.port and not submission.as_slurm:
         environment |= _gang_variables(job, run, master)
     if submission.slurm_variables:
         environment |= _slurm_variables(task, run, submission)
@@ -41,7 +43,8 @@ def launch_of(task: Task, run: Run, submission: Submission, master: str, config:
         umask=submission.umask,
         output=output,
         error=error,
-        append=run.attempt > 1,
+        input=None if run.node else expanded(submission.input, task, run.machine),
+        append=run.attempt > 1 or submission.append,
         separate_stderr=submission.separate_stderr,
         cpu=task.resources.get(CPU, 0),
         memory=task.resources.get(MEMORY, 0),
@@ -86,9 +89,6 @@ def _inherited(submission: Submission) -> dict[str, str]:
     # The parent's own folder goes when the parent ends.
     if f"/evenhand-{given.get('EVENHAND_RUN')}-" in kept.get("TMPDIR", ""):
         del kept["TMPDIR"]
-    # The reader of a script's lines sets this one anew.
-    if submission.slurm_variables and "SLURM_NTASKS" in given:
-        kept["SLURM_NTASKS"] = given["SLURM_NTASKS"]
     return kept
 
 
@@ -118,23 +118,21 @@ def _gang_variables(job: JobRecord, run: Run, master: str) -> dict[str, str]:
 
 
 def _slurm_variables(task: Task, run: Run, submission: Submission) -> dict[str, str]:
-    job, cpus = task.job, math.ceil(task.job.resources.get(CPU, 0))
-    tasks = submission.environment.get("SLURM_NTASKS", "")
-    tasks_here = int(tasks) // job.nodes if re.fullmatch("[0-9]{1,9}", tasks) else 1
-    variables = {
-        "JOB_ID": task.id,
-        "JOBID": task.id,
-        "JOB_NAME": job.name,
-        "SUBMIT_DIR": submission.folder,
-        "CPUS_PER_TASK": max(cpus // max(tasks_here, 1), 1),
-        "CPUS_ON_NODE": cpus,
-        "JOB_NUM_NODES": job.nodes,
-        "NNODES": job.nodes,
-        "NODEID": run.node,
-        "JOB_NODELIST": ",".join(task.machines),
-        "MEM_PER_NODE": int(job.resources.get(MEMORY, 0)) >> 20 or None,
-        "RESTART_COUNT": run.attempt - 1 or None,
-        "ARRAY_JOB_ID": None if task.id.position is None else task.id.number,
-        "ARRAY_TASK_ID": task.id.position,
-    }
-    return {f"SLURM_{name}": str(value) for name, value in variables.items() if value is not None}
+    job, labels = task.public(), dict(submission.labels)
+    if not submission.as_slurm:
+        # The first release gave the tasks this way, and its scripts count on the CPUs for each.
+        tasks = (labels or submission.environment).get("SLURM_NTASKS", "")
+        if is_counted := re.fullmatch("[1-9][0-9]{0,8}", tasks):
+            labels["SLURM_NTASKS"] = tasks
+        here = math.ceil(int(tasks) / job.nodes) if is_counted else 1
+        labels["SLURM_CPUS_PER_TASK"] = str(max(math.ceil(job.resources.get(CPU, 0)) // here, 1))
+        labels.setdefault("SLURM_SUBMIT_DIR", submission.folder)
+    variables = job_variables(job, labels) | rank_variables(job, run.node, run.node, 0, [run.node])
+    if job.devices and job.devices[run.node]:
+        variables["SLURM_JOB_GPUS"] = ",".join(map(str, job.devices[run.node]))
+    return variables | (_array_variables(submission.array) if submission.array else {})
+
+
+@lru_cache(32)
+def _array_variables(array: str) -> dict[str, str]:
+    return array_variables(parse_array(array)[0])

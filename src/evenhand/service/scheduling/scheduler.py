@@ -127,7 +127,7 @@ class Scheduler:
         submission: Submission,
         account: str,
         size: tuple[int, int | None],
-        needs_success: Mapping[JobId, bool],
+        needs: Mapping[JobId, int],
         now: float,
         placer: str | None = None,
     ) -> int:
@@ -135,8 +135,8 @@ class Scheduler:
         number = self.store.jobs.add(submission, account, size, placer, now)
         # A job is known by its tasks, so some are written at once. A placer needs them all.
         self.follow_up.write_tasks(number, size[0], size[0] if placer else JOB_COST, now)
-        self.store.dependencies.add(number, needs_success)
-        self.follow_up.add(number, *needs_success)
+        self.store.dependencies.add(number, needs)
+        self.follow_up.add(number, *needs)
         return number
 
     def enqueue(self, job: JobRecord, tasks: Sequence[TaskRef], now: float) -> None:

@@ -25,6 +25,7 @@ from evenhand.service.queries.history import HistoryQueries
 from evenhand.service.queries.jobs import JobQueries
 from evenhand.service.queries.logs import LogQueries
 from evenhand.service.queries.rules import RuleQueries
+from evenhand.service.queries.search import SearchQueries
 from evenhand.service.queries.why import WhyQueries
 from evenhand.service.server.core import Core
 
@@ -62,6 +63,7 @@ def create_app(core: Core, reload: Callable[[], Reloaded], stop: Callable[[], No
     job_routes.add_edits(v1, Editing(controller, readers))
     job_routes.add_steps(v1, Stepping(controller, readers))
     job_routes.add_queries(v1, jobs, reasons, LogQueries(controller))
+    job_routes.add_search(v1, SearchQueries(controller, readers, forecasts))
     server_routes.add_history(v1, cluster, HistoryQueries(controller, readers))
     guest_routes.add_routes(v1, GuestCommands(controller, core.hosting))
     market_routes.add_routes(v1, market)

@@ -18,14 +18,15 @@ from evenhand.backends.host_rules import HostRules
 from evenhand.backends.local import LocalBackend
 from evenhand.backends.this_machine import ThisMachine
 from evenhand.model import systemd
-from evenhand.model.amounts import describe_amounts
 from evenhand.model.config import Config
 from evenhand.model.errors import EvenhandError, InputError
 from evenhand.model.home import Home
-from evenhand.model.machines import MEMORY, Cluster
+from evenhand.model.machines import Cluster
 from evenhand.model.node import NODE_FILE, NodeConfig, ray_environment
 from evenhand.model.notices import notice
 from evenhand.model.process_files import allow_many_files, usual_file_limits
+from evenhand.model.resource_names import MEMORY
+from evenhand.model.units import describe_amounts
 from evenhand.service.http.connections import Connections
 from evenhand.service.http.listeners import HttpServer, tcp_socket, unix_socket
 from evenhand.service.scheduling.clock import SystemClock

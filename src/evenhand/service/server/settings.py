@@ -6,8 +6,9 @@ from pathlib import Path
 from evenhand.engine.policy import checked
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located
-from evenhand.model.machines import MEMORY, Cluster
+from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
+from evenhand.model.resource_names import MEMORY
 from evenhand.protocol.cluster import Reloaded
 from evenhand.service.queries.rules import doubts_about
 from evenhand.service.server.core import Core

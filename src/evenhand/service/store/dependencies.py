@@ -5,23 +5,37 @@ import sqlite3
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from evenhand.model.errors import InputError
+from evenhand.protocol.messages import Edit, Submission
 from evenhand.service.records import JobId
+
+FAILURE, END, SUCCESS = -1, 0, 1
+"""What a job may need of another, as the column `needs_success` has it."""
+
+
+def needs_of(request: Submission | Edit) -> dict[str, int]:
+    lists = (request.after_any, END), (request.after_failure, FAILURE), (request.after, SUCCESS)
+    if both := {*(request.after or ())} & {*(request.after_failure or ())}:
+        raise InputError(
+            f"Job {min(both):.80} cannot both succeed and fail. Wait for one of those."
+        )
+    return {id: need for ids, need in lists for id in ids or ()}
 
 
 class Dependency(NamedTuple):
     row: int
     number: int
-    needs_success: bool
+    need: int
 
 
 class Dependencies:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def add(self, number: int, needs_success: Mapping[JobId, bool]) -> None:
+    def add(self, number: int, needs: Mapping[JobId, int]) -> None:
         self._db.executemany(
             "INSERT INTO dependencies VALUES (?, ?, ?, ?, 0)",
-            ((number, *on, needs) for on, needs in needs_success.items()),
+            ((number, *on, need) for on, need in needs.items()),
         )
 
     def clear(self, number: int) -> None:
@@ -35,11 +49,15 @@ class Dependencies:
         return bool(self._db.execute(query, (json.dumps(list(numbers)), number)).fetchall())
 
     def of(self, number: int, most: int) -> list[JobId]:
-        query = "SELECT on_number, on_position FROM dependencies WHERE number = ? LIMIT ?"
-        return [JobId(*row) for row in self._db.execute(query, (number, most))]
+        return list(self.needs(number, most))
+
+    def needs(self, number: int, most: int) -> dict[JobId, int]:
+        query = "SELECT on_number, on_position, needs_success FROM dependencies WHERE number = ?"
+        rows = self._db.execute(f"{query} LIMIT ?", (number, most))
+        return {JobId(on, position): need for on, position, need in rows}
 
     def broken(self, number: int) -> JobId | None:
-        """One that the job needed to succeed, and that has not."""
+        """One that has ended otherwise than the job needed."""
         query = "SELECT on_number, on_position FROM dependencies WHERE number = ? AND is_broken = 1"
         row = self._db.execute(f"{query} LIMIT 1", (number,)).fetchone()
         return JobId(*row) if row else None
@@ -49,7 +67,7 @@ class Dependencies:
         rows = self._db.execute(
             "SELECT rowid, number, needs_success FROM dependencies WHERE on_number = ?"
             " AND on_position IS ? AND is_broken = 0 AND needs_success >= ? LIMIT ?",
-            (*id, only_for_success, most),
+            (*id, SUCCESS if only_for_success else FAILURE, most),
         )
         return [Dependency(*row) for row in rows]
 

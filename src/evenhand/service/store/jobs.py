@@ -73,7 +73,7 @@ class Jobs:
         whole, listed = json.dumps(command), json.dumps(_start_of(command))
         name = storable(submission.name or PurePosixPath(command[0]).name)
         (number,) = self._db.execute(
-            f"INSERT INTO jobs VALUES (NULL{', ?' * 24}) RETURNING number",
+            f"INSERT INTO jobs VALUES (NULL{', ?' * 27}) RETURNING number",
             (
                 submission.user,
                 submission.team,
@@ -99,6 +99,9 @@ class Jobs:
                 submission.preemptible,
                 json.dumps(submission.notify),
                 submission.mail_to,
+                storable(submission.folder),
+                submission.input and storable(submission.input),
+                json.dumps({storable(k): storable(v) for k, v in submission.labels.items()}),
             ),
         ).fetchone()
         if whole != listed:
@@ -169,6 +172,13 @@ class Jobs:
         query = "SELECT new, blocked, held, queued, running FROM open_jobs WHERE number = ?"
         row = self._db.execute(query, (number,)).fetchone()
         return Tally(*row) if row else None
+
+    def namesakes(self, account: str, name: str) -> list[int]:
+        """The account's jobs of that name that have not ended."""
+        query = (
+            "SELECT number FROM open_jobs JOIN jobs USING (number) WHERE account = ? AND name = ?"
+        )
+        return [number for (number,) in self._db.execute(query, (account, storable(name)))]
 
     def account(self, number: int) -> str:
         query = "SELECT account FROM open_jobs WHERE number = ?"

@@ -3,12 +3,16 @@
 import json
 import sqlite3
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from evenhand.engine.tasks import ANYWHERE, where_of
-from evenhand.model.errors import InputError
-from evenhand.protocol.messages import UNFINISHED, JobFilter
+from evenhand.model.errors import InputError, UnknownError
+from evenhand.protocol.messages import JobFilter
+from evenhand.protocol.search import Search
+from evenhand.protocol.terms import UNFINISHED
 from evenhand.service.notation import parse_array
 from evenhand.service.records import TASK_NUMBERS_FROM, JobId, JobRecord, Task, unknown_job
 from evenhand.service.store.database import storable
@@ -18,6 +22,7 @@ _COLUMNS = """tasks.*, phase = 'blocked' AND EXISTS
     (SELECT 1 FROM dependencies WHERE dependencies.number = tasks.number) AS depends"""
 # CROSS keeps SQLite from starting with the jobs, most of which ended long ago.
 _JOIN = "CROSS JOIN jobs USING (number)"
+_YET_TO_START = "position NOTNULL AND attempt = 0 AND ended IS NULL"
 _OF_JOB = "INDEXED BY unfinished_of_job"
 _WAITING: tuple[Phase, ...] = ("queued", "blocked", "held")
 
@@ -167,6 +172,48 @@ class Listing:
         ]
         return (found + sorted(waiting, key=lambda each: each[0].key))[:limit]
 
+    def search(self, wanted: Search, account: str, limit: int) -> list[Task]:
+        """Without the waiting tasks that `waiting_together` gives."""
+        index, where, values = self._sought(wanted, account)
+        where += "" if wanted.apart else f" AND NOT ({_YET_TO_START})"
+        clause = f"{index} {_JOIN} WHERE {where} AND key > ? ORDER BY key LIMIT ?"
+        return self._tasks(clause, *values, wanted.cursor, limit)
+
+    def waiting_together(self, wanted: Search, account: str) -> list[tuple[Task, list[int]]]:
+        """The first of each array's like tasks that have yet to start, and their positions."""
+        index, where, values = self._sought(replace(wanted, since=None), account)
+        groups = self._db.execute(
+            f"SELECT min(key), json_group_array(position) FROM tasks {index} {_JOIN}"
+            f" WHERE {where} AND {_YET_TO_START} GROUP BY number, phase = 'held', edited",
+            values,
+        )
+        return [(self.by_key(key), sorted(json.loads(each))) for key, each in groups.fetchall()]
+
+    def _sought(self, wanted: Search, account: str) -> tuple[str, str, list[Any]]:
+        """The index to use, the condition and its values."""
+        index, among = "", "IN (SELECT value FROM json_each(?))"
+        conditions: dict[str, Any] = {"ended IS NULL OR ended >= ?": wanted.since}
+        if wanted.since is None:
+            index, conditions = "INDEXED BY unfinished_tasks", {"ended IS NULL AND ?": True}
+        if wanted.ids:
+            index, conditions[f"key {among}"] = "NOT INDEXED", json.dumps(self._keys(wanted.ids))
+        for column, texts in (("user", wanted.users), ("name", wanted.names)):
+            if texts:
+                conditions[f"{column} {among}"] = json.dumps(list(map(storable, texts)))
+        if wanted.mine:
+            conditions["account = ?"] = account
+        return index, " AND ".join(f"({each})" for each in conditions), list(conditions.values())
+
+    def _keys(self, ids: Collection[str]) -> list[int]:
+        keys = set[int]()
+        for text in set(ids):
+            with suppress(UnknownError):
+                id, _, positions = self.resolve_range(text)
+                where, values = _of(id)
+                rows = self._db.execute(f"SELECT key, position FROM tasks WHERE {where}", values)
+                keys.update(key for key, each in rows if positions is None or each in positions)
+        return list(keys)
+
     def unfinished(
         self, wanted: JobFilter, id: JobId | None, account: str, phases: Collection[Phase]
     ) -> list[Found]:
@@ -242,7 +289,15 @@ class Listing:
     def _read_job(self, number: int, edited: str | None) -> JobRecord:
         row = dict(self._db.execute("SELECT * FROM jobs WHERE number = ?", (number,)).fetchone())
         row |= json.loads(edited) if edited else {}
-        for column in ("command", "resources", "gpu_models", "files", "requeue_on", "notify"):
+        for column in (
+            "command",
+            "resources",
+            "gpu_models",
+            "files",
+            "requeue_on",
+            "notify",
+            "labels",
+        ):
             row[column] = json.loads(row[column])
         for column in ("command_is_cut", "first_node_only", "has_terminal", "is_spare"):
             row[column] = bool(row[column])

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from evenhand.model.machines import CPU, GPU, MEMORY, Cluster
+from evenhand.model.machines import Cluster
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.cells import Cells
 from evenhand.traces.machines_table import read_machines_table
 from evenhand.traces.table import ListTable

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from evenhand.model.machines import CPU, GPU, MEMORY
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.alibaba.nodes import AMOUNTS
 from evenhand.traces.frame_cells import FrameCells
 from evenhand.traces.frame_table import FrameTable

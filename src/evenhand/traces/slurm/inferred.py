@@ -7,8 +7,9 @@ import polars as pl
 from evenhand.model import limits
 from evenhand.model.errors import InputError, located
 from evenhand.model.hostlist import expand_hosts
-from evenhand.model.machines import CPU, GPU, MEMORY, Cluster, Machine
+from evenhand.model.machines import Cluster, Machine
 from evenhand.model.notices import notice
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.recording import RECORD, peak_use
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 
 from evenhand.model.errors import InputError
-from evenhand.model.machines import CPU
+from evenhand.model.resource_names import CPU
 from evenhand.traces.delimited import Header, lines_of
 from evenhand.traces.table import Row
 

@@ -9,7 +9,7 @@ import polars as pl
 from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.hostlist import count_hosts
-from evenhand.model.machines import CPU, GPU, MEMORY
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.frame_cells import FrameCells
 from evenhand.traces.frame_table import FrameTable
 from evenhand.traces.recording import RECORD, SKIP, Recording

@@ -60,6 +60,7 @@ def start_ranks(start: StepStart, launch: Launch, cpus: Sequence[int]) -> Starte
             folder=start.folder or launch.folder,
             environment=_environment(start, rank, launch),
             script=None,
+            input=None,
             output=rank.output,
             error=rank.error,
             append=start.append,

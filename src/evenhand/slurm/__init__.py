@@ -1,0 +1,48 @@
+"""Slurm's commands. They only translate, and each loads no more than it needs."""
+
+import os
+import sys
+from importlib import import_module
+
+from evenhand.model.errors import EvenhandError
+from evenhand.slurm.getopt import FinishedError, RefusalError
+
+COMMANDS = {
+    "sbatch": "sbatch",
+    "srun": "srun",
+    "salloc": "salloc",
+    "squeue": "squeue",
+    "sacct": "sacct",
+    "scancel": "scancel",
+    "sinfo": "sinfo",
+    "scontrol": "scontrol",
+    "sacctmgr": "accounts",
+    "sshare": "accounts",
+}
+"""Each with its module, which has a function of its name."""
+
+
+def main(name: str) -> None:
+    try:
+        status = _run(name, sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 141
+    except KeyboardInterrupt:
+        status = 130
+    sys.stderr.flush()
+    # Tidying up would be a tenth of the command's time.
+    os._exit(status)
+
+
+def _run(name: str, words: list[str]) -> int:
+    try:
+        return int(getattr(import_module(f"evenhand.slurm.{COMMANDS[name]}"), name)(words) or 0)
+    except FinishedError:
+        return 0
+    except RefusalError as error:
+        print(f"{name}: error: " * (not error.is_whole) + str(error), file=sys.stderr)
+        return error.status
+    except EvenhandError as error:
+        print(f"{name}: error: {error}", file=sys.stderr)
+        return 1

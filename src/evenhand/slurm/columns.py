@@ -1,0 +1,160 @@
+"""Tables in the three notations of Slurm's commands, and the forms of their cells."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from evenhand.model.errors import InputError, suggest
+from evenhand.model.text import printable
+
+_WIDEST = 10_000
+
+
+class Field(NamedTuple):
+    names: str
+    """With spaces between them. One of a single letter is for `%`."""
+    title: str
+    value: Callable[[Any], object]
+    width: int = 10
+    """In `sacct`'s notation, where it is negative for the left."""
+
+
+class Column(NamedTuple):
+    field: Field
+    width: int = 0
+    is_right: bool = False
+    suffix: str = ""
+
+    def fitted(self, text: str) -> str:
+        if self.width:
+            text = (str.rjust if self.is_right else str.ljust)(text[: self.width], self.width)
+        return text + self.suffix
+
+
+def by_name(fields: Iterable[Field]) -> dict[str, Field]:
+    return {name: field for field in fields for name in field.names.split()}
+
+
+def percent_columns(format: str, fields: Sequence[Field]) -> list[Column]:
+    """From `%.8i %j`."""
+    if format.lower() == "%all":
+        *first, last = (Column(field) for field in fields)
+        return [*(each._replace(suffix="|") for each in first), last]
+    known, (prefix, *parts) = by_name(fields), format.replace("%%", "\0").split("%")
+    columns = [Column(Field("", "", lambda _: ""), suffix=prefix.replace("\0", "%"))]
+    for part in parts:
+        match = re.fullmatch(r"(\.?)-?([0-9]{0,4})(.)(.*)", part, re.DOTALL)
+        if not match or match[3] not in known:
+            raise InputError(f"Invalid format specification: %{part:.20}. Leave that field out.")
+        suffix = match[4].replace("\0", "%")
+        columns.append(Column(known[match[3]], int(match[2] or 0), bool(match[1]), suffix))
+    return columns
+
+
+def named_columns(format: str, fields: Sequence[Field]) -> list[Column]:
+    """From `JobID:.8,Name`."""
+    known = {name: field for name, field in by_name(fields).items() if len(name) > 1}
+    columns = []
+    for part in filter(None, format.split(",")):
+        name, colon, rest = part.partition(":")
+        if not (field := known.get(name.strip().lower())):
+            raise InputError(f"Invalid format specification: {name:.80}. {suggest(name, known)}")
+        is_right, size = rest.startswith("."), rest.removeprefix(".")
+        suffix = size.lstrip("0123456789")
+        width = int(size.removesuffix(suffix)[:4] or 0) if colon else 20
+        columns.append(Column(field, width, is_right, suffix))
+    return columns
+
+
+def cells(columns: Iterable[Column], row: object) -> list[str]:
+    return [printable(str(each.field.value(row))) for each in columns]
+
+
+def print_columns(columns: Sequence[Column], rows: Iterable[object], *, has_header: bool) -> None:
+    header = [[each.field.title for each in columns]] * has_header
+    lines = (*header, *(cells(columns, row) for row in rows))
+    write_lines("".join(map(Column.fitted, columns, line)) for line in lines)
+
+
+def sort_rows(rows: list[Any], order: str, fields: Sequence[Field]) -> None:
+    """By letters such as `P,-t`. Numbers in a text count as numbers."""
+    known = by_name(fields)
+    for sign, letter in reversed(re.findall(r"([-+]?)([^-+,#])", order)):
+        if letter not in known:
+            raise InputError(f"Invalid sort specification: {letter}. Use a format's letters.")
+        value = known[letter].value
+        rows.sort(key=lambda row: naturally(str(value(row))), reverse=sign == "-")
+
+
+def naturally(text: str) -> list[tuple[int, str]]:
+    parts = re.split(r"([0-9]{1,18})", text)
+    return [(int(part), "") if place % 2 else (0, part) for place, part in enumerate(parts)]
+
+
+def print_report(
+    format: Sequence[str],
+    fields: Sequence[Field],
+    rows: Iterable[object],
+    given: dict[str, list[str]],
+) -> None:
+    """As `sacct`, `sacctmgr` and `sshare` do, from fields such as `State%20`."""
+    columns = [_report_column(each, fields) for each in format]
+    lines = [[each.field.title for each in columns]] * ("noheader" not in given)
+    lines += [cells(columns, row) for row in rows]
+    if given.keys() & {"parsable", "parsable2"}:
+        delimiter = given.get("delimiter", ["|"])[-1]
+        write_lines(delimiter.join(line) + delimiter * ("parsable2" not in given) for line in lines)
+        return
+    if "noheader" not in given:
+        titles = [title[: each.width] for title, each in zip(lines[0], columns, strict=True)]
+        lines[:1] = titles, ["-" * each.width for each in columns]
+    write_lines("".join(map(_marked, columns, line)) for line in lines)
+
+
+def _report_column(text: str, fields: Sequence[Field]) -> Column:
+    name, _, size = text.lower().partition("%")
+    known = by_name(fields)
+    field = known.get(name) or next((known[each] for each in known if each.startswith(name)), None)
+    if not (name and field and re.fullmatch(r"(-?[0-9]{1,9})?", size)):
+        raise InputError(f'Invalid field requested: "{text:.80}". {suggest(name, known)}')
+    width = int(size or field.width)
+    return Column(field, min(abs(width), _WIDEST), width > 0, " ")
+
+
+def _marked(column: Column, text: str) -> str:
+    return column.fitted(f"{text[: column.width - 1]}+" if len(text) > column.width > 0 else text)
+
+
+def write_lines(lines: Iterable[str]) -> None:
+    text = "".join(f"{line}\n" for line in lines)
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+
+
+def short_span(seconds: float) -> str:
+    """As `squeue` has it."""
+    minutes, second = divmod(max(int(seconds), 0), 60)
+    if minutes >= 24 * 60:
+        return long_span(seconds)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+
+
+def long_span(seconds: float) -> str:
+    days, rest = divmod(max(int(seconds), 0), 86400)
+    return f"{days}-" * bool(days) + time.strftime("%H:%M:%S", time.gmtime(rest))
+
+
+def date(moment: float | None, unknown: str) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(moment)) if moment else unknown
+
+
+def size(amount: float) -> str:
+    """Of memory, in the largest unit in which it is whole."""
+    count = int(amount) >> 20
+    for unit in "MGT":
+        if not count or count % 1024 or unit == "T":
+            break
+        count >>= 10
+    return f"{count}{unit}" if count else "0"

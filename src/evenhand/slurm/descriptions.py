@@ -1,0 +1,173 @@
+"""What `scontrol show` prints: lines of `Key=value`."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+from evenhand.model.hostlist import compress_hosts
+from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS, cpus_on_each
+from evenhand.slurm import listing
+from evenhand.slurm.columns import date, long_span
+from evenhand.slurm.getopt import FOLLOWS
+from evenhand.slurm.listing import Listed
+from evenhand.slurm.nodes import Node
+
+if TYPE_CHECKING:
+    from evenhand.protocol.rules import Partition
+
+Lines = list[dict[str, object]]
+"""A value of None is left out."""
+
+_NULL = "(null)"
+
+
+def _limit(seconds: float | None, none: str = "UNLIMITED") -> str:
+    return long_span(seconds) if seconds else none
+
+
+def of_job(row: Listed) -> Lines:
+    job, match, labels = row.job, row.match, row.labels
+    array = {
+        "ArrayJobId": row.number,
+        "ArrayTaskId": row.position,
+        "ArrayTaskThrottle": match.at_once,
+    }
+    memory = "MinMemoryCPU" if "SLURM_MEM_PER_CPU" in labels else "MinMemoryNode"
+    has_files = row.is_batch and match.output
+    is_held = job.reason in ("held", "dependency")
+    return [
+        {"JobId": row.raw_id, **(array if row.position else {}), "JobName": job.name},
+        {"UserId": f"{job.account}({listing.uid_of(job.account)})"},
+        {
+            "Priority": int(job.reason != "held"),
+            "Nice": -job.priority,
+            "Account": job.team or _NULL,
+            "QOS": ONLY_QOS,
+            "WCKey": labels.get("wckey"),
+        },
+        {"JobState": row.state, "Reason": row.reason, "Dependency": row.dependency or _NULL},
+        {
+            "Requeue": int(match.requeue),
+            "Restarts": max(job.attempt - bool(row.started), 0),
+            "BatchFlag": int(row.is_batch),
+            "ExitCode": listing.code_of(job.exit_code if job.ended else 0),
+        },
+        {"RunTime": long_span(row.elapsed), "TimeLimit": _limit(job.time_limit), "TimeMin": "N/A"},
+        {
+            "SubmitTime": date(job.submitted, "Unknown"),
+            "EligibleTime": date(None if is_held else job.begin or job.submitted, "Unknown"),
+        },
+        {
+            "StartTime": date(row.expected_start, "Unknown"),
+            "EndTime": date(row.expected_end, "Unknown"),
+        },
+        {"Partition": row.partition},
+        {"ReqNodeList": job.only_on or _NULL, "ExcNodeList": job.not_on or _NULL},
+        {"NodeList": row.nodes},
+        {"BatchHost": job.machines[0] if row.nodes else None},
+        {
+            "NumNodes": job.nodes,
+            "NumCPUs": row.cpus,
+            "NumTasks": row.tasks,
+            "CPUs/Task": row.cpus_per_task,
+        },
+        {"ReqTRES": row.tres},
+        {"AllocTRES": row.tres if row.started else _NULL},
+        {"MinCPUsNode": cpus_on_each(job), memory: row.memory},
+        {"Features": job.constraint or _NULL},
+        {"OverSubscribe": "NO" if job.exclusive else "OK"},
+        {"Command": row.command},
+        {"WorkDir": match.folder},
+        {"Comment": labels.get("comment")},
+        {"StdErr": match.error or match.output if has_files else None},
+        {"StdIn": match.input or "/dev/null" if has_files else None},
+        {"StdOut": match.output if has_files else None},
+        {"TresPerNode": row.gres or None},
+    ]
+
+
+def of_node(node: Node, partitions: "list[Partition]") -> Lines:
+    machine = node.machine
+    use = "ALLOCATED" if node.held_cpus >= node.cpus else "MIXED" if machine.running else "IDLE"
+    state = {"up": use, "down": "DOWN"}.get(machine.state, f"{use}+DRAIN")
+    own = [each.partition for each in partitions if node.name in each.machines]
+    return [
+        {"NodeName": node.name, "CoresPerSocket": 1},
+        {"CPUAlloc": node.held_cpus, "CPUEfctv": node.cpus, "CPUTot": node.cpus},
+        {"AvailableFeatures": node.features},
+        {"ActiveFeatures": node.features},
+        {"Gres": node.gres(machine.capacity)},
+        {"NodeAddr": node.name, "NodeHostName": node.name},
+        {
+            "RealMemory": node.memory,
+            "AllocMem": node.held_memory,
+            "Sockets": node.cpus,
+            "Boards": 1,
+        },
+        {"State": state, "ThreadsPerCore": 1},
+        {"Partitions": ",".join(own) or None},
+        {"CfgTRES": listing.tres_of(machine.capacity, billing=node.cpus)},
+        {"AllocTRES": listing.tres_of(machine.held)},
+        {"Reason": machine.reason},
+    ]
+
+
+def of_partition(partition: "Partition", nodes: dict[str, Node]) -> Lines:
+    own = [nodes[name] for name in partition.machines if name in nodes]
+    totals: dict[str, float] = {}
+    for node in own:
+        totals |= {name: totals.get(name, 0) + n for name, n in node.machine.capacity.items()}
+    cpus = sum(node.cpus for node in own)
+    return [
+        {"PartitionName": partition.partition},
+        {
+            "AllowGroups": "ALL",
+            "AllowAccounts": ",".join(partition.teams) or "ALL",
+            "AllowQos": "ALL",
+        },
+        {"AllocNodes": "ALL", "Default": "YES" if partition.is_default else "NO", "QoS": "N/A"},
+        {"DefaultTime": _limit(partition.default_time_limit, "NONE")},
+        {"MaxNodes": "UNLIMITED", "MaxTime": _limit(partition.max_time_limit), "MinNodes": 0},
+        {"Nodes": compress_hosts(node.name for node in own)},
+        {"State": "UP", "TotalCPUs": cpus, "TotalNodes": len(own)},
+        {"DefMemPerNode": "UNLIMITED", "MaxMemPerNode": "UNLIMITED"},
+        {"TRES": listing.tres_of(totals, node=len(own), billing=cpus)},
+    ]
+
+
+def of_window(window: dict[str, Any]) -> Lines:
+    start, end = window["start"], window["end"]
+    return [
+        {
+            "ReservationName": window["window"],
+            "StartTime": date(start, ""),
+            "EndTime": date(end, ""),
+        },
+        {"Nodes": compress_hosts(window["machines"]), "Flags": "" if window["team"] else "MAINT"},
+        {
+            "Accounts": window["team"] or _NULL,
+            "State": "ACTIVE" if start <= time.time() else "INACTIVE",
+        },
+    ]
+
+
+def configuration() -> list[str]:
+    """The settings that tools ask for, as they hold for any evenhand server."""
+    from evenhand.model.limits import ARRAY_TASKS
+
+    settings = {
+        "AccountingStorageType": "accounting_storage/evenhand",
+        "ClusterName": CLUSTER,
+        "DependencyParameters": "kill_invalid_depend",
+        "GresTypes": "gpu",
+        "JobFileAppend": 0,
+        "JobRequeue": 1,
+        "MaxArraySize": ARRAY_TASKS.most,
+        "MinJobAge": f"{listing.RECENT_SECONDS} sec",
+        "MpiDefault": "none",
+        "SchedulerType": "sched/evenhand",
+        "SelectType": "select/cons_tres",
+        "SelectTypeParameters": "CR_CPU_MEMORY",
+        "SLURM_VERSION": FOLLOWS,
+    }
+    lines = [f"{name:23} = {value}" for name, value in settings.items()]
+    return [f"Configuration data as of {date(time.time(), '')}", *lines]

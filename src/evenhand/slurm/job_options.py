@@ -1,0 +1,287 @@
+"""The options with which `sbatch`, `srun` and `salloc` ask for a job, and their values."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from evenhand.model.errors import InputError, located
+from evenhand.model.network import is_address
+from evenhand.model.units import parse_amount, parse_duration
+from evenhand.protocol.slurm_variables import CLUSTER
+from evenhand.slurm.getopt import Option, RefusalError, options_of, read_line
+
+Options = dict[str, Any]
+"""Parsed values, by the options' long names."""
+
+_FOR_ALL = [
+    *options_of(
+        "job-name,J= cpus-per-task,c= cpus-per-gpu= ntasks,n= ntasks-per-node,tasks-per-node= "
+        "ntasks-per-gpu= mem= mem-per-cpu= mem-per-gpu= gres= gpus,G= gpus-per-node= "
+        "gpus-per-task= time,t= begin,b= chdir,D= constraint,C= nodelist,w= exclude,x= exclusive? "
+        "hold,H signal= mail-type= mail-user= comment= wckey= mincpus= quiet,Q overcommit,O "
+        "version,V help,h usage"
+    ),
+    *options_of("nodes,N=", note="Of a range, the fewest that can hold the job."),
+    *options_of("partition,p=", note="Any name will do while none is configured."),
+    *options_of("account,A=", note="A team. Any name will do while none is configured."),
+    *options_of("dependency,d=", note="afterok, afternotok, afterany and singleton."),
+    *options_of("nice?", note="Among your own jobs."),
+    *options_of("licenses,L=", note="As a resource of the machine, for a job on one."),
+    *options_of("distribution,m=", note="Only block, unless the job has one machine."),
+    *options_of("clusters,cluster,M=", note=f"Only {CLUSTER}, or all."),
+    *options_of("qos,q=", "no effect", "There is one."),
+    *options_of("time-min=", "no effect", "A job gets all of its time."),
+    *options_of("oversubscribe,s", "no effect", "As in Slurm, unless a partition allows it."),
+    *options_of("hint= threads-per-core= ntasks-per-core=", "no effect", "A CPU counts as a core."),
+    *options_of("verbose,v wait-all-nodes= get-user-env?", "no effect"),
+    *options_of("reservation=", "refused", "A team's window needs no option. Leave it out."),
+    *options_of("deadline=", "refused", "Give --time, and cancel the job if it starts too late."),
+    *options_of("nodefile,F=", "refused", "Give the names with --nodelist."),
+    *options_of("priority=", "refused", "Use --nice, or `evenhand update --first`."),
+    *options_of("prefer=", "refused", "Use --constraint."),
+    *options_of("test-only", "refused", "Submit the job, and ask `evenhand why`."),
+    *options_of(
+        "acctg-freq= bb= bbf= cluster-constraint= container= contiguous core-spec,S= "
+        "cores-per-socket= cpu-freq= delay-boot= extra= extra-node-info,B= gid= gpu-bind= "
+        "gpu-freq= gpus-per-socket= gres-flags= mcs-label= mem-bind= network= no-kill,k? "
+        "ntasks-per-socket= power= profile= reboot segment= sockets-per-node= spread-job "
+        "switches= thread-spec= tmp= tres-bind= tres-per-task= uid= use-min-nodes x11?",
+        "refused",
+    ),
+]
+_FILES = [
+    *options_of("output,o= error,e= open-mode="),
+    *options_of("export=", note="NONE keeps HOME, USER, LOGNAME, SHELL, PATH and LANG."),
+    *options_of("propagate?", note="Only ALL."),
+]
+OPTIONS: dict[str, list[Option]] = {
+    "sbatch": [
+        *_FOR_ALL,
+        *_FILES,
+        *options_of("array,a= input,i= wrap= parsable wait,W no-requeue"),
+        *options_of("requeue", note="Also when its machine is lost."),
+        *options_of("kill-on-invalid-dep=", note="Only yes."),
+        *options_of("ignore-pbs", "no effect", "#PBS lines are never read."),
+        *options_of("batch= export-file=", "refused"),
+    ],
+    "srun": [
+        *_FOR_ALL,
+        *_FILES,
+        *options_of(
+            "label,l pty? jobid= exact overlap relative,r= kill-on-bad-exit,K? immediate,I?"
+        ),
+        *options_of("input,i=", note="Only none, or 0."),
+        *options_of("mpi=", note="Only none: there is no PMI."),
+        *options_of("cpu-bind,cpu_bind=", note="none, cores or threads. No maps or masks."),
+        *options_of("wait,W=", note="Only 0."),
+        *options_of("unbuffered,u whole", "no effect"),
+        *options_of("multi-prog", "refused", "Choose the program by $SLURM_PROCID."),
+        *options_of(
+            "accel-bind= bcast? epilog= het-group= preserve-env,E prolog= resv-ports? task-epilog= "
+            "task-prolog=",
+            "refused",
+        ),
+    ],
+    "salloc": [
+        *_FOR_ALL,
+        *options_of("no-shell immediate,I?"),
+        *options_of("bell no-bell", "no effect"),
+    ],
+}
+
+_FROM_VARIABLES = {
+    "ACCOUNT": "account",
+    "ARRAY_INX": "array",
+    "CONSTRAINT": "constraint",
+    "ERROR": "error",
+    "EXPORT": "export",
+    "GPUS": "gpus",
+    "GPUS_PER_NODE": "gpus-per-node",
+    "GRES": "gres",
+    "JOB_NAME": "job-name",
+    "MEM_PER_CPU": "mem-per-cpu",
+    "MEM_PER_NODE": "mem",
+    "OUTPUT": "output",
+    "PARTITION": "partition",
+    "SIGNAL": "signal",
+    "TIMELIMIT": "time",
+}
+MEMORIES = "mem", "mem-per-cpu", "mem-per-gpu"
+_RIVALS = [("requeue", "no-requeue"), MEMORIES]
+_MAIL_TYPES = {
+    "begin": ["start"],
+    "end": ["end"],
+    "fail": ["fail"],
+    "all": ["start", "end", "fail"],
+    **{f"time_limit{part}": ["limit"] for part in ("", "_90", "_80", "_50")},
+    **{name: [] for name in ("none", "requeue", "array_tasks", "invalid_depend", "stage_out")},
+}
+_NO_PMI = (
+    "There is no PMI, so srun cannot start MPI's ranks. On one machine, run mpirun in the script."
+)
+
+
+def read_job_line(command: str, words: list[str]) -> tuple[Options, list[str]]:
+    """The options, and the command after them. Slurm exits with 255 for a bad one."""
+    try:
+        given, rest = read_line(command, words, OPTIONS[command], takes_a_command=True)
+        return {name: parse_value(name, values[-1]) for name, values in given.items()}, rest
+    except InputError as error:
+        raise RefusalError(str(error), 255) from None
+
+
+def from_variables(prefix: str, names: Iterable[str] = _FROM_VARIABLES) -> Options:
+    """Such as SBATCH_PARTITION."""
+    options = {}
+    for name in names:
+        if value := os.environ.get(f"{prefix}_{name}"):
+            with located(f"{prefix}_{name}"):
+                options[_FROM_VARIABLES[name]] = parse_value(_FROM_VARIABLES[name], value)
+    return options
+
+
+def overridden(earlier: Options, later: Options) -> Options:
+    rivals = {name for names in _RIVALS if later.keys() & names for name in names}
+    return {name: value for name, value in earlier.items() if name not in rivals} | later
+
+
+def parse_value(name: str, value: str) -> Any:
+    with located(f"--{name}"):
+        return _PARSERS.get(name, str)(value)
+
+
+def parse_count(text: str, least: int = 1) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
+        raise InputError(f"{text!r:.80} is not a count. Write a whole number from {least} up.")
+    return int(text)
+
+
+def _nodes(text: str) -> tuple[int, int]:
+    least, _, most = text.partition("-")
+    return parse_count(least), max(parse_count(most or least), parse_count(least))
+
+
+def parse_memory(text: str) -> float:
+    amount = parse_amount(text)
+    return amount.value if amount.in_bytes else amount.value * 2**20
+
+
+def parse_time(text: str) -> float | None:
+    """A bare number is minutes, and `1:30` is minutes and seconds."""
+    if text.lower() in ("unlimited", "infinite", "-1"):
+        return None
+    if not (clock := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})?", text or "?")):
+        return parse_duration(text, bare_seconds=False)
+    parts = (clock[2] or "0").split(":")
+    units = "hms" if clock[1] or len(parts) == 3 else "ms"
+    spelt = "".join(part + unit for part, unit in zip(parts, units, strict=False))
+    return parse_duration(f"{clock[1] or 0}d{spelt}") or None
+
+
+def whole_minutes(seconds: float | None) -> int | None:
+    """In seconds, rounded up as Slurm does."""
+    return 60 * math.ceil(seconds / 60) if seconds else None
+
+
+def parse_gpus(text: str) -> tuple[str, float]:
+    model, _, count = text.rpartition(":")
+    return model, parse_amount(count).value
+
+
+def _gres(text: str) -> dict[str, tuple[str, float]]:
+    found = {}
+    for entry in () if text.lower() in ("none", "") else text.lower().split(","):
+        name, _, rest = entry.removeprefix("gres/").removeprefix("gres:").partition(":")
+        hasparse_count = re.fullmatch(r"[0-9.]+[kmgtp]?", rest.rpartition(":")[2])
+        found[name] = parse_gpus(rest) if hasparse_count else (rest, 1.0)
+    return found
+
+
+def parse_dependencies(text: str) -> dict[str, Any]:
+    """As arguments for `Client.submit`."""
+    found: dict[str, Any] = {}
+    lists = {"afterok": "after", "afterany": "after_any", "afternotok": "after_failure"}
+    for entry in filter(None, text.lower().split(",")):
+        kind, *ids = f"afterany:{entry}".split(":") if entry[0].isdigit() else entry.split(":")
+        if entry == "singleton":
+            found["singleton"] = True
+        elif kind in lists and ids and not {*entry} & {*"?+"}:
+            found.setdefault(lists[kind], []).extend(id.removesuffix("_*") for id in ids)
+        else:
+            # Ignoring it would start the job too early.
+            raise InputError(
+                f"evenhand cannot wait for {entry!r:.80}. Use afterok:ID, afternotok:ID, "
+                "afterany:ID or singleton."
+            )
+    return found
+
+
+def parse_nice(text: str) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]{1,10}", text or "100"):
+        raise InputError(f"{text!r:.80} is not a whole number. Write one, such as 100.")
+    return int(text or 100)
+
+
+def _mail_types(text: str) -> list[str]:
+    choose = _only(*_MAIL_TYPES)
+    return [each for name in text.split(",") for each in _MAIL_TYPES[choose(name.strip())]]
+
+
+def _signal(text: str) -> str:
+    from evenhand.model.signals import parse_forewarning
+
+    parse_forewarning(text)
+    return text
+
+
+def _begin(text: str) -> float:
+    from evenhand.model.moments import parse_moment
+
+    return parse_moment(text)
+
+
+def _only(*choices: str, why: str = "") -> Callable[[str], str]:
+    def choose(text: str) -> str:
+        if text.lower() not in choices:
+            fix = why or f"Use {' or '.join(filter(None, choices))}."
+            raise InputError(f"evenhand has no {text!r:.80}. {fix}")
+        return text.lower()
+
+    return choose
+
+
+def _cpu_bind(text: str) -> list[str]:
+    choose = _only("q", "quiet", "v", "verbose", "no", "none", "cores", "threads", "rank")
+    return list(map(choose, text.split(",")))
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(
+        ("cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node", "ntasks-per-gpu", "mincpus"),
+        parse_count,
+    ),
+    **dict.fromkeys(MEMORIES, parse_memory),
+    **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), parse_gpus),
+    **dict.fromkeys(("gres", "licenses"), _gres),
+    **dict.fromkeys(("time", "time-min"), parse_time),
+    "nodes": _nodes,
+    "dependency": lambda text: (text, parse_dependencies(text)),
+    "nice": parse_nice,
+    "signal": _signal,
+    "begin": _begin,
+    "mail-type": _mail_types,
+    "mail-user": lambda text: text if is_address(text) else None,
+    "relative": lambda text: parse_count(text, 0),
+    "immediate": lambda text: parse_count(text or "1", 0),
+    "kill-on-bad-exit": lambda text: _only("", "0", "1")(text) != "0",
+    "wait": lambda text: _only("", "0", why="Use 0, or --kill-on-bad-exit.")(text),
+    "cpu-bind": _cpu_bind,
+    "open-mode": _only("append", "truncate"),
+    "exclusive": _only("", "user", "mcs", "topo"),
+    "clusters": _only(CLUSTER, "all"),
+    "propagate": _only("", "all"),
+    "kill-on-invalid-dep": _only("yes"),
+    "mpi": _only("none", "list", why=_NO_PMI),
+}

@@ -1,0 +1,67 @@
+"""Machines and partitions as Slurm describes them."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from evenhand.model.resource_names import CPU, GPU, MEMORY
+from evenhand.protocol.connection import Connection
+from evenhand.protocol.slurm_variables import ONLY_PARTITION
+from evenhand.protocol.terms import loosely
+
+if TYPE_CHECKING:
+    from evenhand.protocol.cluster import MachineStatus
+    from evenhand.protocol.rules import Partition
+
+STATES = {
+    "down": "down",
+    "draining": "drng",
+    "drained": "drain",
+    "mixed": "mix",
+    "allocated": "alloc",
+    "idle": "idle",
+}
+"""Each with its short form, in the order of `sinfo`."""
+
+
+class Node:
+    def __init__(self, content: dict[str, Any]) -> None:
+        self.machine: MachineStatus = loosely(content)
+        self.name, capacity, held = self.machine.machine, self.machine.capacity, self.machine.held
+        self.cpus, self.held_cpus = (
+            math.ceil(round(each.get(CPU, 0), 6)) for each in (capacity, held)
+        )
+        self.memory, self.held_memory = (
+            int(each.get(MEMORY, 0)) >> 20 for each in (capacity, held)
+        )
+        self.features = ",".join(self.machine.features) or "(null)"
+
+    @property
+    def state(self) -> str:
+        if self.machine.state != "up":
+            return self.machine.state
+        return (
+            "allocated"
+            if self.held_cpus >= self.cpus
+            else "mixed"
+            if self.machine.running
+            else "idle"
+        )
+
+    def gres(self, amounts: dict[str, float]) -> str:
+        model = f":{self.machine.gpu_model}" * bool(self.machine.gpu_model)
+        names = [
+            name for name, n in self.machine.capacity.items() if n and name not in (CPU, MEMORY)
+        ]
+        parts = (f"{name}{model * (name == GPU)}:{amounts.get(name, 0):g}" for name in names)
+        return ",".join(parts) or "(null)"
+
+
+def read_cluster(connection: Connection) -> tuple[dict[str, Node], "list[Partition]"]:
+    """Where the admin has made no partition, one has every machine."""
+    machines = connection.call("GET", "/v1/machines").json()["machines"]
+    nodes = {each["machine"]: Node(each) for each in machines}
+    reply = connection.call("GET", "/v1/partitions").json()
+    only = {"partition": ONLY_PARTITION, "is_default": True, "machines": list(nodes)}
+    only |= {"users": [], "teams": [], "default_time_limit": reply["default_time_limit"]}
+    only |= {"max_time_limit": reply["max_time_limit"]}
+    return nodes, list(map(loosely, reply["partitions"] or [only]))

@@ -1,0 +1,277 @@
+"""`sacct`."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from evenhand.model.errors import InputError
+from evenhand.model.hostlist import compress_hosts, expand_hosts
+from evenhand.model.resource_names import MEMORY
+from evenhand.model.units import parse_duration
+from evenhand.protocol.connection import Connection
+from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS, cpus_on_each
+from evenhand.slurm import columns, listing
+from evenhand.slurm.columns import Field, date, long_span, size
+from evenhand.slurm.getopt import listed, options_of, read_line
+from evenhand.slurm.listing import Listed
+
+OPTIONS = [
+    *options_of(
+        "accounts,account,A= allocations,X allusers,a array brief,b delimiter= endtime,E= "
+        "format,fields,o= helpformat,e jobs,j= long,l name= nodelist,N= noheader,n parsable,p "
+        "parsable2,P partition,r= starttime,S= state,s= user,uid,u= units= version,V help,h usage"
+    ),
+    *options_of("allclusters,L clusters,cluster,M= local noconvert verbose,v", "no effect"),
+    *options_of("duplicates,D", "refused", "`evenhand show ID` lists a job's attempts."),
+    *options_of("truncate,T", "refused", "`evenhand usage` sums up a period."),
+    *options_of("json? yaml?", "refused", "Use `evenhand queue --all --json`."),
+    *options_of("batch-script,B completion,c gid,group,g= qos,q= wckeys,W=", "refused"),
+]
+_FORMATS = {
+    "brief": "jobid,state,exitcode",
+    "long": "jobid,jobidraw,jobname,partition,maxrss,ntasks,alloccpus,elapsed,state,exitcode,"
+    "reqmem,reqtres,alloctres",
+    "": "jobid,jobname,partition,account,alloccpus,state,exitcode",
+}
+
+
+class _Row(NamedTuple):
+    """A job, its script or one of its steps."""
+
+    of: Listed
+    step: str | None
+    name: str
+    state: str
+    exit_code: str
+    started: float | None
+    ended: float | None
+    machines: list[str]
+    tasks: int | None
+
+    @property
+    def elapsed(self) -> int:
+        return int(self.ended or time.time()) - int(self.started) if self.started else 0
+
+    @property
+    def nodes(self) -> int:
+        return len(self.machines) or self.of.job.nodes
+
+    @property
+    def cpus(self) -> int:
+        return cpus_on_each(self.of.job) * self.nodes
+
+    @property
+    def is_measured(self) -> bool:
+        """Use is known for the whole job. The script's row has it, or else the first step's."""
+        return self.step == ("batch" if self.of.is_batch else "0")
+
+    def tres(self, *, is_billed: bool) -> str:
+        totals = {name: amount * self.nodes for name, amount in self.of.job.resources.items()}
+        parts = listing.tres_of(totals, node=self.nodes).split(",")
+        return ",".join(sorted([*parts, *[f"billing={self.cpus}"] * is_billed]))
+
+
+def _of_job(value: Callable[[Listed], object]) -> Callable[[_Row], object]:
+    return lambda row: "" if row.step else value(row.of)
+
+
+def _cpu_time(row: _Row) -> str:
+    seconds = (row.of.job.cpu_seconds or 0) * (row.is_measured or not row.step)
+    return (
+        f"{int(seconds) // 60:02}:{seconds % 60:06.3f}"
+        if 0 < seconds < 3600
+        else long_span(seconds)
+    )
+
+
+def _fields(unit: str | None) -> list[Field]:
+    def memory(amount: float | None, usual: str) -> str:
+        scale = 1024 ** ("KMGTP".index(unit or "K") + 1)
+        return (
+            f"{(amount or 0) / scale:.2f}".removesuffix(".00") + unit if unit and amount else usual
+        )
+
+    def peak(row: _Row) -> str:
+        amount = row.of.job.peak_memory if row.is_measured else None
+        return memory(amount, f"{int(amount) >> 10}K" if amount else "")
+
+    def asked(each: Listed) -> str:
+        amount = each.job.resources.get(MEMORY, 0) * each.job.nodes
+        return memory(amount, size(amount))
+
+    def limit(each: Listed) -> str:
+        return long_span(each.job.time_limit) if each.job.time_limit else "UNLIMITED"
+
+    def dotted(id: Callable[[Listed], object]) -> Callable[[_Row], str]:
+        return lambda row: f"{id(row.of)}" + f".{row.step}" * bool(row.step)
+
+    rows: list[tuple[str, int, Callable[[Any], object]]] = [
+        ("Account", 10, lambda row: row.of.job.team or ""),
+        ("AllocCPUS", 10, lambda row: row.cpus),
+        ("AllocNodes", 10, lambda row: row.nodes),
+        ("AllocTRES", 10, lambda row: row.tres(is_billed=not row.step) if row.started else ""),
+        ("Cluster", 10, lambda _: CLUSTER),
+        ("Comment", 14, _of_job(lambda each: each.labels.get("comment", ""))),
+        ("Constraints", 19, _of_job(lambda each: each.job.constraint)),
+        ("CPUTime", 10, lambda row: long_span(row.elapsed * row.cpus)),
+        ("CPUTimeRAW", 10, lambda row: row.elapsed * row.cpus),
+        ("Elapsed", 10, lambda row: long_span(row.elapsed)),
+        ("ElapsedRaw", 10, lambda row: row.elapsed),
+        (
+            "Eligible",
+            19,
+            lambda row: date(row.started if row.step else row.of.job.submitted, "Unknown"),
+        ),
+        ("End", 19, lambda row: date(row.ended, "Unknown")),
+        ("ExitCode", 8, lambda row: row.exit_code),
+        ("JobID", -12, dotted(lambda each: each.id)),
+        ("JobIDRaw", -12, dotted(lambda each: each.raw_id)),
+        ("JobName", 10, lambda row: row.name),
+        ("MaxRSS", 10, peak),
+        ("NCPUS", 10, lambda row: row.cpus),
+        ("NNodes", 8, lambda row: row.nodes),
+        ("NodeList", 15, lambda row: compress_hosts(row.machines) or "None assigned"),
+        ("NTasks", 8, lambda row: row.tasks or ""),
+        ("Partition", 10, _of_job(lambda each: each.partition)),
+        ("QOS", 10, _of_job(lambda _: ONLY_QOS)),
+        ("Reason", 22, _of_job(lambda each: each.reason if not each.started else "None")),
+        ("ReqCPUS", 8, lambda row: row.cpus),
+        ("ReqMem", 10, _of_job(asked)),
+        ("ReqNodes", 8, lambda row: row.nodes),
+        ("ReqTRES", 10, lambda row: "" if row.step else row.tres(is_billed=True)),
+        ("Start", 19, lambda row: date(row.started, "None" if row.ended else "Unknown")),
+        ("State", 10, lambda row: row.state),
+        (
+            "Submit",
+            19,
+            lambda row: date(row.started if row.step else row.of.job.submitted, "Unknown"),
+        ),
+        ("Timelimit", 10, _of_job(limit)),
+        (
+            "TimelimitRaw",
+            10,
+            _of_job(lambda each: int(t // 60) if (t := each.job.time_limit) else "UNLIMITED"),
+        ),
+        ("TotalCPU", 10, _cpu_time),
+        ("UID", 6, _of_job(lambda each: listing.uid_of(each.job.account))),
+        ("User", 9, _of_job(lambda each: each.job.user)),
+        ("WCKey", 10, _of_job(lambda each: each.labels.get("wckey", ""))),
+        ("WorkDir", 20, _of_job(lambda each: each.match.folder or "")),
+    ]
+    # These are not measured, and a report that asks for them is still of use.
+    unknown = (
+        "AveCPU AveDiskRead AveDiskWrite AveRSS AveVMSize ConsumedEnergy DerivedExitCode Group"
+    )
+    unknown += " MaxDiskRead MaxDiskWrite MaxVMSize Priority SystemCPU UserCPU"
+    rows += [(title, 10, lambda _: "") for title in unknown.split()]
+    return [Field(title.lower(), title, value, width) for title, width, value in rows]
+
+
+FIELDS = _fields(None)
+
+
+def sacct(words: list[str]) -> None:
+    given, _ = read_line("sacct", words, OPTIONS)
+    if "helpformat" in given:
+        columns.write_lines(sorted(field.title for field in FIELDS))
+        return
+    unit = given.get("units", [""])[-1].upper()
+    if unit not in ("", *"KMGTP"):
+        raise InputError(f"--units={unit:.80} is not a unit. Use K, M, G, T or P.")
+    usual = next((format for name, format in _FORMATS.items() if name in given), "")
+    format = listed(given, "format") or (
+        usual or os.environ.get("SACCT_FORMAT") or _FORMATS[""]
+    ).split(",")
+    named = [listing.job_id(each) for each in listed(given, "jobs")]
+    steps = {id: {step for other, step in named if other == id} for id, step in named if step}
+    rows = (
+        row
+        for each in _jobs(given, [id for id, _ in named])
+        for row in _rows(each, with_steps="allocations" not in given)
+        if {row.step, None} & steps.get(each.job.id, steps.get(str(each.raw_id), {None}))
+    )
+    columns.print_report(format, _fields(unit) if unit else FIELDS, rows, given)
+
+
+def _jobs(given: dict[str, list[str]], ids: list[str]) -> list[Listed]:
+    now, states = time.time(), listing.states_named(listed(given, "state"))
+    start = 0 if ids else now if states else past_moment("midnight")
+    start = past_moment(given["starttime"][-1]) if "starttime" in given else start
+    end = past_moment(given["endtime"][-1]) + 1 if "endtime" in given else now + 1
+    users = listing.users_named(listed(given, "user"))
+    found = listing.find(
+        Connection(),
+        ids=ids,
+        users=users,
+        names=listed(given, "name"),
+        mine=not (users or ids or "allusers" in given or os.getuid() == 0),
+        since=start,
+        apart="array" in given,
+        with_steps="allocations" not in given,
+    )
+    partitions, teams = listed(given, "partition"), listed(given, "accounts")
+    hosts = {*expand_hosts(",".join(given.get("nodelist", ())))}
+    found = [
+        each
+        for each in found
+        if (each.job.submitted <= end or "endtime" not in given)
+        and (
+            not states
+            or _state(each) in states
+            or ("RUNNING" in states and "starttime" in given and each.started)
+        )
+        and (not partitions or each.is_in(partitions))
+        and (not teams or each.job.team in teams)
+        and (not hosts or hosts & {*each.job.machines})
+    ]
+    return sorted(found, key=lambda each: (int(each.number), bool(each.match.positions)))
+
+
+def _state(each: Listed) -> str:
+    return each.state.replace("COMPLETING", "RUNNING")
+
+
+def _rows(each: Listed, *, with_steps: bool) -> Iterator[_Row]:
+    job, state = each.job, _state(each)
+    machines = job.machines if each.started else []
+    yield _Row(each, None, job.name, state, each.exit_code, each.started, job.ended, machines, None)
+    if not (with_steps and each.started):
+        return
+    was_stopped = state in ("CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL")
+    if each.is_batch:
+        facts = "CANCELLED" if was_stopped else state, listing.code_of(job.exit_code)
+        yield _Row(each, "batch", "batch", *facts, each.started, job.ended, machines[:1], 1)
+    for step in each.steps:
+        code = 143 if step.ended and step.exit_code is None else step.exit_code
+        ending = "CANCELLED" if (code or 0) > 128 else "FAILED" if code else "COMPLETED"
+        facts = ending if step.ended else "RUNNING", listing.code_of(code)
+        own = [machines[node] for node in step.nodes]
+        yield _Row(
+            each, str(step.step - 1), step.name, *facts, step.started, step.ended, own, step.ranks
+        )
+
+
+def past_moment(text: str) -> float:
+    """From `now-2days`, `midnight`, `9:30`, `2027-03-01T09:00`, `03/01` or `030127`."""
+    plain, today = text.strip().lower(), time.localtime()
+    if relative := re.fullmatch(r"now(?:([-+])(.+))?", plain):
+        return time.time() + float(f"{relative[1] or ''}{parse_duration(relative[2] or '0')}")
+    plain = {"today": "0:00", "midnight": "0:00", "noon": "12:00"}.get(plain, plain)
+    clock = r"(?:[-t ]?(?P<H>\d\d?)(?::(?P<M>\d\d)(?::(?P<S>\d\d))?)?)?"
+    for day in (
+        r"(?P<Y>\d{4})-(?P<m>\d\d?)-(?P<d>\d\d?)",
+        r"(?P<m>\d\d)[/.]?(?P<d>\d\d)(?:[/.]?(?P<y>\d\d))?",
+        "",
+    ):
+        if plain and (match := re.fullmatch(day + clock, plain, re.ASCII)):
+            parts = {name: int(value) for name, value in match.groupdict().items() if value}
+            year = parts.get("Y") or (2000 + parts["y"] if "y" in parts else today.tm_year)
+            when = year, parts.get("m", today.tm_mon), parts.get("d", today.tm_mday)
+            hour, minute, second = (parts.get(name, 0) for name in "HMS")
+            if year >= 1970 and 1 <= when[1] <= 12 and 1 <= when[2] <= 31 and hour <= 24:
+                return time.mktime((*when, hour, minute, second, 0, 0, -1))
+    raise InputError(
+        f"Invalid time specification: {text:.80}. Write it like 2027-03-01T09:00 or now-2days."
+    )

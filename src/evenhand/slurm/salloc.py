@@ -1,0 +1,100 @@
+"""`salloc`, and the job that `srun` makes for itself outside one."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from evenhand.client import Client
+from evenhand.client.allocations import Allocation
+from evenhand.model.errors import InputError, ServiceError
+from evenhand.protocol.connection import Connection
+from evenhand.protocol.job_request import send_request
+from evenhand.protocol.slurm_variables import job_variables
+from evenhand.protocol.submissions import submission_of
+from evenhand.slurm.job_options import Options, from_variables, overridden, read_job_line
+from evenhand.slurm.listing import NO_SCRIPT
+from evenhand.slurm.request import strict_arguments
+
+
+def salloc(words: list[str]) -> int:
+    given, command = read_job_line("salloc", words)
+    options = {"job-name": "interactive"} | overridden(from_variables("SALLOC"), given)
+    client, command = Client(), command or [os.environ.get("SHELL") or "/bin/sh"]
+    if "no-shell" in options:
+        request = submission_of(["sleep", "infinity"], **_arguments(options))
+        client.wait_for_start(id := send_request(Connection(), request))
+        say("salloc", options, f"Granted job allocation {id}")
+        return 0
+    with allocated("salloc", client, command, options) as held:
+        say("salloc", options, f"Granted job allocation {held.id}")
+        (match,) = client.search(ids=[held.id], since=0)
+        # What a job round this one was given does not hold for this one.
+        own = {name: value for name, value in os.environ.items() if not _is_of_a_job(name)}
+        variables = own | job_variables(match.job, match.labels)
+        held.exit_code = _run(command, variables, options.get("chdir"))
+        is_over = client.job(held.id).ended
+        last = (
+            "Job allocation {} has been revoked." if is_over else "Relinquishing job allocation {}"
+        )
+        say("salloc", options, last.format(held.id))
+    return held.exit_code
+
+
+@contextmanager
+def allocated(
+    name: str, client: Client, command: list[str], options: Options
+) -> Iterator[Allocation]:
+    waited = []
+
+    def on_wait(id: str) -> None:
+        if "immediate" in options:
+            try:
+                client.wait_for_start(id, timeout=options["immediate"])
+                return
+            except TimeoutError:
+                raise ServiceError(
+                    "Unable to allocate resources: Requested nodes are busy"
+                ) from None
+        waited.append(id)
+        say(name, options, f"job {id} queued and waiting for resources")
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    with client.allocation(command, on_wait=on_wait, **_arguments(options)) as held:
+        if waited:
+            say(name, options, f"job {held.id} has been allocated resources")
+        yield held
+
+
+def say(name: str, options: Options, text: str) -> None:
+    if "quiet" not in options:
+        print(f"{name}: {text}", file=sys.stderr, flush=True)
+
+
+def _arguments(options: Options) -> dict[str, Any]:
+    """The files are the step's, and the job itself writes none."""
+    own = {k: v for k, v in options.items() if k not in ("input", "output", "error", "array")}
+    arguments = strict_arguments(own, Connection())
+    return arguments | {"labels": arguments["labels"] | NO_SCRIPT, "requeue": False}
+
+
+def _is_of_a_job(name: str) -> bool:
+    return "SLURM_JOB_ID" in os.environ and name.startswith(("SLURM_", "SLURMD_"))
+
+
+def _run(command: list[str], variables: dict[str, str], folder: str | None) -> int:
+    """On this machine. Ctrl-C is the command's to handle."""
+    try:
+        process = subprocess.Popen(command, env=variables, cwd=folder)
+    except OSError as error:
+        raise InputError(f"Unable to exec command {command[0]!r}: {error.strerror}.") from None
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: process.send_signal(number))
+    code = process.wait()
+    return 128 - code if code < 0 else code

@@ -1,0 +1,182 @@
+"""`sinfo`."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from evenhand.model.errors import InputError
+from evenhand.model.hostlist import compress_hosts, expand_hosts
+from evenhand.protocol.connection import Connection
+from evenhand.protocol.slurm_variables import CLUSTER
+from evenhand.slurm import columns
+from evenhand.slurm.columns import Column, Field, short_span
+from evenhand.slurm.getopt import listed, options_of, read_line
+from evenhand.slurm.nodes import STATES, Node, read_cluster
+
+if TYPE_CHECKING:
+    from evenhand.protocol.rules import Partition
+
+OPTIONS = [
+    *options_of(
+        "dead,d exact,e format,o= Format,O= list-reasons,R long,l Node,N nodes,n= noheader,h "
+        "partition,p= responding,r sort,S= states,t= summarize,s version,V help usage"
+    ),
+    *options_of("all,a clusters,cluster,M= hide local noconvert verbose,v", "no effect"),
+    *options_of("json? yaml?", "refused", "Use `evenhand machines --json`."),
+    *options_of("reservation,T", "refused", "Use `evenhand windows`."),
+    *options_of("iterate,i=", "refused", "Use `watch`."),
+]
+_FORMATS = {
+    ("list-reasons",): "%20E %9u %19H %N",
+    ("summarize",): "%#P %.5a %.10l %.16F %N",
+    ("Node", "long"): "%#N %.6D %#.P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+    ("Node",): "%#N %.6D %#.P %6t",
+    ("long",): "%#P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
+    (): "%#P %.5a %.10l %.6D %.6t %N",
+}
+
+
+class _Group(NamedTuple):
+    partition: "Partition"
+    nodes: list[Node]
+
+
+def _least(value: Callable[[Node], int]) -> Callable[[_Group], str]:
+    def shown(group: _Group) -> str:
+        values = set(map(value, group.nodes))
+        return f"{min(values)}" + "+" * (len(values) > 1)
+
+    return shown
+
+
+def _use(group: _Group, size: Callable[[Node], tuple[int, int]]) -> list[int]:
+    """Allocated, idle, other and total."""
+    held, total = (sum(each) for each in zip(*map(size, group.nodes), strict=True))
+    idle = sum(size(node)[1] - size(node)[0] for node in group.nodes if node.machine.state == "up")
+    return [held, idle, total - held - idle, total]
+
+
+def _node_use(group: _Group) -> list[str]:
+    return list(map(str, _use(group, lambda node: (int(node.machine.running > 0), 1))))
+
+
+def _names(group: _Group) -> str:
+    return compress_hosts(sorted((node.name for node in group.nodes), key=columns.naturally))
+
+
+def _limit(seconds: float | None, none: str) -> str:
+    return short_span(seconds) if seconds else none
+
+
+_SUMS = [
+    Field("N nodelist", "NODELIST", _names),
+    Field("D nodes", "NODES", lambda group: len(group.nodes)),
+    Field("A nodeai", "NODES(A/I)", lambda group: "/".join(_node_use(group)[:2])),
+    Field("F nodeaiot", "NODES(A/I/O/T)", lambda group: "/".join(_node_use(group))),
+    Field(
+        "C cpusstate",
+        "CPUS(A/I/O/T)",
+        lambda g: "/".join(map(str, _use(g, lambda n: (n.held_cpus, n.cpus)))),
+    ),
+]
+_SIZES = [
+    Field("c cpus", "CPUS", _least(lambda node: node.cpus)),
+    Field("m memory", "MEMORY", _least(lambda node: node.memory)),
+    Field("e freemem", "FREE_MEM", _least(lambda node: node.memory - node.held_memory)),
+    Field("X sockets", "SOCKETS", _least(lambda node: node.cpus)),
+]
+FIELDS = [
+    *_SUMS,
+    *_SIZES,
+    Field(
+        "P partition", "PARTITION", lambda g: g.partition.partition + "*" * g.partition.is_default
+    ),
+    Field("R partitionname", "PARTITION", lambda group: group.partition.partition),
+    Field("a available", "AVAIL", lambda _: "up"),
+    Field("l time", "TIMELIMIT", lambda g: _limit(g.partition.max_time_limit, "infinite")),
+    Field("L defaulttime", "DEFAULTTIME", lambda g: _limit(g.partition.default_time_limit, "n/a")),
+    Field("t statecompact", "STATE", lambda group: STATES[group.nodes[0].state]),
+    Field("T statelong", "STATE", lambda group: group.nodes[0].state),
+    Field("n nodehost", "HOSTNAMES", lambda group: group.nodes[0].name),
+    Field("o nodeaddr", "NODE_ADDR", lambda group: group.nodes[0].name),
+    Field("allocmem", "ALLOCMEM", lambda group: group.nodes[0].held_memory),
+    Field("G gres", "GRES", lambda g: g.nodes[0].gres(g.nodes[0].machine.capacity)),
+    Field("gresused", "GRES_USED", lambda g: g.nodes[0].gres(g.nodes[0].machine.held)),
+    Field("f features", "AVAIL_FEATURES", lambda group: group.nodes[0].features),
+    Field("b features_act", "ACTIVE_FEATURES", lambda group: group.nodes[0].features),
+    Field("E reason", "REASON", lambda group: group.nodes[0].machine.reason or "none"),
+    Field("z socketcorethread", "S:C:T", lambda group: f"{group.nodes[0].cpus}:1:1"),
+    Field("Y cores", "CORES", lambda _: 1),
+    Field("Z threads", "THREADS", lambda _: 1),
+    Field("O cpusload", "CPU_LOAD", lambda _: "N/A"),
+    Field("u user", "USER", lambda _: "Unknown"),
+    Field("H timestamp", "TIMESTAMP", lambda _: "Unknown"),
+    Field("d disk", "TMP_DISK", lambda _: 0),
+    Field("w weight", "WEIGHT", lambda _: 1),
+    Field("s size", "JOB_SIZE", lambda _: "1-infinite"),
+    Field("r root", "ROOT", lambda _: "no"),
+    Field("h oversubscribe", "OVERSUBSCRIBE", lambda _: "NO"),
+    Field("g groups", "GROUPS", lambda _: "all"),
+    Field("V cluster", "CLUSTER", lambda _: CLUSTER),
+]
+
+
+def sinfo(words: list[str]) -> None:
+    given, others = read_line("sinfo", words, OPTIONS)
+    if others:
+        raise InputError(f"Unrecognized option: {others[0]:.80}. For a machine, write -n NAME.")
+    nodes, partitions = read_cluster(Connection())
+    table, is_wanted = _columns(given, nodes, partitions), _filter(given)
+    # Machines share a line if it would say the same of each.
+    summed = [*_SUMS, *([] if "exact" in given else _SIZES)]
+    telling = [each for each in table if each.field not in summed]
+    groups: dict[tuple[str, ...], _Group] = {}
+    order = list(STATES)
+    for partition in partitions:
+        own = [nodes[name] for name in partition.machines if name in nodes]
+        for node in filter(is_wanted, sorted(own, key=lambda node: order.index(node.state))):
+            if partition.partition in (listed(given, "partition") or [partition.partition]):
+                key = (
+                    *columns.cells(telling, _Group(partition, [node])),
+                    *[node.name, partition.partition] * ("Node" in given),
+                )
+                members = groups.setdefault(key, _Group(partition, [])).nodes
+                members += [node] * (node not in members)
+    rows = list(groups.values())
+    columns.sort_rows(rows, given.get("sort", ["N" * ("Node" in given)])[-1], FIELDS)
+    if "long" in given and "noheader" not in given:
+        columns.write_lines([time.ctime()])
+    columns.print_columns(table, rows, has_header="noheader" not in given)
+
+
+def _columns(
+    given: dict[str, list[str]], nodes: dict[str, Node], partitions: "list[Partition]"
+) -> list[Column]:
+    if "Format" in given:
+        return columns.named_columns(given["Format"][-1], FIELDS)
+    usual = next(format for names, format in _FORMATS.items() if given.keys() >= {*names})
+    usual = os.environ.get("SINFO_FORMAT", usual) if usual == _FORMATS[()] else usual
+    format = given.get("format", [usual])[-1]
+    # `#` is as wide as the longest name.
+    partition = max([9, *(len(each.partition) + each.is_default for each in partitions)])
+    format = format.replace("%#P", f"%{partition}P").replace("%#.P", f"%.{partition}P")
+    return columns.percent_columns(format.replace("%#N", f"%{max([9, *map(len, nodes)])}N"), FIELDS)
+
+
+def _filter(given: dict[str, list[str]]) -> Callable[[Node], bool]:
+    known = {name: {name} for name in STATES} | {short: {name} for name, short in STATES.items()}
+    known |= {"drain": {"draining", "drained"}, "all": set(STATES)}
+    known |= {name: set() for name in ("comp", "completing", "fail", "maint", "resv", "unknown")}
+    states = set[str]() if "states" in given else set(STATES)
+    for name in listed(given, "states"):
+        if name.lower() not in known:
+            raise InputError(f"Invalid node state specified: {name:.80}. Use {', '.join(STATES)}.")
+        states |= known[name.lower()]
+    if "list-reasons" in given:
+        states &= {"down", "draining", "drained"}
+    states &= (
+        {"down"} if "dead" in given else set(STATES) - {"down"} if "responding" in given else states
+    )
+    hosts = {*expand_hosts(",".join(given.get("nodes", ())))}
+    return lambda node: node.state in states and (not hosts or node.name in hosts)

@@ -5,7 +5,17 @@ from importlib import import_module
 
 from experiments.results import write_table
 
-NAMES = "replay", "scaling", "live", "service", "misuse", "terminals", "ray_jobs", "market"
+NAMES = (
+    "replay",
+    "scaling",
+    "live",
+    "commands",
+    "service",
+    "misuse",
+    "terminals",
+    "ray_jobs",
+    "market",
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", help=", ".join(NAMES))

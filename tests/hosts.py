@@ -22,7 +22,7 @@ hostname "$1"; ip link set lo up
 cp -a /etc "$2/etc"; rm -f "$2/etc/resolv.conf"; : > "$2/etc/resolv.conf"
 printf '127.0.0.1 localhost\\n%s\\n' "$3" > "$2/etc/hosts"
 mount --bind "$2/etc" /etc
-for folder in /run /var/lib; do mount -t tmpfs -o mode=755 none $folder; done
+for folder in /run /var/lib /usr/local/bin; do mount -t tmpfs -o mode=755 none $folder; done
 touch "$2/booted"
 while true; do sleep 3600 & wait; done
 """
@@ -53,7 +53,7 @@ class Host:
         self.log = own / "log"
         self.environment = {
             **{key: os.environ[key] for key in ("PYTHONPATH", "LANG") if key in os.environ},
-            "PATH": f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin",
+            "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": str(own),
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:8099/",
         }

@@ -1,10 +1,9 @@
 """A real Ray cluster on loopback, kept from contacting anything else."""
 
-import os
 import shutil
 import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -31,6 +30,7 @@ class RayCluster:
         from ray.cluster_utils import Cluster
 
         self.folder = folder
+        self._earlier = set(psutil.process_iter())
         self.cluster = Cluster(enable_token_auth=token)
         self.nodes = {}
         self.add(names[0], include_dashboard=False)
@@ -60,7 +60,7 @@ class RayCluster:
         return [
             each
             for each in psutil.process_iter(["environ", "cmdline", "status"])
-            if each.pid != os.getpid()
+            if each not in self._earlier
             and each.info["status"] != psutil.STATUS_ZOMBIE
             and (
                 str(self.folder) in str(each.info)
@@ -112,5 +112,7 @@ def ray_cluster(names=tuple(NODES), token=True):
             ray.shutdown()
             cluster.cluster.shutdown()
             stub.shutdown()
-        eventually(lambda: not cluster.processes())
+        with suppress(AssertionError):
+            eventually(lambda: not cluster.processes())
+        assert [each.info["cmdline"] for each in cluster.processes()] == []
         shutil.rmtree(folder)

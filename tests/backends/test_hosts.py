@@ -84,7 +84,7 @@ def lab():
         token = head.sh("cat /etc/evenhand/ray-token")
         lab.far.sh("sed -i /^daemon:/d /etc/passwd")
         for host in hosts[1:]:
-            host.sh("evenhand join head --token-file - --cpus 4 --yes", token)
+            host.sh("evenhand join head --token-file - --slurm --cpus 4 --yes", token)
             host.start("evenhand", "node")
         lab.until_machines(head="up", near="up", far="up")
         yield lab
@@ -123,10 +123,19 @@ def test_a_user_on_a_second_host_submits_attaches_and_reads_and_is_nobody_else(l
     assert near.run(*evenhand, "cancel", id).returncode == 0
 
 
-@pytest.mark.skipif("TORCHRUN" not in os.environ, reason="TORCHRUN does not name a torchrun")
+def test_slurms_commands_work_from_any_host_and_start_ranks_on_others(lab):
+    line = (
+        "sbatch -QW -w near,far -o ranks --wrap 'srun -l hostname | sort'; cut -c 4- ranks | sort"
+    )
+    assert lab.near.sh(line).split() == ["far", "near"]
+
+
+@pytest.mark.torch
 def test_torchrun_completes_an_all_reduce_over_two_hosts(lab):
     (lab.work / "reduce.py").write_text(ALL_REDUCE)
-    id = lab.head.sh(f"evenhand submit -N 2 -w near,far -- {os.environ['TORCHRUN']} reduce.py")
+    id = lab.head.sh(
+        f"evenhand submit -N 2 -w near,far -- {os.environ['TORCH']}/bin/torchrun reduce.py"
+    )
     lab.head.sh(f"evenhand wait {id} || {{ evenhand logs {id} >&2; false; }}")
     lines = [lab.head.sh(f"evenhand logs --node {node} {id}").splitlines() for node in (0, 1)]
     assert {"near 3", "far 3"} <= {*lines[0], *lines[1]}

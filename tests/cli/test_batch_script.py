@@ -34,6 +34,14 @@ def read(write):
         ("-N 2 -G 8 --cpus-per-gpu=3", {"nodes": 2, "gpu": 4, "cpu": 12}),
         ("-d afterok:3:4,afterany:5", {"after": ["3", "4"], "after_any": ["5"]}),
         ("-J 'run #2' -H", {"name": "run #2", "hold": True}),
+        (
+            "--depend=afternotok:1,singleton --out=a",
+            {"after_failure": ["1"], "singleton": True, "output": "a"},
+        ),
+        ("--mem=8G #don't raise", {"memory": 8 * GIB}),
+        ("--MEM=1G --hold yes --time=2-", {"memory": GIB, "hold": True, "time_limit": 172800}),
+        ("-n 2 --ntasks-per-node=16", {"cpu": 2}),
+        ("--begin=whenever --signal=R:USR1 --unheard of -c 2", {"cpu": 2}),
     ],
 )
 def test_directives_mean_what_they_do_in_slurm(read, directive, expected):
@@ -44,8 +52,7 @@ def test_directives_mean_what_they_do_in_slurm(read, directive, expected):
 @pytest.mark.parametrize(
     ("directive", "complaint"),
     [
-        ("--dependency=singleton", "line 2: --dependency: evenhand cannot wait"),
-        ("--mem=0", "line 2: --mem: .*all of a machine's memory"),
+        ("--dependency=aftercorr:1", "line 2: --dependency: evenhand cannot wait"),
         ("-c", "line 2: -c: there is no value"),
         ("\N{EN DASH}mem=4G", "line 2: .* is not an option"),
         ("--mem=1G --mem-per-cpu=1G", "cannot go together"),
@@ -61,13 +68,20 @@ def test_nothing_is_dropped_in_silence(write, caplog):
         "\ufeff#!/bin/sh",
         "#SBATCH --switches=1 --contiguous",
         "##SBATCH -c 9",
+        "  #sbatch -J loose",
         "srun x",
         "#SBATCH -c 4",
     )
     text = "\r\n".join(lines)
     arguments = script_arguments([str(write("job.sh", text))])
     assert (arguments["cpu"], arguments["script"][:11]) == (1, "#!/bin/sh\n#")
-    for named in ("no --switches,", "no --contiguous,", "line 5: ignored", "calls srun"):
+    for named in (
+        "no --switches",
+        "no --contiguous",
+        "line 4: obeyed",
+        "line 6: ignored",
+        "calls srun",
+    ):
         assert named in caplog.text
 
 

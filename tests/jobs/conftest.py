@@ -58,6 +58,8 @@ def _lab(request):
         lab = Lab(folder)
         lab.environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         lab.environment |= {"SHELL": "/bin/bash", "HISTFILE": "", "TERM": "dumb"}
+        # Ray sets this in a process that has joined it, as an earlier test may have.
+        lab.environment.pop("PYTHONBREAKPOINT", None)
         lab.serve(None if ray else MACHINES, lab.configure(), ray.options if ray else ())
         stack.callback(lab.close)
         yield lab

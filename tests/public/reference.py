@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from evenhand.model.units import exact_amount, format_duration
-from tests.public import surface
+from tests.public import slurm_options, surface
 
 PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
 
@@ -117,4 +117,5 @@ def page():
 
 if __name__ == "__main__":
     PAGE.write_text(page())
+    slurm_options.PAGE.write_text(slurm_options.page())
     surface.SNAPSHOT.write_text("\n".join(sorted(surface.recorded() | surface.facts())) + "\n")

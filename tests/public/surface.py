@@ -17,6 +17,7 @@ from evenhand.model.pipeline import Pipeline
 from evenhand.model.scenario import Scenario
 from evenhand.service.server.app import create_app
 from evenhand.traces.inspection import Inspection
+from tests.public import slurm_options
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 DOCUMENTS = {"evenhand.toml": Config, "pipeline": Pipeline, "scenario": Scenario}
@@ -38,6 +39,9 @@ def parameters(command, kind):
 
 
 def _command_facts():
+    for command, options in slurm_options.OPTIONS.items():
+        for each in (each for each in options if each.support != "refused"):
+            yield from (f"slurm {command}: {flag}" for flag in each.spellings.split(", "))
     for words, command in commands():
         for position, each in enumerate(parameters(command, "argument")):
             yield f"command {words}: argument {position} takes {each.nargs}"

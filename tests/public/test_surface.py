@@ -3,7 +3,7 @@ import json
 import pytest
 
 import evenhand
-from tests.public import reference, surface
+from tests.public import reference, slurm_options, surface
 
 
 def test_nothing_public_is_removed_or_changed():
@@ -20,6 +20,7 @@ def test_an_argument_may_become_optional_but_not_required():
 def test_everything_public_is_recorded():
     assert sorted(surface.facts() - surface.recorded()) == [], "run `make reference`"
     assert reference.PAGE.read_text() == reference.page(), "run `make reference`"
+    assert slurm_options.PAGE.read_text() == slurm_options.page(), "run `make reference`"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import evenhand
-from evenhand.cli import changes, queue
+from evenhand.cli import changes, jobs, queue
 from evenhand.cli.options import Charged, Json, Label, Team, duration, print_id, print_json
 from evenhand.model.errors import InputError, located
 from evenhand.model.files import read_text

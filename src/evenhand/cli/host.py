@@ -25,6 +25,7 @@ Address = Annotated[
     str | None, typer.Option(metavar="IP", help="How the other machines reach this one.")
 ]
 Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Default: the host's.")]
+Slurm = Annotated[bool, typer.Option("--slurm", help="Add sbatch, srun and the rest.")]
 Cpus = Annotated[int | None, typer.Option(metavar="N", min=1, help="To offer. Default: all.")]
 
 
@@ -38,6 +39,7 @@ def setup(
     address: Address = None,
     name: Name = None,
     cpus: Cpus = None,
+    slurm: Slurm = False,
     yes: Yes = False,
     dry_run: DryRun = False,
     json: Json = False,
@@ -55,6 +57,7 @@ def setup(
     _check_obstacle(head, dry_run)
     node = as_head(address, name, cpus) if head else None
     plan = plan_head(admin or (), node) if node else plan_setup(admin or ())
+    _offer_slurm(plan, slurm, can_ask=not (yes or dry_run or json))
     if _carry_out(plan, secrets.token_hex(32), yes, dry_run, json):
         notice("The server runs. Any account can now try `evenhand run -- id`.")
     if node and not dry_run:
@@ -73,6 +76,7 @@ def join(
     address: Address = None,
     name: Name = None,
     cpus: Cpus = None,
+    slurm: Slurm = False,
     yes: Yes = False,
     dry_run: DryRun = False,
     json: Json = False,
@@ -87,7 +91,9 @@ def join(
     token = (sys.stdin.read() if str(token_file) == "-" else read_text(token_file)).strip()
     if not re.fullmatch(r"[!-~]{16,4096}", token):
         raise InputError(f"{token_file} holds no token. Copy the head's /etc/evenhand/ray-token.")
-    if _carry_out(plan_join(as_member(head, address, name, cpus)), token, yes, dry_run, json):
+    plan = plan_join(as_member(head, address, name, cpus))
+    _offer_slurm(plan, slurm, can_ask=not (yes or dry_run or json))
+    if _carry_out(plan, token, yes, dry_run, json):
         notice("It has joined. Any account here can now try `evenhand run -- id`.")
 
 
@@ -107,6 +113,21 @@ def _check_obstacle(is_for_ray: bool, dry_run: bool) -> None:
         if not dry_run:
             raise InputError(cause)
         notice(cause)
+
+
+def _offer_slurm(plan: "Plan", is_wanted: bool, *, can_ask: bool) -> None:
+    from evenhand.host.system import COMMAND
+    from evenhand.model.files import is_program
+    from evenhand.slurm.install import programs
+
+    if not (is_wanted or is_program("sbatch")):
+        if can_ask and sys.stdin.isatty():
+            is_wanted = typer.confirm("Add Slurm's commands, for scripts and tools that call them?")
+        else:
+            notice("With --slurm it also adds sbatch, srun and the rest of Slurm's commands.")
+    if is_wanted:
+        programs(COMMAND.parent)
+        plan.slurm_folder = str(COMMAND.parent)
 
 
 def _carry_out(plan: "Plan", secret: str, yes: bool, dry_run: bool, json: bool) -> bool:

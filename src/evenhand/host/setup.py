@@ -23,6 +23,7 @@ from evenhand.model.errors import InputError, ServiceError, located
 from evenhand.model.files import read_text, writing
 from evenhand.model.node import NODE_FILE, TOKEN_FILE, NodeConfig
 from evenhand.model.process_files import open_private
+from evenhand.slurm.install import install
 
 _EXAMPLE_COMMAND = "/opt/evenhand/bin/evenhand"
 _CONFIG = """\
@@ -70,6 +71,8 @@ class Plan:
     """Files for a secret, which only root can read."""
     by_hand: list[str] = field(default_factory=list)
     """What must be started, where there is no systemd to do it."""
+    slurm_folder: str | None = None
+    """Where Slurm's commands are to go."""
 
     def lines(self) -> list[str]:
         lines = [f"Keep {path}" for path in self.kept]
@@ -77,6 +80,7 @@ class Plan:
             lines += [f"Write {path}", *(f"    {line}".rstrip() for line in content.splitlines())]
         lines += [f"Write {path}, which only root can read" for path in self.private]
         lines += [f"Link {path} to {target}" for path, target in self.links.items()]
+        lines += [f"Put Slurm's commands in {self.slurm_folder}"] * bool(self.slurm_folder)
         return lines + [f"Run {shlex.join(command)}" for command in self.commands]
 
 
@@ -187,6 +191,8 @@ def carry_out(plan: Plan, secret: str = "") -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
             path.symlink_to(target)
+    if plan.slurm_folder:
+        install(Path(plan.slurm_folder))
     for command in plan.commands:
         if subprocess.run(command, stdin=subprocess.DEVNULL, stdout=2).returncode:
             log = system.ask("journalctl", "--unit=evenhand*", "--lines=8", "--output=cat")

@@ -19,6 +19,7 @@ class Field(NamedTuple):
     value: Callable[[Any], object]
     width: int = 10
     """In `sacct`'s notation, where it is negative for the left."""
+    may_be_cut: bool = True
 
 
 class Column(NamedTuple):
@@ -28,9 +29,9 @@ class Column(NamedTuple):
     suffix: str = ""
 
     def fitted(self, text: str) -> str:
-        if self.width:
-            text = (str.rjust if self.is_right else str.ljust)(text[: self.width], self.width)
-        return text + self.suffix
+        if self.width and (self.field.may_be_cut or text == self.field.title):
+            text = text[: self.width]
+        return (text.rjust(self.width) if self.is_right else text.ljust(self.width)) + self.suffix
 
 
 def by_name(fields: Iterable[Field]) -> dict[str, Field]:

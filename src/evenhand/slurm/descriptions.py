@@ -116,7 +116,7 @@ def of_partition(partition: "Partition", nodes: dict[str, Node]) -> Lines:
     totals: dict[str, float] = {}
     for node in own:
         totals |= {name: totals.get(name, 0) + n for name, n in node.machine.capacity.items()}
-    cpus = sum(node.cpus for node in own)
+    cpus, usual = sum(node.cpus for node in own), partition.default_time_limit
     return [
         {"PartitionName": partition.partition},
         {
@@ -125,7 +125,7 @@ def of_partition(partition: "Partition", nodes: dict[str, Node]) -> Lines:
             "AllowQos": "ALL",
         },
         {"AllocNodes": "ALL", "Default": "YES" if partition.is_default else "NO", "QoS": "N/A"},
-        {"DefaultTime": _limit(partition.default_time_limit, "NONE")},
+        {"DefaultTime": _limit(None if usual == partition.max_time_limit else usual, "NONE")},
         {"MaxNodes": "UNLIMITED", "MaxTime": _limit(partition.max_time_limit), "MinNodes": 0},
         {"Nodes": compress_hosts(node.name for node in own)},
         {"State": "UP", "TotalCPUs": cpus, "TotalNodes": len(own)},

@@ -15,7 +15,7 @@ def filled_in(pattern: str, values: Mapping[str, object]) -> str:
         return _padded(str(values[field[2]]), field) if field[2] in values else field[0]
 
     if "\\" in pattern:
-        return pattern.replace("\\", "")
+        return _unescaped(pattern)
     return re.sub(_FIELD, lambda field: "%" if field[0] == "%%" else value(field), pattern)
 
 
@@ -31,8 +31,12 @@ def for_the_server(pattern: str, *, is_array: bool) -> str:
         return field[0] if field[0] == "%%" else field[0].replace("%", "%%")
 
     if "\\" in pattern:
-        return pattern.replace("\\", "").replace("%", "%%")
+        return _unescaped(pattern).replace("%", "%%")
     return re.sub(_FIELD, translated, pattern)
+
+
+def _unescaped(pattern: str) -> str:
+    return re.sub(r"\\(\\?)", r"\1", pattern)
 
 
 def _padded(text: str, field: re.Match[str]) -> str:

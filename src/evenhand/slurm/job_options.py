@@ -109,7 +109,7 @@ _FROM_VARIABLES = {
     "TIMELIMIT": "time",
 }
 MEMORIES = "mem", "mem-per-cpu", "mem-per-gpu"
-_RIVALS = [("requeue", "no-requeue"), MEMORIES]
+REQUEUES = "requeue", "no-requeue"
 _MAIL_TYPES = {
     "begin": ["start"],
     "end": ["end"],
@@ -124,12 +124,15 @@ _NO_PMI = (
 
 
 def read_job_line(command: str, words: list[str]) -> tuple[Options, list[str]]:
-    """The options, and the command after them. Slurm exits with 255 for a bad one."""
+    """The options, and the command after them. Slurm exits with 255 for any fault but a count's."""
+    options, name = {}, ""
     try:
         given, rest = read_line(command, words, OPTIONS[command], takes_a_command=True)
-        return {name: parse_value(name, values[-1]) for name, values in given.items()}, rest
+        for name, values in given.items():
+            options[name] = parse_value(name, values[-1])
     except InputError as error:
-        raise RefusalError(str(error), 255) from None
+        raise RefusalError(str(error), 1 if _PARSERS.get(name) is parse_count else 255) from None
+    return options, rest
 
 
 def from_variables(prefix: str, names: Iterable[str] = _FROM_VARIABLES) -> Options:
@@ -142,9 +145,10 @@ def from_variables(prefix: str, names: Iterable[str] = _FROM_VARIABLES) -> Optio
     return options
 
 
-def overridden(earlier: Options, later: Options) -> Options:
-    rivals = {name for names in _RIVALS if later.keys() & names for name in names}
-    return {name: value for name, value in earlier.items() if name not in rivals} | later
+def overridden(earlier: Options, later: Options, rivals: Iterable[str] = MEMORIES) -> Options:
+    """Any of the `rivals` that is given later takes the place of them all."""
+    lost = {*rivals} if later.keys() & rivals else set()
+    return {name: value for name, value in earlier.items() if name not in lost} | later
 
 
 def parse_value(name: str, value: str) -> Any:

@@ -79,18 +79,18 @@ class Listed:
         self.steps: list[Step] = list(map(loosely, content["steps"]))
         self.labels = self.match.labels
         self.number, _, self.position = self.job.id.partition("_")
-        if self.match.positions:
-            self.position = self.match.positions + f"%{self.match.at_once}" * bool(
-                self.match.at_once
-            )
+        self.is_several = not (self.match.positions or "0").isdecimal()
+        if self.is_several:
+            throttle = f"%{self.match.at_once}" * bool(self.match.at_once)
+            self.position = f"{self.match.positions}{throttle}"
 
     @property
     def id(self) -> str:
-        return f"{self.number}_[{self.position}]" if self.match.positions else self.job.id
+        return f"{self.number}_[{self.position}]" if self.is_several else self.job.id
 
     @property
     def raw_id(self) -> int:
-        return int(self.number) if self.match.positions else self.job.task_number
+        return int(self.number) if self.is_several else self.job.task_number
 
     @property
     def state(self) -> str:

@@ -56,6 +56,17 @@ class Node:
         return ",".join(parts) or "(null)"
 
 
+_NOTHING: dict[str, Any] = {
+    "capacity": {},
+    "held": {},
+    "features": [],
+    "gpu_model": None,
+    "reason": None,
+}
+NO_NODE = Node({"machine": "", "state": "n/a", **_NOTHING})
+"""For the line of a partition none of whose machines is asked for."""
+
+
 def read_cluster(connection: Connection) -> tuple[dict[str, Node], "list[Partition]"]:
     """Where the admin has made no partition, one has every machine."""
     machines = connection.call("GET", "/v1/machines").json()["machines"]

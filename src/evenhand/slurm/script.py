@@ -8,7 +8,7 @@ from functools import partial
 from evenhand.model.errors import InputError, located
 from evenhand.model.notices import notice
 from evenhand.slurm.getopt import read, refusal_of
-from evenhand.slurm.job_options import OPTIONS, Options, parse_value
+from evenhand.slurm.job_options import OPTIONS, REQUEUES, Options, overridden, parse_value
 
 _LOOSE = re.compile(r"\s*#SBATCH(?=\s|-|$)", re.IGNORECASE)
 # A bad value of these has always stopped `evenhand submit`. It passes over any other.
@@ -29,8 +29,7 @@ def read_directives(name: str, text: str, *, is_strict: bool) -> Options | None:
         options = {} if options is None else options
         with located(place):
             for key, value in _read(line, place, is_strict):
-                options.pop({"requeue": "no-requeue", "no-requeue": "requeue"}.get(key, key), None)
-                options[key] = value
+                options = overridden(options, {key: value}, REQUEUES)
     return options
 
 

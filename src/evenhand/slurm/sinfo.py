@@ -12,7 +12,7 @@ from evenhand.protocol.slurm_variables import CLUSTER
 from evenhand.slurm import columns
 from evenhand.slurm.columns import Column, Field, short_span
 from evenhand.slurm.getopt import listed, options_of, read_line
-from evenhand.slurm.nodes import STATES, Node, read_cluster
+from evenhand.slurm.nodes import NO_NODE, STATES, Node, read_cluster
 
 if TYPE_CHECKING:
     from evenhand.protocol.rules import Partition
@@ -41,10 +41,14 @@ class _Group(NamedTuple):
     partition: "Partition"
     nodes: list[Node]
 
+    @property
+    def first(self) -> Node:
+        return self.nodes[0] if self.nodes else NO_NODE
+
 
 def _least(value: Callable[[Node], int]) -> Callable[[_Group], str]:
     def shown(group: _Group) -> str:
-        values = set(map(value, group.nodes))
+        values = set(map(value, group.nodes)) or {0}
         return f"{min(values)}" + "+" * (len(values) > 1)
 
     return shown
@@ -52,7 +56,7 @@ def _least(value: Callable[[Node], int]) -> Callable[[_Group], str]:
 
 def _use(group: _Group, size: Callable[[Node], tuple[int, int]]) -> list[int]:
     """Allocated, idle, other and total."""
-    held, total = (sum(each) for each in zip(*map(size, group.nodes), strict=True))
+    held, total = (sum(size(node)[part] for node in group.nodes) for part in (0, 1))
     idle = sum(size(node)[1] - size(node)[0] for node in group.nodes if node.machine.state == "up")
     return [held, idle, total - held - idle, total]
 
@@ -96,17 +100,17 @@ FIELDS = [
     Field("a available", "AVAIL", lambda _: "up"),
     Field("l time", "TIMELIMIT", lambda g: _limit(g.partition.max_time_limit, "infinite")),
     Field("L defaulttime", "DEFAULTTIME", lambda g: _limit(g.partition.default_time_limit, "n/a")),
-    Field("t statecompact", "STATE", lambda group: STATES[group.nodes[0].state]),
-    Field("T statelong", "STATE", lambda group: group.nodes[0].state),
-    Field("n nodehost", "HOSTNAMES", lambda group: group.nodes[0].name),
-    Field("o nodeaddr", "NODE_ADDR", lambda group: group.nodes[0].name),
-    Field("allocmem", "ALLOCMEM", lambda group: group.nodes[0].held_memory),
-    Field("G gres", "GRES", lambda g: g.nodes[0].gres(g.nodes[0].machine.capacity)),
-    Field("gresused", "GRES_USED", lambda g: g.nodes[0].gres(g.nodes[0].machine.held)),
-    Field("f features", "AVAIL_FEATURES", lambda group: group.nodes[0].features),
-    Field("b features_act", "ACTIVE_FEATURES", lambda group: group.nodes[0].features),
-    Field("E reason", "REASON", lambda group: group.nodes[0].machine.reason or "none"),
-    Field("z socketcorethread", "S:C:T", lambda group: f"{group.nodes[0].cpus}:1:1"),
+    Field("t statecompact", "STATE", lambda group: STATES.get(group.first.state, "n/a")),
+    Field("T statelong", "STATE", lambda group: group.first.state),
+    Field("n nodehost", "HOSTNAMES", lambda group: group.first.name),
+    Field("o nodeaddr", "NODE_ADDR", lambda group: group.first.name),
+    Field("allocmem", "ALLOCMEM", lambda group: group.first.held_memory),
+    Field("G gres", "GRES", lambda g: g.first.gres(g.first.machine.capacity)),
+    Field("gresused", "GRES_USED", lambda g: g.first.gres(g.first.machine.held)),
+    Field("f features", "AVAIL_FEATURES", lambda group: group.first.features),
+    Field("b features_act", "ACTIVE_FEATURES", lambda group: group.first.features),
+    Field("E reason", "REASON", lambda group: group.first.machine.reason or "none"),
+    Field("z socketcorethread", "S:C:T", lambda group: f"{group.first.cpus}:1:1"),
     Field("Y cores", "CORES", lambda _: 1),
     Field("Z threads", "THREADS", lambda _: 1),
     Field("O cpusload", "CPU_LOAD", lambda _: "N/A"),
@@ -128,26 +132,36 @@ def sinfo(words: list[str]) -> None:
         raise InputError(f"Unrecognized option: {others[0]:.80}. For a machine, write -n NAME.")
     nodes, partitions = read_cluster(Connection())
     table, is_wanted = _columns(given, nodes, partitions), _filter(given)
-    # Machines share a line if it would say the same of each.
-    summed = [*_SUMS, *([] if "exact" in given else _SIZES)]
-    telling = [each for each in table if each.field not in summed]
-    groups: dict[tuple[str, ...], _Group] = {}
-    order = list(STATES)
-    for partition in partitions:
-        own = [nodes[name] for name in partition.machines if name in nodes]
-        for node in filter(is_wanted, sorted(own, key=lambda node: order.index(node.state))):
-            if partition.partition in (listed(given, "partition") or [partition.partition]):
-                key = (
-                    *columns.cells(telling, _Group(partition, [node])),
-                    *[node.name, partition.partition] * ("Node" in given),
-                )
-                members = groups.setdefault(key, _Group(partition, [])).nodes
-                members += [node] * (node not in members)
-    rows = list(groups.values())
+    asked = listed(given, "partition")
+    members = [
+        (each, [nodes[name] for name in each.machines if name in nodes and is_wanted(nodes[name])])
+        for each in partitions
+        if each.partition in asked or not asked
+    ]
+    rows = _grouped(members, table, given)
     columns.sort_rows(rows, given.get("sort", ["N" * ("Node" in given)])[-1], FIELDS)
     if "long" in given and "noheader" not in given:
         columns.write_lines([time.ctime()])
     columns.print_columns(table, rows, has_header="noheader" not in given)
+
+
+def _grouped(
+    members: "list[tuple[Partition, list[Node]]]", table: list[Column], given: dict[str, list[str]]
+) -> list[_Group]:
+    """Machines share a line if it would say the same of each."""
+    summed = [*_SUMS, *([] if "exact" in given else _SIZES)]
+    telling = [each for each in table if each.field not in summed]
+    lists_partitions = "Node" not in given and "PARTITION" in {each.field.title for each in table}
+    groups: dict[tuple[str, ...], _Group] = {}
+    for partition, nodes in members:
+        if lists_partitions and not nodes:
+            groups[partition.partition,] = _Group(partition, [])
+        for node in sorted(nodes, key=lambda node: list(STATES).index(node.state)):
+            apart = (node.name, partition.partition) if "Node" in given else ()
+            key = *columns.cells(telling, _Group(partition, [node])), *apart
+            if node not in (group := groups.setdefault(key, _Group(partition, []))).nodes:
+                group.nodes.append(node)
+    return list(groups.values())
 
 
 def _columns(

@@ -81,13 +81,14 @@ FIELDS = [
     Field("tres-alloc tres", "TRES_ALLOC", lambda row: row.tres),
     Field("f feature", "FEATURES", lambda row: row.job.constraint or "(null)"),
     Field("E dependency", "DEPENDENCY", lambda row: row.dependency or "(null)"),
-    Field("M timeused", "TIME", lambda row: short_span(row.elapsed)),
+    Field("M timeused", "TIME", lambda row: short_span(row.elapsed), may_be_cut=False),
     Field(
         "l timelimit",
         "TIME_LIMIT",
         lambda row: short_span(t) if (t := row.job.time_limit) else "UNLIMITED",
+        may_be_cut=False,
     ),
-    Field("L timeleft", "TIME_LEFT", _time_left),
+    Field("L timeleft", "TIME_LEFT", _time_left, may_be_cut=False),
     Field("V submittime", "SUBMIT_TIME", lambda row: date(row.job.submitted, "N/A")),
     Field("S starttime", "START_TIME", lambda row: date(row.expected_start, "N/A")),
     Field(

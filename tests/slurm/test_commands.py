@@ -1,0 +1,141 @@
+"""What the comparison with real Slurm cannot show: GPUs, refusals, and `evenhand submit`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from evenhand import InputError
+from evenhand.slurm.install import install, uninstall
+from tests.live import eventually
+
+
+def test_each_rank_has_the_gpus_that_it_asked_for(lab):
+    show = "sh -c 'echo $SLURM_PROCID $SLURM_STEP_GPUS' | sort"
+    script = f"echo $SLURM_JOB_GPUS $SLURM_GPUS_ON_NODE; srun {show}; srun --gpus-per-task=1 {show}"
+    lab.environment["SCRIPT"] = script
+    lines = lab.sh('ran -n 2 --gres=gpu:a100:2 --wrap "$SCRIPT"')
+    assert lines == ["0,1 2", "0 0,1", "1 0,1", "0 0", "1 1"]
+
+
+def test_gpus_decide_the_tasks_and_the_machines(lab):
+    lines = lab.sh(
+        "s -H --gpus=4 --ntasks-per-gpu=1 --mem=0 --wrap true; squeue -h -o '%D %C %b %m';"
+        "sinfo -h -o %G"
+    )
+    assert lines == ["2 4 gres/gpu:2 8G", "gpu:a100:2"]
+
+
+def test_a_script_has_none_of_pytorchs_variables_and_keeps_its_own(lab):
+    wrap = "echo [$RANK$MASTER_ADDR]; WORLD_SIZE=9 srun printenv WORLD_SIZE RANK; true"
+    assert lab.sh(f"ran -N 2 --wrap '{wrap}' | grep -v ^srun") == ["[]", "9", "9"]
+
+
+def test_another_clusters_partition_and_account_are_named_and_the_job_is_listed(lab):
+    result = lab.shell("s -H -p gpu -A physics --wrap true; squeue -h -p gpu -o '%P %a'")
+    assert result.stdout == "gpu (null)\n"
+    assert "--partition is ignored" in result.stderr
+    assert "--account is ignored" in result.stderr
+    assert lab.shell("s -H -p $(sinfo -h -o %R) --wrap true").stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("srun --mpi=pmix true", "no PMI"),
+        ("sbatch --switches=1 --wrap true", "evenhand has no --switches"),
+        ("sbatch -d aftercorr:1 --wrap true", "cannot wait for 'aftercorr:1'"),
+        ("sbatch -N 2 -m cyclic --wrap true", "Use block"),
+        (
+            "script '#SBATCH --tiem=5'; sbatch job.sh",
+            "job.sh, line 2: unrecognized option '--tiem'. Did",
+        ),
+        ("sacctmgr add account lab", "teams of evenhand.toml"),
+    ],
+)
+def test_what_is_not_there_is_refused_with_the_cause(lab, line, complaint):
+    result = lab.shell(line)
+    assert (result.returncode != 0, complaint in result.stderr) == (True, True), result.stderr
+    assert not lab.client.queue()
+
+
+def test_a_name_stays_text_in_every_listing(lab):
+    lines = lab.sh(r"s -H -J $'a\e[2J\nb' --wrap true; squeue -h -o %j; sacct -nPj $j -o jobname")
+    assert lines == [r"a\x1b[2J\nb"] * 2
+
+
+def test_an_interrupt_cancels_the_job_that_srun_waits_for(lab):
+    lab.sh("sbatch -N 2 --exclusive --wrap 'sleep 60'")
+    srun = subprocess.Popen(["srun", "-J", "late", "true"], env=lab.environment)
+    (job,) = eventually(lambda: lab.client.queue(name="late"))
+    srun.terminate()
+    assert (srun.wait(60), lab.client.job(job.id).state) == (130, "cancelled")
+
+
+def test_submit_gives_each_task_an_integer_and_keeps_its_own_file_names(lab):
+    lab.sh(
+        "mkdir sub; echo old > sub/keep.log; script '#SBATCH -a 1-2 --chdir=sub -o keep.log' "
+        "'#SBATCH --open-mode=append -e %j.err' 'echo $((SLURM_JOB_ID % 1000000)) $SLURM_SUBMIT_DIR"
+        " [$SLURM_NTASKS]'; evenhand submit job.sh > id; settle"
+    )
+    id = (lab.work / "id").read_text().strip()
+    numbers = [job.task_number % 1000000 for job in lab.client.queue(id=id)]
+    assert sorted((lab.work / "sub/keep.log").read_text().splitlines()) == sorted(
+        ["old", *(f"{number} {lab.work} []" for number in numbers)]
+    )
+    assert (lab.work / f"sub/{id}_2.err").exists()
+
+
+def test_submit_runs_a_gangs_script_on_each_machine_and_counts_tasks_as_slurm_does(lab):
+    line = "script '#SBATCH {}' 'echo $SLURM_NODEID >> {}'; evenhand submit job.sh; settle"
+    gang, spread = lab.sh(
+        f"{line.format('-N 2', 'gang')}; {line.format('-n 8 --tasks-per-node=4', 'once')}"
+    )
+    assert sorted((lab.work / "gang").read_text().split()) == ["0", "1"]
+    assert (lab.work / "once").read_text() == "0\n"
+    assert [(job.nodes, job.resources["cpu"]) for job in map(lab.client.job, (gang, spread))] == [
+        (2, 1),
+        (2, 4),
+    ]
+
+
+def test_srun_in_a_job_of_evenhands_own_is_a_step(lab):
+    assert lab.sh("evenhand run -c 2 -- srun -n 2 printenv SLURM_STEP_NUM_TASKS") == ["2", "2"]
+
+
+def test_a_search_follows_pages_and_keeps_an_arrays_waiting_tasks_together(lab):
+    id = lab.client.submit(["true"], array="1-1200", hold=True, labels={"for": "paper"})
+    lab.client.cancel(f"{id}_[1-1100]", f"{id}_1150")
+    matches = lab.client.search(ids=[id, "999999"], since=0)
+    assert len(matches) == 1102
+    (together,) = (each for each in matches if each.positions)
+    assert (together.positions, together.labels) == ("1101-1149,1151-1200", {"for": "paper"})
+
+
+@pytest.mark.parametrize(
+    "line", ["sbatch -H --wrap true", "squeue", "sacct", "scancel 1", "sinfo", "scontrol show job",
+             "evenhand submit --hold true", "evenhand queue"],
+)  # fmt: skip
+def test_a_command_that_is_polled_loads_nothing_slow(lab, line):
+    program, *words = line.split()
+    folder = lab.folder / "bin" if program != "evenhand" else Path(sys.executable).parent
+    command = [sys.executable, "-X", "importtime", f"{folder}/{program}", *words]
+    result = subprocess.run(
+        command, env=lab.environment, capture_output=True, text=True, check=True
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "evenhand.protocol.connection" in loaded
+    assert not loaded & {"typer", "dataclasses", "http.client", "logging", "shutil", "subprocess"}
+
+
+def test_installing_never_replaces_or_removes_another_program(tmp_path):
+    (tmp_path / "squeue").write_text("the real one")
+    with pytest.raises(InputError, match="squeue is another program"):
+        install(tmp_path)
+    assert (uninstall(tmp_path), [*tmp_path.iterdir()]) == ([], [tmp_path / "squeue"])
+    (tmp_path / "squeue").unlink()
+    assert install(tmp_path) == install(tmp_path)
+    version = subprocess.check_output([tmp_path / "sinfo", "--version"], text=True)
+    assert version == "slurm-evenhand 24.05.0\n"
+    assert (len(uninstall(tmp_path)), [*tmp_path.iterdir()]) == (10, [])

@@ -1,0 +1,91 @@
+"""The same lines for real Slurm and for evenhand. `CASES=word` picks those that have the word."""
+
+import json
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.live import assert_offline, require
+from tests.slurm import player, real
+from tests.slurm.lab import SHELL, slurm_lab
+
+pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("oracle")]
+
+MACHINES = "machine,count,cpu,memory\nn1,1,4,16000M\nn2,1,4,16000M\n"
+CONFIG = """
+memory_per_cpu = "100M"
+kill_after = "1s"
+features = { old = ["n1"], new = ["n2"] }
+teams.root.members = ["root"]
+partitions.main = { machines = ["n[1-2]"], default = true }
+partitions.short = { machines = ["n2"], max_time_limit = "1h" }
+"""
+FUNCTIONS = r"""
+shown() { s -H "$@" && squeue -h -j $j -o '%j|%C|%D|%m|%l'; }
+keys() { tr ' ' '\n' | grep -E "^($(echo "$@" | tr ' ' '|'))="; }
+recorded() {
+    settle
+    until rows=$(sacct -n -j $j -o state,jobname) && [ "$rows" ] &&
+        ! grep -q -e RUNNING -e PENDING -e allocation <<< "$rows"; do sleep 0.2; done
+}
+ended() { s -J analysis-long -n 2 -t 5 --wrap 'srun true; srun -n 1 false; exit 3'; recorded; }
+busy() {
+    s -J run -c 2 -t 2-3 --mem 1G --comment c --wrap 'srun -c 2 sh -c "touch up; exec sleep 60"'; up
+    s -J later -d afterok:$j --wrap true; s -J other -p short -t 9 -H --wrap true
+    s -J averylongname -H -a 1-9%2 --mem 1G --wrap true
+    until squeue -h -n later -o %r | grep -q Dependency; do sleep 0.1; done
+}
+"""
+# docs/from-slurm.md lists these, and all else that is not compared: ids, times and errors' wording.
+ONLY_IN_SLURM = """CONF NODE_ALIASES PRIO_PROCESS TASK_PID TOPOLOGY_ADDR TOPOLOGY_ADDR_PATTERN
+WORKING_CLUSTER SRUN_COMM_PORT STEP_LAUNCHER_PORT DISTRIBUTION JOB_CPUS_PER_NODE_PACK_GROUP_0
+UNBUFFEREDIO"""
+NEWER_THAN_THIS_SLURM = "JOB_START_TIME JOB_END_TIME"
+OF_THE_HOST = "SUBMIT_HOST SRUN_COMM_HOST"
+
+
+def comparable(result):
+    code, output, errors = result
+    names = "|".join(f"{ONLY_IN_SLURM} {NEWER_THAN_THIS_SLURM} {OF_THE_HOST}".split())
+    for pattern, same in (
+        (rf"(?m)^(\d: )?SLURM_({names})=.*\n", ""),
+        (r"(?<![0-9])(7\d{4}|1\d{9})(?![0-9])", "ID"),
+        (r"\d{4}-\d\d-\d\dT[\d:]{8}|\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}", "DATE"),
+        (r"(?<![\d:-])(00:00|0):[0-5]\d(?![\d:])", "SECONDS"),
+        (r"CANCELLED by 0", "CANCELLED"),
+        # A setting of the cluster, which Slurm shows for each CPU and evenhand for each machine.
+        (r"(?m)^(\d: )?SLURM_MEM_PER_(CPU=100|NODE=[1-4]00)\n", ""),
+    ):
+        output = re.sub(pattern, same, output)
+    return code, output.splitlines(), bool(code and errors)
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    require(os.geteuid() == 0 and real.TREE.exists(), "needs root, and `make test-slurm`")
+    assert_offline()
+    folders = theirs, ours = [tmp_path_factory.mktemp(name) for name in ("slurm", "evenhand")]
+    for folder in folders:
+        (folder / "functions.sh").write_text(SHELL + FUNCTIONS)
+    play = sys.executable, player.__file__
+    with (
+        subprocess.Popen(real.beside_slurm(theirs, *play, theirs)),
+        slurm_lab(tmp_path_factory.mktemp("server"), MACHINES, CONFIG) as lab,
+    ):
+        # Ids of five digits, as this Slurm's are, so that columns are padded alike.
+        with closing(sqlite3.connect(lab.home / "evenhand.db", timeout=60)) as db, db:
+            db.execute("INSERT INTO sqlite_sequence VALUES ('jobs', 70000)")
+        subprocess.run([*play, ours], env=lab.environment, check=True)
+    return [json.loads((folder / "results.json").read_text()) for folder in folders]
+
+
+@pytest.mark.parametrize("case", player.CASES, ids=lambda case: str(player.CASES.index(case)))
+def test_a_line_does_what_it_does_in_slurm(results, case):
+    theirs, ours = (each[case] for each in results)
+    assert theirs[0] != 124, f"{case} timed out in Slurm"
+    assert comparable(ours) == comparable(theirs), f"{case}\n{ours[2]}\n{theirs[2]}"

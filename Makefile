@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PLAIN := PYTHONPATH="$(CURDIR)/build/plain"
+SCENARIOS := engine/test_scenarios.py engine/test_agreement.py engine/test_balanced.py \
+  engine/test_house_rules.py engine/test_state.py replay/test_simulate.py market/test_solve.py
 
-.PHONY: run compile test test-plain test-slow test-ray test-vms test-systemd mutation lint reference experiments bench
+.PHONY: run compile test test-plain test-slow test-thorough test-ray test-vms test-systemd test-slurm test-torch test-beds mutation lint reference experiments bench
 
 run: compile
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/quickstart.sh
@@ -13,20 +15,23 @@ compile: $(INSTALLED)
 	@$(BIN)/python -m compileall -q src
 
 test: compile
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # On a copy of the sources, since Python prefers a compiled module to the source beside it.
 test-plain: $(INSTALLED)
 	rm -rf build/plain && mkdir -p build && cp -R src build/plain
 	find build/plain -name '*.so' -delete
 	$(PLAIN) $(BIN)/evenhand --version | grep -q 'not compiled'
-	$(PLAIN) $(BIN)/pytest -n 2 tests/engine tests/replay tests/market
+	$(PLAIN) $(BIN)/pytest -n 2 $(addprefix tests/,$(SCENARIOS))
 
 test-slow: compile
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m 'slow and not thorough'
+
+test-thorough: compile
+	$(BIN)/pytest -n 2 --dist worksteal -m thorough
 
 test-ray: compile
-	tests/offline.sh $(BIN)/pytest -m ray
+	tests/offline.sh $(BIN)/pytest -m 'ray and not torch'
 
 test-vms: compile
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt libvirt-python
@@ -35,6 +40,16 @@ test-vms: compile
 
 test-systemd: compile
 	$(BIN)/pytest -m systemd
+
+test-slurm: compile build/slurm/whole build/clients/.installed
+	tests/offline.sh $(BIN)/pytest -m slurm
+
+test-torch: compile build/torch/bin/torchrun
+	TORCH="$(CURDIR)/build/torch" tests/offline.sh $(BIN)/pytest -m torch
+
+# What the tests download. It takes no compiled module, so it can run beside `make compile`.
+test-beds: $(INSTALLED) build/slurm/whole build/clients/.installed
+	$(BIN)/python -m tests.systemd.image
 
 mutation: $(INSTALLED)
 	$(BIN)/python -m tests.mutation $(ARGS)
@@ -51,8 +66,19 @@ reference: compile
 experiments: compile
 	$(BIN)/python -m experiments
 
-bench: compile .peers/.installed
+bench: compile .peers/.installed build/slurm/whole
 	tests/offline.sh $(BIN)/python -m benchmarks $(ARGS)
+
+build/slurm/whole:
+	$(PYTHON) -m tests.slurm.real
+
+build/clients/.installed: tests/slurm/clients/requirements.txt
+	$(PYTHON) -m venv build/clients
+	build/clients/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+build/torch/bin/torchrun:
+	micromamba create --yes --prefix "$(CURDIR)/build/torch" -c conda-forge python=3.11 pytorch-cpu lightning
 
 .peers/.installed:
 	$(PYTHON) -m venv .peers

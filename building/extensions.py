@@ -3,6 +3,7 @@
 mypyc and setuptools are imported late: most runs only ask whether a build is current.
 """
 
+import os
 import sys
 import tomllib
 from contextlib import chdir
@@ -53,7 +54,7 @@ def build(root: Path, folder: Path) -> dict[Path, Path]:
     with chdir(root / "src"):
         extensions = mypycify(
             [*_MYPY_OPTIONS, f"--cache-dir={folder / 'mypy'}", *paths],
-            opt_level="3",
+            opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
             debug_level="0",
             group_name="evenhand.compiled",
             target_dir=str(folder / "c"),

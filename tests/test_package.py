@@ -58,7 +58,12 @@ def test_wheels_with_and_without_a_compiler_are_whole_and_give_the_same_results(
     listed = {str(file.relative_to(ROOT / "src").with_suffix("")) for file in sources(ROOT)}
     results = []
     for name, environment, modules, claim in (
-        ("fast", {}, {*listed, "evenhand/compiled__mypyc"}, "The engine is compiled."),
+        (
+            "fast",
+            {"MYPYC_OPT_LEVEL": "0"},
+            {*listed, "evenhand/compiled__mypyc"},
+            "The engine is compiled.",
+        ),
         ("pure", NO_COMPILER, set(), "The engine is not compiled"),
     ):
         folder = tmp_path / name

@@ -41,6 +41,7 @@ def read(write):
         ("--mem=8G #don't raise", {"memory": 8 * GIB}),
         ("--MEM=1G --hold yes --time=2-", {"memory": GIB, "hold": True, "time_limit": 172800}),
         ("-n 2 --ntasks-per-node=16", {"cpu": 2}),
+        ("-L matlab -A # yours", {"resources": {}}),
         ("--begin=whenever --signal=R:USR1 --unheard of -c 2", {"cpu": 2}),
     ],
 )
@@ -53,7 +54,7 @@ def test_directives_mean_what_they_do_in_slurm(read, directive, expected):
     ("directive", "complaint"),
     [
         ("--dependency=aftercorr:1", "line 2: --dependency: evenhand cannot wait"),
-        ("-c", "line 2: -c: there is no value"),
+        ("-c", "line 2: --cpus-per-task: there is no value"),
         ("\N{EN DASH}mem=4G", "line 2: .* is not an option"),
         ("--mem=1G --mem-per-cpu=1G", "cannot go together"),
     ],

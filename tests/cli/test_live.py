@@ -69,7 +69,7 @@ def test_bad_input_gets_one_line_and_status_2(served, arguments, complaint):
 def test_client_commands_import_nothing_heavy(served, arguments):
     result = served.cli(*arguments, env={**served.environment, "PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "typer" in imported
+    assert "evenhand" in imported
     assert not imported & {"numpy", "scipy", "polars", "fastapi", "pydantic"}
 
 

@@ -180,7 +180,8 @@ def test_no_rule_is_broken_every_task_ends_and_a_dump_or_a_query_changes_nothing
                 lab.engine.load(json.loads(json.dumps(lab.engine.dump(lab.now))), lab.now)
                 lab.engine.validate(lab.now)
             if rng.random() < 0.02 and (waiting := list(filter(lab.engine.is_waiting, lab.owners))):
-                lab.why(rng.choice(waiting))
+                change = lab.why(rng.choice(waiting)).change
+                assert not change or (change.request.time_limit or 1) > 0
 
         decisions, counts = play(seed, policy)
         assert play(seed, policy, interrupt)[0] == decisions, seed

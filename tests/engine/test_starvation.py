@@ -194,7 +194,14 @@ def left_room_at(lab, task, found, since):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(1, 5), *(pytest.param(n, marks=pytest.mark.slow) for n in range(5, 70))]
+    "seed",
+    [
+        *range(1, 5),
+        *(
+            pytest.param(n, marks=pytest.mark.slow if n < 11 else pytest.mark.thorough)
+            for n in range(5, 70)
+        ),
+    ],
 )
 def test_the_longest_waiting_job_starts_within_twice_patience_of_having_room(seed):
     rng = random.Random(seed)

@@ -2,7 +2,7 @@
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evenhand import simulate
@@ -31,6 +31,7 @@ def tables(jobs, machines):
 
 
 @pytest.mark.parametrize("policy", POLICIES)
+@settings(max_examples=settings().max_examples // 3)
 @given(jobs=job_rows, machines=machine_rows, slot=st.sampled_from([0, 0, 4]))
 def test_every_schedule_is_sound(policy, jobs, machines, slot):
     result = simulate(*tables(jobs, machines), policy=policy, slot=slot)

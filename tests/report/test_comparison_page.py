@@ -2,6 +2,7 @@ import shlex
 
 import numpy as np
 import polars as pl
+import pytest
 
 from evenhand import compare
 from tests.browser import drawn_charts
@@ -30,6 +31,7 @@ def test_every_chart_is_drawn_offline_and_names_stay_text(write, tmp_path, open_
     ]
 
 
+@pytest.mark.slow
 def test_a_report_of_many_users_stays_small(tmp_path):
     rng = np.random.default_rng(1)
     jobs = pl.DataFrame({"user": rng.integers(3000, size=9000), "submit": rng.uniform(0, 99, 9000)})

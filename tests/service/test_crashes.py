@@ -277,10 +277,14 @@ def _small_slices(monkeypatch):
         monkeypatch.setattr(module, "JOB_COST", 4)
 
 
-slow = partial(pytest.param, marks=pytest.mark.slow)
+slow, thorough = (partial(pytest.param, marks=m) for m in (pytest.mark.slow, pytest.mark.thorough))
 
 
-@pytest.mark.parametrize("seeds", [range(6), slow(range(100, 200)), slow(range(200, 300))], ids=str)
+@pytest.mark.parametrize(
+    "seeds",
+    [range(6), slow(range(6, 20)), thorough(range(100, 200)), thorough(range(200, 300))],
+    ids=str,
+)
 def test_no_job_or_credit_is_lost_or_doubled(tmp_path, seeds):
     crashes = play(tmp_path, seeds)
     assert crashes.keys() == POINTS

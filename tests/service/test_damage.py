@@ -9,6 +9,8 @@ import pytest
 from evenhand import Client, InputError, ServiceError
 from tests.live import PATIENCE, eventually, free_port, is_alive, noted, pids_in
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("folder", ["runner/logs", "runner/runs", "runner"])
 def test_jobs_run_once_and_keep_their_output_after_a_folder_is_removed(site, folder):

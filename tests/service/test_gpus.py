@@ -69,6 +69,7 @@ def test_gpus_go_round_an_outsider_and_only_once_the_last_process_is_gone(site, 
 
 
 @pytest.mark.parametrize(("names", "visible"), [("index", "1,3"), ("UUID", "GPU-1,GPU-3")])
+@pytest.mark.slow
 def test_a_job_gets_the_indices_that_cuda_has_unless_the_admin_wants_uuids(
     site, nvml, names, visible
 ):
@@ -88,6 +89,7 @@ def test_indices_follow_the_bus_and_start_at_zero_behind_the_filter():
     assert [given(False), given(True)] == [("1,2", "GPU-2,GPU-0"), ("0,1", "GPU-2,GPU-0")]
 
 
+@pytest.mark.slow
 def test_a_driver_mismatch_is_reported_and_gpu_jobs_wait_it_out(site, nvml):
     nvml.write_text(MISMATCH)
     site.serve(machines=None)
@@ -108,6 +110,7 @@ def test_a_driver_mismatch_is_reported_and_gpu_jobs_wait_it_out(site, nvml):
     assert site.client.wait(waiting, timeout=PATIENCE)[0].state == "done"
 
 
+@pytest.mark.slow
 def test_an_upgrade_of_the_driver_under_a_running_server_is_noticed(site, nvml):
     site.serve(machines=None)
     nvml.write_text(MISMATCH)
@@ -116,6 +119,7 @@ def test_an_upgrade_of_the_driver_under_a_running_server_is_noticed(site, nvml):
     assert site.client.job(site.client.submit(["true"], gpu=1)).state == "waiting"
 
 
+@pytest.mark.slow
 def test_a_mig_card_is_refused_by_name_and_the_others_go_by_uuid(site, nvml):
     nvml.write_text("mig 1 1\n")
     site.serve(machines=None)
@@ -157,6 +161,7 @@ def hours_of(site):
     return {row.group["user"]: row for row in site.client.accounts().rows}
 
 
+@pytest.mark.slow
 def test_idle_time_goes_to_the_run_that_held_the_gpu_and_outlives_the_server(site, nvml):
     nvml.write_text("busy 0 97\nbusy 1 0\nbusy 2 60\n")
     site.serve(machines=None)

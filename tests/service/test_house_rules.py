@@ -142,6 +142,7 @@ def replayed(lab, jobs, events):
 
 
 @pytest.mark.parametrize("rule", SCENARIOS)
+@pytest.mark.slow
 def test_a_rule_gives_the_same_starts_in_a_replay_and_live(site, rule, tmp_path):
     (config, jobs, reason), client, events = SCENARIOS[rule], site.client, None
     lab = site.serve(MACHINES, COMMON + config)

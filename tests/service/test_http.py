@@ -57,8 +57,14 @@ def test_a_token_never_crosses_a_network_in_the_clear(site):
         Client("http://server.invalid:8750", token="x").queue()
 
 
-@pytest.mark.slow
-def test_schemathesis_finds_no_server_error(site):
+@pytest.mark.parametrize(
+    ("phases", "examples"),
+    [
+        pytest.param("fuzzing", "8", marks=pytest.mark.slow),
+        pytest.param("coverage,fuzzing", "25", marks=pytest.mark.thorough),
+    ],
+)
+def test_schemathesis_finds_no_server_error(site, phases, examples):
     port = free_port()
     # With so long a slot, the commands that it makes up are queued and never run.
     site.serve(config=f'listen = "127.0.0.1:{port}"\nslot = "1000w"\n[market]')
@@ -71,7 +77,7 @@ def test_schemathesis_finds_no_server_error(site):
                 *(Path(sys.executable).with_name("schemathesis"), "run", "-H", header, *routes),
                 f"http://127.0.0.1:{port}/v1/openapi.json",
                 *("--checks", "not_a_server_error,response_schema_conformance", "--seed", "1"),
-                *("--phases", "coverage,fuzzing", "-n", "25", "--generation-database", "none"),
+                *("--phases", phases, "-n", examples, "--generation-database", "none"),
             ],
             cwd=site.folder,
             env=site.environment | {"NO_PROXY": "127.0.0.1"},

@@ -11,9 +11,11 @@ import pytest
 from evenhand import ServiceError
 from tests.live import PATIENCE, eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
-    ("jobs", "kills"), [(60, 4), pytest.param(500, 50, marks=pytest.mark.slow)]
+    ("jobs", "kills"), [(60, 4), pytest.param(500, 50, marks=pytest.mark.thorough)]
 )
 def test_every_acknowledged_job_runs_exactly_once_and_keeps_its_code(site, jobs, kills):
     site.serve("machine,cpu\nbox,4\n")

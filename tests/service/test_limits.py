@@ -7,6 +7,8 @@ import pytest
 from evenhand import ServiceError
 from tests.live import PATIENCE, Site, eventually, noted, pids_in
 
+pytestmark = pytest.mark.slow
+
 HOG = [sys.executable, "-c", "import time; x = b'x' * (300 << 20); time.sleep(600)"]
 SPIN = ["sh", "-c", "for n in 1 2 3; do while :; do :; done & done; wait"]
 

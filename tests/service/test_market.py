@@ -168,6 +168,7 @@ def assert_books_balance(site):
         assert len(set(db.execute(held).fetchone())) == 1
 
 
+@pytest.mark.slow
 def test_kills_amid_concurrent_spending_make_lose_and_repeat_no_credit(site):
     serve_market(site, config=CONFIG.replace("1000\n", "400\n"))
     budgets, moments, killing = {}, random.Random(1), [True]

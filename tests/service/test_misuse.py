@@ -10,6 +10,8 @@ from evenhand import InputError
 from evenhand.model.process_files import socket_address
 from tests.live import PATIENCE, Site, eventually, is_alive, noted, pids_in
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def small_disk(tmp_path):

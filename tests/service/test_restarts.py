@@ -15,6 +15,8 @@ from evenhand.service.server.startup import serve
 from evenhand.service.store import Store, database
 from tests.live import PATIENCE, Site, eventually, is_alive, noted, pids_in, require
 
+pytestmark = pytest.mark.slow
+
 
 def test_jobs_outlive_a_killed_server_and_run_once(site):
     site.serve()

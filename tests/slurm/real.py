@@ -3,6 +3,7 @@
 `python -m tests.slurm.real` fetches it, which needs the network that the tests do not have.
 """
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -13,9 +14,8 @@ liburing2 libpmem1 libndctl6 libdaxctl1"""
 
 
 def fetch():
-    if (TREE / "whole").exists():
-        return
-    TREE.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(TREE, ignore_errors=True)
+    TREE.mkdir(parents=True)
     subprocess.run(["apt-get", "-qq", "download", *PACKAGES.split()], cwd=TREE, check=True)
     for package in TREE.glob("*.deb"):
         subprocess.run(["dpkg", "--extract", package, TREE], check=True)

@@ -14,7 +14,7 @@ from tests.live import assert_offline, require
 from tests.slurm import player, real
 from tests.slurm.lab import SHELL, slurm_lab
 
-pytestmark = [pytest.mark.slurm, pytest.mark.xdist_group("oracle")]
+pytestmark = pytest.mark.slurm
 
 MACHINES = "machine,count,cpu,memory\nn1,1,4,16000M\nn2,1,4,16000M\n"
 CONFIG = """

@@ -34,7 +34,7 @@ def run(*command, **options):
 
 def build(folder):
     """The kernel and the disk."""
-    base, root, disk = _base(), folder / "root", folder / "disk.img"
+    base, root, disk = prepare(), folder / "root", folder / "disk.img"
     run("cp", "-a", base / "root", root)
     _install_checkout(root)
     shutil.copy(HERE / "control.py", root / "usr/local/sbin")
@@ -52,7 +52,7 @@ def build(folder):
     return base / "vmlinuz", disk
 
 
-def _base():
+def prepare():
     """What takes minutes and seldom changes is kept under build/."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed = [each for each in project["dependencies"] if not each.startswith(OFFLINE_ONLY)]
@@ -104,3 +104,7 @@ def _add_gpus(root):
     run("cc", "-shared", "-fPIC", "-o", library, ROOT / "tests/service/nvml.c")
     devices = (f"c /dev/nvidia{minor} 0666 - - - 4:{20 + minor}\n" for minor in range(4))
     (root / "etc/tmpfiles.d/gpus.conf").write_text("".join(devices))
+
+
+if __name__ == "__main__":
+    prepare()

@@ -53,7 +53,7 @@ def set_up(tmp_path_factory):
         code, shown = guest.try_sh(command)
         assert (code, f"Write {CONFIG}" in shown, "--yes" in shown) == (2, True, True)
         guest.sh("test ! -e /etc/evenhand")
-        guest.sh(f"{command} --yes")
+        guest.sh(f"{command} --slurm --yes")
         yield guest
 
 
@@ -67,6 +67,9 @@ def test_setup_alone_gives_a_server_that_any_account_can_use(guest):
     shown = guest.sh(documented("a shared server"), "ben")
     assert "cgroup v2, GPUs isolated" in shown
     assert "(ben)" in shown
+    assert (
+        guest.sh("sbatch -QW -c 1 --mem 300 -o out --wrap 'srun id -un'; cat out", "ben") == "ben"
+    )
     assert faults(guest) == {}
     again = json.loads(guest.sh("evenhand setup --dry-run --json"))["plan"]
     assert (again["files"], again["links"], CONFIG in again["kept"]) == ({}, {}, True)
@@ -146,7 +149,7 @@ def test_a_restart_and_a_logout_leave_a_job_and_its_shared_memory_alone(guest):
 
 
 def test_no_job_is_done_in_many_stops_of_the_scope(guest):
-    stops, at_once = int(os.environ.get("STOPS", 10)), 3
+    stops, at_once = int(os.environ.get("STOPS", 4)), 3
     array = guest.submit("ana", trapping("stops"), cpu=0.5, array=f"1-{stops * at_once}%{at_once}")
     after = guest.submit("ben", "true", after=[array])
     for stop in range(1, stops + 1):

@@ -72,9 +72,9 @@ def read(
             del words[: not (value or words[:1] == [] or words[0].startswith("-"))]
             continue
         if option.value == "=" and not (value or equals):
-            if not words:
+            if not (words or on_fault):
                 raise InputError(f"{spelling}: there is no value. Add one.")
-            value = words.pop(0)
+            value = words.pop(0) if words else ""
         elif not option.value and value and not is_long:
             words.insert(0, f"-{value}")
         elif not option.value and equals and not on_fault:

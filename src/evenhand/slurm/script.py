@@ -16,7 +16,7 @@ _NEVER_PASSED_OVER = {
     *("cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node", "nodes", "time", "dependency"),
     *("mem", "mem-per-cpu", "mem-per-gpu", "gres", "gpus", "gpus-per-node", "gpus-per-task"),
 }
-_ONLY_FOR_SBATCH = {"wrap", "wait", "help", "usage", "version"}
+_ONLY_FOR_SBATCH = {"licenses", "wrap", "wait", "help", "usage", "version"}
 
 
 def read_directives(name: str, text: str, *, is_strict: bool) -> Options | None:
@@ -63,6 +63,8 @@ def _read(line: str, place: str, is_strict: bool) -> Iterator[tuple[str, object]
                     raise InputError(refusal_of(option))
                 if option.name in _ONLY_FOR_SBATCH and not is_strict:
                     raise InputError(f"--{option.name} is only for sbatch.")
+                if option.value == "=" and not (value or is_strict):
+                    raise InputError(f"--{option.name}: there is no value. Add one.")
                 yield option.name, parse_value(option.name, value)
             except InputError as error:
                 if is_strict or option.name in _NEVER_PASSED_OVER:

@@ -23,7 +23,12 @@ class Counter:
 def place():
     job = submitit.JobEnvironment()
     torch = submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False)
-    return job.global_rank, job.local_rank, job.hostnames[job.node] == os.environ["SLURMD_NODENAME"], torch.world_size
+    return (
+        job.global_rank,
+        job.local_rank,
+        job.hostnames[job.node] == os.environ["SLURMD_NODENAME"],
+        torch.world_size,
+    )
 
 
 def executor(**parameters):

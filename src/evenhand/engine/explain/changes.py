@@ -65,7 +65,7 @@ def _for_machine(
     if not machine.up or (need.allowed and not need.allowed.has[machine.index]):
         return
     if window := barring(machine.windows or [], need, now):
-        if (limit := _round_time(window.start - now)) <= 0:
+        if not (limit := _round_time(window.start - now)):
             return
         demand = demand._replace(time_limit=limit)
     if demand.gpu_models and not any(
@@ -98,8 +98,8 @@ def _shrunk(pool: Pool, demand: Demand, offered: list[int]) -> Demand:
 
 
 def _round_time(seconds: Seconds) -> Seconds:
-    """Down to whole minutes."""
-    return seconds // 60 * 60
+    """Down to whole minutes, and 0 for a time that has passed."""
+    return max(seconds, 0.0) // 60 * 60
 
 
 def _loss(asked: Demand, changed: Demand) -> float:

@@ -41,5 +41,5 @@ class RunTimes:
 def outlasting(started: Seconds, estimate: Seconds, now: Seconds) -> Seconds:
     """When a task is expected to end. Each time that it outlasts its estimate, that doubles."""
     while started + estimate <= now:
-        estimate *= 2
+        estimate = 2 * estimate if estimate > 0 else _LEAST_ESTIMATE
     return started + estimate

@@ -6,9 +6,9 @@ CREATE TABLE balances (
     -- Regular grants up to this time are in the balance.
     granted_until REAL NOT NULL
 );
-INSERT INTO "balances" VALUES('ana',279,20,1798371885.53736);
+INSERT INTO "balances" VALUES('ana',279,20,1.79837702745866465569e+09);
 CREATE TABLE boosts (user TEXT NOT NULL, per_hour REAL NOT NULL, until REAL NOT NULL);
-INSERT INTO "boosts" VALUES('ana',3.57142857142857169652e-05,3.20383718853255195619e+10);
+INSERT INTO "boosts" VALUES('ana',3.57142857142857169652e-05,3.20383770273117675776e+10);
 CREATE TABLE dependencies (
     number INTEGER NOT NULL REFERENCES jobs,
     on_number INTEGER NOT NULL REFERENCES jobs,
@@ -37,13 +37,13 @@ CREATE TABLE entries (
     job TEXT,
     note TEXT NOT NULL
 );
-INSERT INTO "entries" VALUES(1,'ana',1.79837188524625158315e+09,'grant',100,0,NULL,'regular');
-INSERT INTO "entries" VALUES(2,'ana',1.79837188524625158315e+09,'hold',-20,20,'6','budget');
-INSERT INTO "entries" VALUES(3,'ana',1.79837188524625158315e+09,'charge',0,-1,'6_0','bid of 1 on old');
-INSERT INTO "entries" VALUES(4,'ana',1.79837188529022479061e+09,'refund',19,-19,'6','unspent');
-INSERT INTO "entries" VALUES(5,'ana',1.7983718853022651672e+09,'grant',500,0,NULL,'by @ACCOUNT@');
-INSERT INTO "entries" VALUES(6,'ana',1.7983718853255183696e+09,'charge',-300,0,NULL,'boost for 350000d');
-INSERT INTO "entries" VALUES(7,'ana',1798371885.53736,'hold',-20,20,'13','budget');
+INSERT INTO "entries" VALUES(1,'ana',1.79837702726949477194e+09,'grant',100,0,NULL,'regular');
+INSERT INTO "entries" VALUES(2,'ana',1.79837702726949477194e+09,'hold',-20,20,'6','budget');
+INSERT INTO "entries" VALUES(3,'ana',1.79837702726949477194e+09,'charge',0,-1,'6_0','bid of 1 on old');
+INSERT INTO "entries" VALUES(4,'ana',1.79837702730182576182e+09,'refund',19,-19,'6','unspent');
+INSERT INTO "entries" VALUES(5,'ana',1.79837702730706071848e+09,'grant',500,0,NULL,'by @ACCOUNT@');
+INSERT INTO "entries" VALUES(6,'ana',1.79837702731176638602e+09,'charge',-300,0,NULL,'boost for 350000d');
+INSERT INTO "entries" VALUES(7,'ana',1.79837702745866465569e+09,'hold',-20,20,'13','budget');
 CREATE TABLE gpu_use (
     key INTEGER NOT NULL REFERENCES tasks,
     attempt INTEGER NOT NULL,
@@ -76,15 +76,15 @@ CREATE TABLE holdings (
     others TEXT,
     PRIMARY KEY (key, attempt, node, started)
 ) WITHOUT ROWID;
-INSERT INTO "holdings" VALUES(1,1,0,1.79837188489535260201e+09,1.79837188500007200239e+09,1,'@ACCOUNT@','ana','vision','box',NULL,0.0,1.0,67108864.0,NULL);
-INSERT INTO "holdings" VALUES(2,1,0,1.79837188492337441444e+09,1.79837188501591515536e+09,2,'@ACCOUNT@','ben',NULL,'box',NULL,0.0,1.0,0.0,NULL);
-INSERT INTO "holdings" VALUES(4,1,0,1.79837188501362967496e+09,1.79837188514381432534e+09,4,'@ACCOUNT@','ana','vision','box',NULL,0.0,1.0,0.0,NULL);
-INSERT INTO "holdings" VALUES(5,1,0,1.79837188503873109815e+09,1.79837188506755781174e+09,5,'@ACCOUNT@','ana','vision','box',NULL,0.0,1.0,0.0,NULL);
-INSERT INTO "holdings" VALUES(6,1,0,1.79837188506902217869e+09,1.79837188510083556178e+09,5,'@ACCOUNT@','ana','vision','box',NULL,0.0,1.0,0.0,NULL);
-INSERT INTO "holdings" VALUES(7,1,0,1.79837188524625158315e+09,1.79837188527247166629e+09,6,'@ACCOUNT@','ana',NULL,'old',NULL,0.0,0.0,1073741824.0,NULL);
-INSERT INTO "holdings" VALUES(8,1,0,1.79837188527395629884e+09,1.79837188528872323031e+09,6,'@ACCOUNT@','ana',NULL,'old',NULL,0.0,0.0,1073741824.0,NULL);
-INSERT INTO "holdings" VALUES(9,1,0,1.79837188536586856839e+09,NULL,7,'@ACCOUNT@','dee',NULL,'box',NULL,0.0,1.0,0.0,NULL);
-INSERT INTO "holdings" VALUES(10,1,0,1.79837188538120341298e+09,NULL,8,'@ACCOUNT@','ben',NULL,'box',NULL,0.0,1.0,0.0,NULL);
+INSERT INTO "holdings" VALUES(1,1,0,1.79837702712793588632e+09,1.79837702715431642526e+09,1,'@ACCOUNT@','ana','vision','box',NULL,0.0,1.0,67108864.0,NULL);
+INSERT INTO "holdings" VALUES(2,1,0,1.79837702713879609111e+09,1.79837702716346621513e+09,2,'@ACCOUNT@','ben',NULL,'box',NULL,0.0,1.0,0.0,NULL);
+INSERT INTO "holdings" VALUES(4,1,0,1.79837702716174054149e+09,1.7983770272733271122e+09,4,'@ACCOUNT@','ana','vision','box',NULL,0.0,1.0,0.0,NULL);
+INSERT INTO "holdings" VALUES(5,1,0,1.79837702716910719869e+09,1.79837702717697358123e+09,5,'@ACCOUNT@','ana','vision','box',NULL,0.0,1.0,0.0,NULL);
+INSERT INTO "holdings" VALUES(6,1,0,1.79837702717807221414e+09,1.79837702718945550918e+09,5,'@ACCOUNT@','ana','vision','box',NULL,0.0,1.0,0.0,NULL);
+INSERT INTO "holdings" VALUES(7,1,0,1.79837702726949477194e+09,1.79837702728405404088e+09,6,'@ACCOUNT@','ana',NULL,'old',NULL,0.0,0.0,1073741824.0,NULL);
+INSERT INTO "holdings" VALUES(8,1,0,1.79837702729136514659e+09,1.79837702729979777337e+09,6,'@ACCOUNT@','ana',NULL,'old',NULL,0.0,0.0,1073741824.0,NULL);
+INSERT INTO "holdings" VALUES(9,1,0,1.79837702732243156439e+09,NULL,7,'@ACCOUNT@','dee',NULL,'box',NULL,0.0,1.0,0.0,NULL);
+INSERT INTO "holdings" VALUES(10,1,0,1.79837702732990264891e+09,NULL,8,'@ACCOUNT@','ben',NULL,'box',NULL,0.0,1.0,0.0,NULL);
 CREATE TABLE jobs (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     user TEXT NOT NULL,
@@ -99,20 +99,20 @@ CREATE TABLE jobs (
     at_once INTEGER,
     files TEXT NOT NULL,
     submitted REAL NOT NULL
-, placer TEXT, command_is_cut INTEGER NOT NULL DEFAULT 0, priority INTEGER NOT NULL DEFAULT 0, begin_at REAL, kill_after REAL NOT NULL DEFAULT 5, requeue_on TEXT NOT NULL DEFAULT '[]', first_node_only INTEGER NOT NULL DEFAULT 0, has_terminal INTEGER NOT NULL DEFAULT 0, placement TEXT, is_spare INTEGER NOT NULL DEFAULT 0, notify TEXT NOT NULL DEFAULT '[]', mail_to TEXT);
-INSERT INTO "jobs" VALUES(1,'ana','vision','first','["sh", "-c", "echo hello"]','{"cpu": 1.0, "memory": 67108864.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837188489535260201e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(2,'ben',NULL,'sh','["sh", "-c", "exit 3"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837188492337441444e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(3,'ana','vision','sh','["sh", "-c", "true"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837188496116399767e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(4,'ana','vision','sh','["sh", "-c", "sleep 9"]','{"cpu": 1.0}','[]',0.1,1,0,NULL,'[null, null]',1.79837188501362967496e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(5,'ana','vision','sh','["sh", "-c", "true"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837188503873109815e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(6,'ana',NULL,'pipeline','["/bin/echo", "a", "/bin/echo", "b"]','{}','[]',86400.0,1,0,1,'[null, null]',1.79837188524625158315e+09,'market',0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(7,'dee',NULL,'sh','["sh", "-c", "until [ -e @FOLDER@/go ]; do sleep 0.02; done; exit 5"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837188536586856839e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(8,'ben',NULL,'sh','["sh", "-c", "[ $EVENHAND_JOB_ATTEMPT = 2 ] || sleep 60"]','{"cpu": 1.0}','[]',NULL,1,1,NULL,'[null, null]',1.79837188538120341298e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(9,'dee',NULL,'sh','["sh", "-c", "echo $WORD"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.7983718854057073593e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(10,'ana','vision','sh','["sh", "-c", "unused"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837188541659641263e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(11,'ana','vision','sh','["sh", "-c", "true"]','{"cpu": 1.0}','[]',NULL,1,0,1,'[null, null]',1.79837188542515397072e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(12,'ana','vision','sh','["sh", "-c", "true"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837188543696165085e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
-INSERT INTO "jobs" VALUES(13,'ana',NULL,'pipeline','["/bin/echo", "a", "/bin/echo", "b"]','{}','[]',86400.0,1,0,1,'[null, null]',1798371885.53736,'market',0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL);
+, placer TEXT, command_is_cut INTEGER NOT NULL DEFAULT 0, priority INTEGER NOT NULL DEFAULT 0, begin_at REAL, kill_after REAL NOT NULL DEFAULT 5, requeue_on TEXT NOT NULL DEFAULT '[]', first_node_only INTEGER NOT NULL DEFAULT 0, has_terminal INTEGER NOT NULL DEFAULT 0, placement TEXT, is_spare INTEGER NOT NULL DEFAULT 0, notify TEXT NOT NULL DEFAULT '[]', mail_to TEXT, folder TEXT, input TEXT, labels TEXT NOT NULL DEFAULT '{}');
+INSERT INTO "jobs" VALUES(1,'ana','vision','first','["sh", "-c", "echo hello"]','{"cpu": 1.0, "memory": 67108864.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837702712793588632e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(2,'ben',NULL,'sh','["sh", "-c", "exit 3"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837702713879609111e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(3,'ana','vision','sh','["sh", "-c", "true"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837702714550709721e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(4,'ana','vision','sh','["sh", "-c", "sleep 9"]','{"cpu": 1.0}','[]',0.1,1,0,NULL,'[null, null]',1.79837702716174054149e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(5,'ana','vision','sh','["sh", "-c", "true"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837702716910719869e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(6,'ana',NULL,'pipeline','["/bin/echo", "a", "/bin/echo", "b"]','{}','[]',86400.0,1,0,1,'[null, null]',1.79837702726949477194e+09,'market',0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(7,'dee',NULL,'sh','["sh", "-c", "until [ -e @FOLDER@/go ]; do sleep 0.02; done; exit 5"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837702732243156439e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(8,'ben',NULL,'sh','["sh", "-c", "[ $EVENHAND_JOB_ATTEMPT = 2 ] || sleep 60"]','{"cpu": 1.0}','[]',NULL,1,1,NULL,'[null, null]',1.79837702732990264891e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(9,'dee',NULL,'sh','["sh", "-c", "echo $WORD"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837702734409403803e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(10,'ana','vision','sh','["sh", "-c", "unused"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.7983770273489181995e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(11,'ana','vision','sh','["sh", "-c", "true"]','{"cpu": 1.0}','[]',NULL,1,0,1,'[null, null]',1.79837702735418796537e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(12,'ana','vision','sh','["sh", "-c", "true"]','{"cpu": 1.0}','[]',NULL,1,0,NULL,'[null, null]',1.79837702735951590537e+09,NULL,0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
+INSERT INTO "jobs" VALUES(13,'ana',NULL,'pipeline','["/bin/echo", "a", "/bin/echo", "b"]','{}','[]',86400.0,1,0,1,'[null, null]',1.79837702745866465569e+09,'market',0,0,NULL,5.0,'[]',0,0,NULL,0,'[]',NULL,'/',NULL,'{}');
 CREATE TABLE journal (
     id INTEGER PRIMARY KEY,
     time REAL NOT NULL,
@@ -129,47 +129,47 @@ CREATE TABLE journal (
     by TEXT,
     note TEXT
 );
-INSERT INTO "journal" VALUES(1,1.79837188489535260201e+09,1,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(2,1.79837188489535260201e+09,1,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "journal" VALUES(3,1.79837188489535260201e+09,1,NULL,NULL,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
-INSERT INTO "journal" VALUES(4,1.79837188492337441444e+09,2,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(5,1.79837188492337441444e+09,2,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "journal" VALUES(6,1.79837188492337441444e+09,2,NULL,NULL,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
-INSERT INTO "journal" VALUES(7,1.79837188496116399767e+09,3,NULL,NULL,1,'submit_held','held',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(8,1.79837188500234484676e+09,3,NULL,NULL,1,'cancel','ended',NULL,'cancelled',NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(9,1.79837188501362967496e+09,4,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(10,1.79837188501362967496e+09,1,NULL,NULL,1,'succeed','ended',NULL,'done',NULL,NULL,'Its exit code was 0.');
-INSERT INTO "journal" VALUES(11,1.79837188501362967496e+09,4,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "journal" VALUES(12,1.79837188501362967496e+09,4,NULL,NULL,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
-INSERT INTO "journal" VALUES(13,1.79837188502525329586e+09,2,NULL,NULL,1,'fail','ended',NULL,'failed',NULL,NULL,'Its exit code was 3.');
-INSERT INTO "journal" VALUES(14,1.79837188503873109815e+09,5,1,2,2,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(15,1.79837188503873109815e+09,5,1,2,2,'queue','queued',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "journal" VALUES(16,1.79837188503873109815e+09,5,1,1,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
-INSERT INTO "journal" VALUES(17,1.79837188506902217869e+09,5,1,1,1,'succeed','ended',NULL,'done',NULL,NULL,'Its exit code was 0.');
-INSERT INTO "journal" VALUES(18,1.79837188506902217869e+09,5,2,2,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
-INSERT INTO "journal" VALUES(19,1.79837188510341954234e+09,5,2,2,1,'succeed','ended',NULL,'done',NULL,NULL,'Its exit code was 0.');
-INSERT INTO "journal" VALUES(20,1.79837188514748740194e+09,4,NULL,NULL,1,'fail','ended',NULL,'failed','timeout',NULL,'Its exit code was 143.');
-INSERT INTO "journal" VALUES(21,1.79837188524625158315e+09,6,0,1,2,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(22,1.79837188524625158315e+09,6,0,0,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "journal" VALUES(23,1.79837188524625158315e+09,6,0,0,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on old.');
-INSERT INTO "journal" VALUES(24,1.79837188527395629884e+09,6,0,0,1,'succeed','ended',NULL,'done',NULL,NULL,'Its exit code was 0.');
-INSERT INTO "journal" VALUES(25,1.79837188527395629884e+09,6,1,1,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "journal" VALUES(26,1.79837188527395629884e+09,6,1,1,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on old.');
-INSERT INTO "journal" VALUES(27,1.79837188529022479061e+09,6,1,1,1,'succeed','ended',NULL,'done',NULL,NULL,'Its exit code was 0.');
-INSERT INTO "journal" VALUES(28,1.79837188536586856839e+09,7,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(29,1.79837188536586856839e+09,7,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "journal" VALUES(30,1.79837188536586856839e+09,7,NULL,NULL,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
-INSERT INTO "journal" VALUES(31,1.79837188538120341298e+09,8,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(32,1.79837188538120341298e+09,8,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "journal" VALUES(33,1.79837188538120341298e+09,8,NULL,NULL,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
-INSERT INTO "journal" VALUES(34,1.7983718854057073593e+09,9,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(35,1.7983718854057073593e+09,9,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "journal" VALUES(36,1.79837188541659641263e+09,10,NULL,NULL,1,'submit_held','held',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(37,1.79837188542515397072e+09,11,1,3,3,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(38,1.79837188542515397072e+09,11,1,1,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "journal" VALUES(39,1.79837188543696165085e+09,12,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(40,1798371885.53736,13,0,1,2,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
-INSERT INTO "journal" VALUES(41,1798371885.53736,13,0,0,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(1,1.79837702712793588632e+09,1,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(2,1.79837702712793588632e+09,1,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(3,1.79837702712793588632e+09,1,NULL,NULL,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
+INSERT INTO "journal" VALUES(4,1.79837702713879609111e+09,2,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(5,1.79837702713879609111e+09,2,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(6,1.79837702713879609111e+09,2,NULL,NULL,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
+INSERT INTO "journal" VALUES(7,1.79837702714550709721e+09,3,NULL,NULL,1,'submit_held','held',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(8,1.7983770271561915874e+09,3,NULL,NULL,1,'cancel','ended',NULL,'cancelled',NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(9,1.79837702716174054149e+09,4,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(10,1.79837702716174054149e+09,1,NULL,NULL,1,'succeed','ended',NULL,'done',NULL,NULL,'Its exit code was 0.');
+INSERT INTO "journal" VALUES(11,1.79837702716174054149e+09,4,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(12,1.79837702716174054149e+09,4,NULL,NULL,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
+INSERT INTO "journal" VALUES(13,1.79837702716910719869e+09,5,1,2,2,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(14,1.79837702716910719869e+09,2,NULL,NULL,1,'fail','ended',NULL,'failed',NULL,NULL,'Its exit code was 3.');
+INSERT INTO "journal" VALUES(15,1.79837702716910719869e+09,5,1,2,2,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(16,1.79837702716910719869e+09,5,1,1,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
+INSERT INTO "journal" VALUES(17,1.79837702717807221414e+09,5,1,1,1,'succeed','ended',NULL,'done',NULL,NULL,'Its exit code was 0.');
+INSERT INTO "journal" VALUES(18,1.79837702717807221414e+09,5,2,2,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
+INSERT INTO "journal" VALUES(19,1.79837702719054198267e+09,5,2,2,1,'succeed','ended',NULL,'done',NULL,NULL,'Its exit code was 0.');
+INSERT INTO "journal" VALUES(20,1.79837702726949477194e+09,6,0,1,2,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(21,1.79837702726949477194e+09,6,0,0,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(22,1.79837702726949477194e+09,6,0,0,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on old.');
+INSERT INTO "journal" VALUES(23,1.79837702728062176701e+09,4,NULL,NULL,1,'fail','ended',NULL,'failed','timeout',NULL,'Its exit code was 143.');
+INSERT INTO "journal" VALUES(24,1.79837702729136514659e+09,6,0,0,1,'succeed','ended',NULL,'done',NULL,NULL,'Its exit code was 0.');
+INSERT INTO "journal" VALUES(25,1.79837702729136514659e+09,6,1,1,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(26,1.79837702729136514659e+09,6,1,1,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on old.');
+INSERT INTO "journal" VALUES(27,1.79837702730182576182e+09,6,1,1,1,'succeed','ended',NULL,'done',NULL,NULL,'Its exit code was 0.');
+INSERT INTO "journal" VALUES(28,1.79837702732243156439e+09,7,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(29,1.79837702732243156439e+09,7,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(30,1.79837702732243156439e+09,7,NULL,NULL,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
+INSERT INTO "journal" VALUES(31,1.79837702732990264891e+09,8,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(32,1.79837702732990264891e+09,8,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(33,1.79837702732990264891e+09,8,NULL,NULL,1,'start','running',NULL,NULL,NULL,NULL,'Attempt 1, on box.');
+INSERT INTO "journal" VALUES(34,1.79837702734409403803e+09,9,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(35,1.79837702734409403803e+09,9,NULL,NULL,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(36,1.7983770273489181995e+09,10,NULL,NULL,1,'submit_held','held',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(37,1.79837702735418796537e+09,11,1,3,3,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(38,1.79837702735418796537e+09,11,1,1,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "journal" VALUES(39,1.79837702735951590537e+09,12,NULL,NULL,1,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(40,1.79837702745866465569e+09,13,0,1,2,'submit','blocked',NULL,NULL,NULL,'@ACCOUNT@',NULL);
+INSERT INTO "journal" VALUES(41,1.79837702745866465569e+09,13,0,0,1,'queue','queued',NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE long_commands (number INTEGER PRIMARY KEY REFERENCES jobs, command TEXT NOT NULL);
 CREATE TABLE machines (
     name TEXT PRIMARY KEY,
@@ -178,9 +178,9 @@ CREATE TABLE machines (
     address TEXT NOT NULL,
     -- Why it is drained; NULL if it is not.
     drained TEXT
-);
-INSERT INTO "machines" VALUES('box','{"cpu": 2.0, "memory": 4294967296.0}',NULL,'127.0.0.1','new disk');
-INSERT INTO "machines" VALUES('old','{"cpu": 1.0, "memory": 2147483648.0}',NULL,'127.0.0.1','new disk');
+, computer TEXT NOT NULL DEFAULT '');
+INSERT INTO "machines" VALUES('box','{"cpu": 2.0, "memory": 4294967296.0}',NULL,'127.0.0.1','new disk','');
+INSERT INTO "machines" VALUES('old','{"cpu": 1.0, "memory": 2147483648.0}',NULL,'127.0.0.1','new disk','');
 CREATE TABLE open_jobs (
     number INTEGER PRIMARY KEY REFERENCES jobs,
     account TEXT NOT NULL,
@@ -192,13 +192,13 @@ CREATE TABLE open_jobs (
     queued INTEGER NOT NULL DEFAULT 0,
     running INTEGER NOT NULL DEFAULT 0
 );
-INSERT INTO "open_jobs" VALUES(7,'@ACCOUNT@',1000,0,0,0,0,1);
-INSERT INTO "open_jobs" VALUES(8,'@ACCOUNT@',980,0,0,0,0,1);
-INSERT INTO "open_jobs" VALUES(9,'@ACCOUNT@',949,0,0,0,1,0);
-INSERT INTO "open_jobs" VALUES(10,'@ACCOUNT@',974,0,0,1,0,0);
-INSERT INTO "open_jobs" VALUES(11,'@ACCOUNT@',950,0,2,0,1,0);
-INSERT INTO "open_jobs" VALUES(12,'@ACCOUNT@',947,0,1,0,0,0);
-INSERT INTO "open_jobs" VALUES(13,'@ACCOUNT@',745,0,1,0,1,0);
+INSERT INTO "open_jobs" VALUES(7,'@ACCOUNT@',1106,0,0,0,0,1);
+INSERT INTO "open_jobs" VALUES(8,'@ACCOUNT@',1086,0,0,0,0,1);
+INSERT INTO "open_jobs" VALUES(9,'@ACCOUNT@',1055,0,0,0,1,0);
+INSERT INTO "open_jobs" VALUES(10,'@ACCOUNT@',1080,0,0,1,0,0);
+INSERT INTO "open_jobs" VALUES(11,'@ACCOUNT@',1056,0,2,0,1,0);
+INSERT INTO "open_jobs" VALUES(12,'@ACCOUNT@',1053,0,1,0,0,0);
+INSERT INTO "open_jobs" VALUES(13,'@ACCOUNT@',851,0,1,0,1,0);
 CREATE TABLE outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     number INTEGER NOT NULL REFERENCES jobs,
@@ -217,9 +217,9 @@ CREATE TABLE past_use (
     last REAL NOT NULL,
     PRIMARY KEY (hour, user, team, gpu_model, resource)
 ) WITHOUT ROWID;
-INSERT INTO "past_use" VALUES(499547,'ana','vision','','cpu',2.95544147491455078125e-01,1.79837188489535260201e+09,1.79837188514381432534e+09);
-INSERT INTO "past_use" VALUES(499547,'ana','vision','','memory',7027600.0,1.79837188489535260201e+09,1.79837188500007200239e+09);
-INSERT INTO "past_use" VALUES(499547,'ben','','','cpu',9.2540740966796875e-02,1.79837188492337441444e+09,1.79837188501591515536e+09);
+INSERT INTO "past_use" VALUES(499549,'ana','vision','','cpu',1.57216787338256835937e-01,1.79837702712793588632e+09,1.7983770272733271122e+09);
+INSERT INTO "past_use" VALUES(499549,'ana','vision','','memory',1770368.0,1.79837702712793588632e+09,1.79837702715431642526e+09);
+INSERT INTO "past_use" VALUES(499549,'ben','','','cpu',2.4670124053955078125e-02,1.79837702713879609111e+09,1.79837702716346621513e+09);
 CREATE TABLE pipelines (
     number INTEGER PRIMARY KEY REFERENCES jobs,
     user TEXT NOT NULL,
@@ -231,7 +231,7 @@ CREATE TABLE pipelines (
     updated REAL,
     rate REAL
 );
-INSERT INTO "pipelines" VALUES(13,'ana',20,'{}',17,1.0,1798371885.53736,0.0);
+INSERT INTO "pipelines" VALUES(13,'ana',20,'{}',17,1.0,1.79837702745866465569e+09,0.0);
 CREATE TABLE receipts (
     id INTEGER PRIMARY KEY,
     account TEXT NOT NULL,
@@ -241,19 +241,19 @@ CREATE TABLE receipts (
     reply TEXT NOT NULL,
     UNIQUE (account, key)
 );
-INSERT INTO "receipts" VALUES(1,'@ACCOUNT@','18f519b3623c4158-caff3fab63026567',1.79837188489535260201e+09,X'082B02913BEB35AFC0A31683B5B4EBCE6933809E097048133BB501AADA3A39A6','{"ids": ["1"], "notices": []}');
-INSERT INTO "receipts" VALUES(2,'@ACCOUNT@','18f519b37e0ca069-3277c599bf2ad2fe',1.79837188492337441444e+09,X'5B7C8366AEC9E20F19AE05636B80D351A6FA76BC4395F84DBDE551FFE1EEEE31','{"ids": ["2"], "notices": []}');
-INSERT INTO "receipts" VALUES(3,'@ACCOUNT@','18f519b37fe4b950-579e691febdcf19c',1.79837188496116399767e+09,X'41D7EFE113CE6215F60EF8888BD4D6CB2D43C9FE7489462FF804AF3E9EECE2FF','{"ids": ["3"], "notices": []}');
-INSERT INTO "receipts" VALUES(4,'@ACCOUNT@','18f519b3840a93e8-23b800e3b9fe714a',1.79837188501362967496e+09,X'7CB2591545A97C45CA83B38C9EB2376C3B91DEB34226A259FDF3700FEB4AF90C','{"ids": ["4"], "notices": []}');
-INSERT INTO "receipts" VALUES(5,'@ACCOUNT@','18f519b3851e1700-ecebf7d02dde9e46',1.79837188503873109815e+09,X'9D7E826B91C37B0E348FBD84C5A89585C1A6EBCEE34EC3CD4F95B0857D089F61','{"ids": ["5"], "notices": []}');
-INSERT INTO "receipts" VALUES(6,'@ACCOUNT@','18f519b3950bd1f3-28e3202cef05b4a3',1.7983718853022651672e+09,X'D6653807248A1DA0AF0D1FF0B02D40862174B6A8B7A15409CC8E894F9FAB56C0','{"user": "ana", "enabled": true, "balance": 599, "held": 0, "entries": [{"time": 1798371885.2462516, "kind": "grant", "change": 100, "held_change": 0, "job": null, "note": "regular"}, {"time": 1798371885.2462516, "kind": "hold", "change": -20, "held_change": 20, "job": "6", "note": "budget"}, {"time": 1798371885.2462516, "kind": "charge", "change": 0, "held_change": -1, "job": "6_0", "note": "bid of 1 on old"}, {"time": 1798371885.2902248, "kind": "refund", "change": 19, "held_change": -19, "job": "6", "note": "unspent"}, {"time": 1798371885.3022652, "kind": "grant", "change": 500, "held_change": 0, "job": null, "note": "by @ACCOUNT@"}]}');
-INSERT INTO "receipts" VALUES(7,'@ACCOUNT@','18f519b396517aac-d27634d82c454965',1.7983718853255183696e+09,X'873C06EA4D6C7B182BB254617E29A5EB3197080323527CF16F411198304887B3','{"factor": 1.0000021428556123, "until": 32038371885.32552, "balance": 299}');
-INSERT INTO "receipts" VALUES(8,'@ACCOUNT@','18f519b397e6bd31-6a067d3a304d379d',1.79837188536586856839e+09,X'F7B58445C0FC222CB181E85A670080DE2B40FEA5CBFBFFF7E54659E33EC97A08','{"ids": ["7"], "notices": []}');
-INSERT INTO "receipts" VALUES(9,'@ACCOUNT@','18f519b399f5397d-fc629acc37d37521',1.79837188538120341298e+09,X'497EC727F75D84AA669F87CA8A1720153B3B59CAACFEC5F076F7D8A736FC0D2B','{"ids": ["8"], "notices": []}');
-INSERT INTO "receipts" VALUES(10,'@ACCOUNT@','18f519b39b5b09a4-0f544bdb953522d4',1.7983718854057073593e+09,X'6E313F3F7662F2AD393C9AA4DC3C12972C6C1610BDCA1F1F135861F145BF82C5','{"ids": ["9"], "notices": []}');
-INSERT INTO "receipts" VALUES(11,'@ACCOUNT@','18f519b39c16e1a7-6c5973e2e175a2e1',1.79837188541659641263e+09,X'EC38316EA49D4C726CA965A9D1F10479808B776E9BDC698E5005B1CB56BEC200','{"ids": ["10"], "notices": []}');
-INSERT INTO "receipts" VALUES(12,'@ACCOUNT@','18f519b39c8fe2d7-05e229edccf9c687',1.79837188542515397072e+09,X'E1E963C8014DBB781B6AD57C9707EC529C52AA313843B56C3DE95EFB03365C2B','{"ids": ["11"], "notices": []}');
-INSERT INTO "receipts" VALUES(13,'@ACCOUNT@','18f519b39d3ab746-414a181ac6ab98f6',1.79837188543696165085e+09,X'6B64C78253F63ABB956760B68E052D26BFD332325394917EE65CB1D8ADE51391','{"ids": ["12"], "notices": []}');
+INSERT INTO "receipts" VALUES(1,'@ACCOUNT@','18f51e60ae224d0b-c898b59785a9d360',1.79837702712793588632e+09,X'082B02913BEB35AFC0A31683B5B4EBCE6933809E097048133BB501AADA3A39A6','{"ids": ["1"], "notices": []}');
+INSERT INTO "receipts" VALUES(2,'@ACCOUNT@','18f51e60c2ab7921-94d3923ec780ce27',1.79837702713879609111e+09,X'5B7C8366AEC9E20F19AE05636B80D351A6FA76BC4395F84DBDE551FFE1EEEE31','{"ids": ["2"], "notices": []}');
+INSERT INTO "receipts" VALUES(3,'@ACCOUNT@','18f51e60c314b9d5-cdaba386547c8ce6',1.79837702714550709721e+09,X'41D7EFE113CE6215F60EF8888BD4D6CB2D43C9FE7489462FF804AF3E9EECE2FF','{"ids": ["3"], "notices": []}');
+INSERT INTO "receipts" VALUES(4,'@ACCOUNT@','18f51e60c40e6dc8-099e937d74b9100b',1.79837702716174054149e+09,X'7CB2591545A97C45CA83B38C9EB2376C3B91DEB34226A259FDF3700FEB4AF90C','{"ids": ["4"], "notices": []}');
+INSERT INTO "receipts" VALUES(5,'@ACCOUNT@','18f51e60c4817e85-d65d6f98d4c7df37',1.79837702716910719869e+09,X'9D7E826B91C37B0E348FBD84C5A89585C1A6EBCEE34EC3CD4F95B0857D089F61','{"ids": ["5"], "notices": []}');
+INSERT INTO "receipts" VALUES(6,'@ACCOUNT@','18f51e60ccb9b284-a50bdddb065349d5',1.79837702730706071848e+09,X'D6653807248A1DA0AF0D1FF0B02D40862174B6A8B7A15409CC8E894F9FAB56C0','{"user": "ana", "enabled": true, "balance": 599, "held": 0, "entries": [{"time": 1798377027.2694948, "kind": "grant", "change": 100, "held_change": 0, "job": null, "note": "regular"}, {"time": 1798377027.2694948, "kind": "hold", "change": -20, "held_change": 20, "job": "6", "note": "budget"}, {"time": 1798377027.2694948, "kind": "charge", "change": 0, "held_change": -1, "job": "6_0", "note": "bid of 1 on old"}, {"time": 1798377027.3018258, "kind": "refund", "change": 19, "held_change": -19, "job": "6", "note": "unspent"}, {"time": 1798377027.3070607, "kind": "grant", "change": 500, "held_change": 0, "job": null, "note": "by @ACCOUNT@"}]}');
+INSERT INTO "receipts" VALUES(7,'@ACCOUNT@','18f51e60cd0249e3-82f16fcd13630176',1.79837702731176638602e+09,X'873C06EA4D6C7B182BB254617E29A5EB3197080323527CF16F411198304887B3','{"factor": 1.0000021428556123, "until": 32038377027.311768, "balance": 299}');
+INSERT INTO "receipts" VALUES(8,'@ACCOUNT@','18f51e60cd85023d-bf128e62f061d089',1.79837702732243156439e+09,X'753E4D3E1F00DC7FCBE13E26CDF04632D523BE4515B629FAD6C051D042578B43','{"ids": ["7"], "notices": []}');
+INSERT INTO "receipts" VALUES(9,'@ACCOUNT@','18f51e60ce0c1874-0d71ad29dc77229b',1.79837702732990264891e+09,X'497EC727F75D84AA669F87CA8A1720153B3B59CAACFEC5F076F7D8A736FC0D2B','{"ids": ["8"], "notices": []}');
+INSERT INTO "receipts" VALUES(10,'@ACCOUNT@','18f51e60ceeff477-90bb2be73e003946',1.79837702734409403803e+09,X'6E313F3F7662F2AD393C9AA4DC3C12972C6C1610BDCA1F1F135861F145BF82C5','{"ids": ["9"], "notices": []}');
+INSERT INTO "receipts" VALUES(11,'@ACCOUNT@','18f51e60cf3cee36-1c042a4462bd5fe3',1.7983770273489181995e+09,X'EC38316EA49D4C726CA965A9D1F10479808B776E9BDC698E5005B1CB56BEC200','{"ids": ["10"], "notices": []}');
+INSERT INTO "receipts" VALUES(12,'@ACCOUNT@','18f51e60cf86f7ce-2b228d5273abb2e3',1.79837702735418796537e+09,X'E1E963C8014DBB781B6AD57C9707EC529C52AA313843B56C3DE95EFB03365C2B','{"ids": ["11"], "notices": []}');
+INSERT INTO "receipts" VALUES(13,'@ACCOUNT@','18f51e60cfd727c5-5b0735be5b8ff783',1.79837702735951590537e+09,X'6B64C78253F63ABB956760B68E052D26BFD332325394917EE65CB1D8ADE51391','{"ids": ["12"], "notices": []}');
 CREATE TABLE runs (
     key INTEGER NOT NULL REFERENCES tasks,
     attempt INTEGER NOT NULL,
@@ -271,24 +271,25 @@ CREATE TABLE runs (
     peak_memory REAL, is_restored INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (key, attempt, node)
 ) WITHOUT ROWID;
-INSERT INTO "runs" VALUES(1,1,0,'box',NULL,1.79837188489535260201e+09,NULL,NULL,1.79837188500007200239e+09,0,NULL,NULL,0.001816,21483520.0,0);
-INSERT INTO "runs" VALUES(2,1,0,'box',NULL,1.79837188492337441444e+09,NULL,NULL,1.79837188501591515536e+09,3,NULL,NULL,1.76999999999999987204e-03,21467136.0,0);
-INSERT INTO "runs" VALUES(4,1,0,'box',NULL,1.79837188501362967496e+09,NULL,NULL,1.79837188514381432534e+09,143,'timeout',NULL,0.00432,21467136.0,0);
-INSERT INTO "runs" VALUES(5,1,0,'box',NULL,1.79837188503873109815e+09,NULL,NULL,1.79837188506755781174e+09,0,NULL,NULL,0.001932,21483520.0,0);
-INSERT INTO "runs" VALUES(6,1,0,'box',NULL,1.79837188506902217869e+09,NULL,NULL,1.79837188510083556178e+09,0,NULL,NULL,0.001763,21483520.0,0);
-INSERT INTO "runs" VALUES(7,1,0,'old',NULL,1.79837188524625158315e+09,NULL,NULL,1.79837188527247166629e+09,0,NULL,NULL,0.001495,21635072.0,0);
-INSERT INTO "runs" VALUES(8,1,0,'old',NULL,1.79837188527395629884e+09,NULL,NULL,1.79837188528872323031e+09,0,NULL,NULL,0.001475,21635072.0,0);
-INSERT INTO "runs" VALUES(9,1,0,'box',NULL,1.79837188536586856839e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
-INSERT INTO "runs" VALUES(10,1,0,'box',NULL,1.79837188538120341298e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES(1,1,0,'box',NULL,1.79837702712793588632e+09,NULL,NULL,1.79837702715431642526e+09,0,NULL,NULL,0.001437,20676608.0,0);
+INSERT INTO "runs" VALUES(2,1,0,'box',NULL,1.79837702713879609111e+09,NULL,NULL,1.79837702716346621513e+09,3,NULL,NULL,1.39099999999999987543e-03,20549632.0,0);
+INSERT INTO "runs" VALUES(4,1,0,'box',NULL,1.79837702716174054149e+09,NULL,NULL,1.7983770272733271122e+09,143,'timeout',NULL,0.002678,20680704.0,0);
+INSERT INTO "runs" VALUES(5,1,0,'box',NULL,1.79837702716910719869e+09,NULL,NULL,1.79837702717697358123e+09,0,NULL,NULL,0.001348,20676608.0,0);
+INSERT INTO "runs" VALUES(6,1,0,'box',NULL,1.79837702717807221414e+09,NULL,NULL,1.79837702718945550918e+09,0,NULL,NULL,0.001449,20676608.0,0);
+INSERT INTO "runs" VALUES(7,1,0,'old',NULL,1.79837702726949477194e+09,NULL,NULL,1.79837702728405404088e+09,0,NULL,NULL,0.001183,20676608.0,0);
+INSERT INTO "runs" VALUES(8,1,0,'old',NULL,1.79837702729136514659e+09,NULL,NULL,1.79837702729979777337e+09,0,NULL,NULL,0.001205,20676608.0,0);
+INSERT INTO "runs" VALUES(9,1,0,'box',NULL,1.79837702732243156439e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "runs" VALUES(10,1,0,'box',NULL,1.79837702732990264891e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
 CREATE TABLE server (id TEXT NOT NULL, backend TEXT NOT NULL);
-INSERT INTO "server" VALUES('eb545b0fea1d','local');
+INSERT INTO "server" VALUES('edc070519554','local');
 CREATE TABLE share_samples (
     time REAL NOT NULL,
     user TEXT NOT NULL,
     share REAL NOT NULL,
     PRIMARY KEY (time, user)
 ) WITHOUT ROWID;
-INSERT INTO "share_samples" VALUES(1.79837188491346502299e+09,'ana',0.5);
+INSERT INTO "share_samples" VALUES(1.79837702715247869491e+09,'ana',0.5);
+INSERT INTO "share_samples" VALUES(1.79837702715247869491e+09,'ben',0.5);
 CREATE TABLE stages (key INTEGER PRIMARY KEY REFERENCES tasks, content TEXT NOT NULL);
 INSERT INTO "stages" VALUES(7,'{"command": ["/bin/echo", "a"], "work": 1.0, "machine": "old", "cpu": 1.0, "memory": 1073741824.0}');
 INSERT INTO "stages" VALUES(8,'{"command": ["/bin/echo", "b"], "work": 1.0, "machine": "old", "cpu": 1.0, "memory": 1073741824.0}');
@@ -309,15 +310,15 @@ CREATE TABLE steps (
     PRIMARY KEY (key, attempt, step)
 ) WITHOUT ROWID;
 CREATE TABLE submissions (number INTEGER PRIMARY KEY REFERENCES jobs, content TEXT NOT NULL, ended REAL);
-INSERT INTO "submissions" VALUES(2,'{"command": ["sh", "-c", "exit 3"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "ben", "team": null, "array": null, "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null}',1.79837188502525329586e+09);
-INSERT INTO "submissions" VALUES(4,'{"command": ["sh", "-c", "sleep 9"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": 0.1, "nodes": 1, "name": null, "user": "ana", "team": "vision", "array": null, "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null}',1.79837188514748740194e+09);
-INSERT INTO "submissions" VALUES(7,'{"command": ["sh", "-c", "until [ -e @FOLDER@/go ]; do sleep 0.02; done; exit 5"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "dee", "team": null, "array": null, "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null}',NULL);
-INSERT INTO "submissions" VALUES(8,'{"command": ["sh", "-c", "[ $EVENHAND_JOB_ATTEMPT = 2 ] || sleep 60"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "ben", "team": null, "array": null, "after": [], "after_any": [], "retries": 1, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null}',NULL);
-INSERT INTO "submissions" VALUES(9,'{"command": ["sh", "-c", "echo $WORD"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "dee", "team": null, "array": null, "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null}',NULL);
-INSERT INTO "submissions" VALUES(10,'{"command": ["sh", "-c", "unused"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "ana", "team": "vision", "array": null, "after": [], "after_any": [], "retries": 0, "hold": true, "script": "#!/bin/sh\necho $SLURM_JOB_ID", "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": true, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null}',NULL);
-INSERT INTO "submissions" VALUES(11,'{"command": ["sh", "-c", "true"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "ana", "team": "vision", "array": "1-3%1", "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null}',NULL);
-INSERT INTO "submissions" VALUES(12,'{"command": ["sh", "-c", "true"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "ana", "team": "vision", "array": null, "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null}',NULL);
-INSERT INTO "submissions" VALUES(13,'{"command": ["/bin/echo", "a", "/bin/echo", "b"], "folder": "/", "environment": {}, "resources": {}, "gpu_models": [], "time_limit": 86400.0, "nodes": 1, "name": "pipeline", "user": "ana", "team": null, "array": "0-1", "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": null, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": false, "notify": [], "mail_to": null}',NULL);
+INSERT INTO "submissions" VALUES(2,'{"command": ["sh", "-c", "exit 3"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "ben", "team": null, "array": null, "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null, "after_failure": [], "singleton": false, "input": null, "append": false, "labels": {}, "as_slurm": false}',1.79837702716910719869e+09);
+INSERT INTO "submissions" VALUES(4,'{"command": ["sh", "-c", "sleep 9"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": 0.1, "nodes": 1, "name": null, "user": "ana", "team": "vision", "array": null, "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null, "after_failure": [], "singleton": false, "input": null, "append": false, "labels": {}, "as_slurm": false}',1.79837702728062176701e+09);
+INSERT INTO "submissions" VALUES(7,'{"command": ["sh", "-c", "until [ -e @FOLDER@/go ]; do sleep 0.02; done; exit 5"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "dee", "team": null, "array": null, "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null, "after_failure": [], "singleton": false, "input": null, "append": false, "labels": {}, "as_slurm": false}',NULL);
+INSERT INTO "submissions" VALUES(8,'{"command": ["sh", "-c", "[ $EVENHAND_JOB_ATTEMPT = 2 ] || sleep 60"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "ben", "team": null, "array": null, "after": [], "after_any": [], "retries": 1, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null, "after_failure": [], "singleton": false, "input": null, "append": false, "labels": {}, "as_slurm": false}',NULL);
+INSERT INTO "submissions" VALUES(9,'{"command": ["sh", "-c", "echo $WORD"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "dee", "team": null, "array": null, "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null, "after_failure": [], "singleton": false, "input": null, "append": false, "labels": {}, "as_slurm": false}',NULL);
+INSERT INTO "submissions" VALUES(10,'{"command": ["sh", "-c", "unused"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "ana", "team": "vision", "array": null, "after": [], "after_any": [], "retries": 0, "hold": true, "script": "#!/bin/sh\necho $SLURM_JOB_ID", "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": true, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null, "after_failure": [], "singleton": false, "input": null, "append": false, "labels": {}, "as_slurm": false}',NULL);
+INSERT INTO "submissions" VALUES(11,'{"command": ["sh", "-c", "true"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "ana", "team": "vision", "array": "1-3%1", "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null, "after_failure": [], "singleton": false, "input": null, "append": false, "labels": {}, "as_slurm": false}',NULL);
+INSERT INTO "submissions" VALUES(12,'{"command": ["sh", "-c", "true"], "folder": "/", "environment": {"PATH": "/usr/bin:/bin", "WORD": "kept"}, "resources": {"cpu": 1.0}, "gpu_models": [], "time_limit": null, "nodes": 1, "name": null, "user": "ana", "team": "vision", "array": null, "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": 5.0, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {"AS": [-1, -1], "CORE": [0, -1], "CPU": [-1, -1], "DATA": [-1, -1], "FSIZE": [-1, -1], "NOFILE": [20000, 20000], "NPROC": [96345, 96345], "RSS": [-1, -1], "STACK": [8388608, -1]}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": true, "notify": [], "mail_to": null, "after_failure": [], "singleton": false, "input": null, "append": false, "labels": {}, "as_slurm": false}',NULL);
+INSERT INTO "submissions" VALUES(13,'{"command": ["/bin/echo", "a", "/bin/echo", "b"], "folder": "/", "environment": {}, "resources": {}, "gpu_models": [], "time_limit": 86400.0, "nodes": 1, "name": "pipeline", "user": "ana", "team": null, "array": "0-1", "after": [], "after_any": [], "retries": 0, "hold": false, "script": null, "output": null, "error": null, "umask": 18, "separate_stderr": false, "slurm_variables": false, "guest": null, "begin": null, "priority": 0, "signal": null, "kill_after": null, "requeue": true, "requeue_on": [], "first_node_only": false, "stdin": null, "window": [24, 80], "rlimits": {}, "partitions": [], "constraint": "", "only_on": "", "not_on": "", "exclusive": false, "preemptible": false, "has_default_cpu": false, "notify": [], "mail_to": null, "after_failure": [], "singleton": false, "input": null, "append": false, "labels": {}, "as_slurm": false}',NULL);
 CREATE TABLE tasks (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
     number INTEGER NOT NULL REFERENCES jobs,
@@ -339,23 +340,23 @@ CREATE TABLE tasks (
     cpu_seconds REAL,
     peak_memory REAL
 , asked TEXT, outcome TEXT, own_command TEXT, own_resources TEXT, edited TEXT, output_from INTEGER);
-INSERT INTO "tasks" VALUES(1,1,NULL,'@ACCOUNT@','ended',1.79837188489535260201e+09,1,0,'["box"]','[]',1.79837188489535260201e+09,1.79837188500007200239e+09,1.79837188501362967496e+09,0,NULL,NULL,0.001816,21483520.0,NULL,'done',NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES(2,2,NULL,'@ACCOUNT@','ended',1.79837188492337441444e+09,1,0,'["box"]','[]',1.79837188492337441444e+09,1.79837188501591515536e+09,1.79837188502525329586e+09,3,NULL,NULL,1.76999999999999987204e-03,21467136.0,NULL,'failed',NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES(3,3,NULL,'@ACCOUNT@','ended',NULL,0,0,'[]','[]',NULL,1.79837188500234484676e+09,1.79837188500234484676e+09,NULL,NULL,NULL,NULL,NULL,NULL,'cancelled',NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES(4,4,NULL,'@ACCOUNT@','ended',1.79837188501362967496e+09,1,0,'["box"]','[]',1.79837188501362967496e+09,1.79837188514381432534e+09,1.79837188514748740194e+09,143,'timeout',NULL,0.00432,21467136.0,NULL,'failed',NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES(5,5,1,'@ACCOUNT@','ended',1.79837188503873109815e+09,1,0,'["box"]','[]',1.79837188503873109815e+09,1.79837188506755781174e+09,1.79837188506902217869e+09,0,NULL,NULL,0.001932,21483520.0,NULL,'done',NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES(6,5,2,'@ACCOUNT@','ended',1.79837188503873109815e+09,1,0,'["box"]','[]',1.79837188506902217869e+09,1.79837188510083556178e+09,1.79837188510341954234e+09,0,NULL,NULL,0.001763,21483520.0,NULL,'done',NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES(7,6,0,'@ACCOUNT@','ended',1.79837188524625158315e+09,1,0,'["old"]','[]',1.79837188524625158315e+09,1.79837188527247166629e+09,1.79837188527395629884e+09,0,NULL,NULL,0.001495,21635072.0,NULL,'done','["/bin/echo", "a"]','{"memory": 1073741824.0}',NULL,NULL);
-INSERT INTO "tasks" VALUES(8,6,1,'@ACCOUNT@','ended',1.79837188527395629884e+09,1,0,'["old"]','[]',1.79837188527395629884e+09,1.79837188528872323031e+09,1.79837188529022479061e+09,0,NULL,NULL,0.001475,21635072.0,NULL,'done','["/bin/echo", "b"]','{"memory": 1073741824.0}',NULL,NULL);
-INSERT INTO "tasks" VALUES(9,7,NULL,'@ACCOUNT@','running',1.79837188536586856839e+09,1,0,'["box"]','[]',1.79837188536586856839e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES(10,8,NULL,'@ACCOUNT@','running',1.79837188538120341298e+09,1,0,'["box"]','[]',1.79837188538120341298e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES(11,9,NULL,'@ACCOUNT@','queued',1.7983718854057073593e+09,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(1,1,NULL,'@ACCOUNT@','ended',1.79837702712793588632e+09,1,0,'["box"]','[]',1.79837702712793588632e+09,1.79837702715431642526e+09,1.79837702716174054149e+09,0,NULL,NULL,0.001437,20676608.0,NULL,'done',NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(2,2,NULL,'@ACCOUNT@','ended',1.79837702713879609111e+09,1,0,'["box"]','[]',1.79837702713879609111e+09,1.79837702716346621513e+09,1.79837702716910719869e+09,3,NULL,NULL,1.39099999999999987543e-03,20549632.0,NULL,'failed',NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(3,3,NULL,'@ACCOUNT@','ended',NULL,0,0,'[]','[]',NULL,1.7983770271561915874e+09,1.7983770271561915874e+09,NULL,NULL,NULL,NULL,NULL,NULL,'cancelled',NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(4,4,NULL,'@ACCOUNT@','ended',1.79837702716174054149e+09,1,0,'["box"]','[]',1.79837702716174054149e+09,1.7983770272733271122e+09,1.79837702728062176701e+09,143,'timeout',NULL,0.002678,20680704.0,NULL,'failed',NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(5,5,1,'@ACCOUNT@','ended',1.79837702716910719869e+09,1,0,'["box"]','[]',1.79837702716910719869e+09,1.79837702717697358123e+09,1.79837702717807221414e+09,0,NULL,NULL,0.001348,20676608.0,NULL,'done',NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(6,5,2,'@ACCOUNT@','ended',1.79837702716910719869e+09,1,0,'["box"]','[]',1.79837702717807221414e+09,1.79837702718945550918e+09,1.79837702719054198267e+09,0,NULL,NULL,0.001449,20676608.0,NULL,'done',NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(7,6,0,'@ACCOUNT@','ended',1.79837702726949477194e+09,1,0,'["old"]','[]',1.79837702726949477194e+09,1.79837702728405404088e+09,1.79837702729136514659e+09,0,NULL,NULL,0.001183,20676608.0,NULL,'done','["/bin/echo", "a"]','{"memory": 1073741824.0}',NULL,NULL);
+INSERT INTO "tasks" VALUES(8,6,1,'@ACCOUNT@','ended',1.79837702729136514659e+09,1,0,'["old"]','[]',1.79837702729136514659e+09,1.79837702729979777337e+09,1.79837702730182576182e+09,0,NULL,NULL,0.001205,20676608.0,NULL,'done','["/bin/echo", "b"]','{"memory": 1073741824.0}',NULL,NULL);
+INSERT INTO "tasks" VALUES(9,7,NULL,'@ACCOUNT@','running',1.79837702732243156439e+09,1,0,'["box"]','[]',1.79837702732243156439e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(10,8,NULL,'@ACCOUNT@','running',1.79837702732990264891e+09,1,0,'["box"]','[]',1.79837702732990264891e+09,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(11,9,NULL,'@ACCOUNT@','queued',1.79837702734409403803e+09,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "tasks" VALUES(12,10,NULL,'@ACCOUNT@','held',NULL,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES(13,11,1,'@ACCOUNT@','queued',1.79837188542515397072e+09,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "tasks" VALUES(13,11,1,'@ACCOUNT@','queued',1.79837702735418796537e+09,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "tasks" VALUES(14,11,2,'@ACCOUNT@','blocked',NULL,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "tasks" VALUES(15,11,3,'@ACCOUNT@','blocked',NULL,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "tasks" VALUES(16,12,NULL,'@ACCOUNT@','blocked',NULL,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "tasks" VALUES(17,13,0,'@ACCOUNT@','queued',1798371885.53736,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'["/bin/echo", "a"]','{"memory": 1073741824.0}',NULL,NULL);
+INSERT INTO "tasks" VALUES(17,13,0,'@ACCOUNT@','queued',1.79837702745866465569e+09,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'["/bin/echo", "a"]','{"memory": 1073741824.0}',NULL,NULL);
 INSERT INTO "tasks" VALUES(18,13,1,'@ACCOUNT@','blocked',NULL,0,0,'[]','[]',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,'["/bin/echo", "b"]','{"memory": 1073741824.0}',NULL,NULL);
 CREATE TABLE tokens (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -365,7 +366,7 @@ CREATE TABLE tokens (
     read_only INTEGER NOT NULL,
     created REAL NOT NULL
 , expires REAL);
-INSERT INTO "tokens" VALUES(1,X'606C7CCA05EB9A010BFEC539BCB88AE34802DBD9CDD14808A83A99D25064047D','laptop','@ACCOUNT@',1,1.79837188533698177344e+09,NULL);
+INSERT INTO "tokens" VALUES(1,X'DBF1D06C7716248D8D9EC0FB8556C1FFF7EE85C5CFA92A8B56C1597D0F170C66','laptop','@ACCOUNT@',1,1.79837702731598639491e+09,NULL);
 CREATE TABLE told (number INTEGER, occasion TEXT, PRIMARY KEY (number, occasion)) WITHOUT ROWID;
 CREATE TABLE windows (name TEXT PRIMARY KEY, ends REAL NOT NULL, settings TEXT NOT NULL);
 CREATE UNIQUE INDEX tasks_of_job ON tasks (number, position);
@@ -397,4 +398,4 @@ INSERT INTO "sqlite_sequence" VALUES('jobs',13);
 INSERT INTO "sqlite_sequence" VALUES('tasks',18);
 INSERT INTO "sqlite_sequence" VALUES('tokens',1);
 COMMIT;
-PRAGMA user_version = 7;
+PRAGMA user_version = 9;

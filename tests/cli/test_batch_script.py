@@ -42,6 +42,9 @@ def read(write):
         ("--MEM=1G --hold yes --time=2-", {"memory": GIB, "hold": True, "time_limit": 172800}),
         ("-n 2 --ntasks-per-node=16", {"cpu": 2}),
         ("-L matlab -A # yours", {"resources": {}}),
+        ("--mem= 8G --comment -c 2", {"memory": 8 * GIB, "cpu": 2}),
+        ("-N 2-8:2 --depend=aftercorr:1 --tasks-per-node=all - -- x", {"nodes": 2}),
+        ("--gres=gpu:a100:1,gpu:v100:2\n#SBATCH---- the 'GPUs", {"gpu": 2}),
         ("--begin=whenever --signal=R:USR1 --unheard of -c 2", {"cpu": 2}),
     ],
 )

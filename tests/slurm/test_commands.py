@@ -19,6 +19,27 @@ def test_each_rank_has_the_gpus_that_it_asked_for(lab):
     assert lines == ["0,1 2", "0 0,1", "1 0,1", "0 0", "1 1"]
 
 
+@pytest.mark.parametrize(
+    ("options", "seen"),
+    [
+        ("-n 2 --gpus-per-task=1 --gpu-bind=none", ["0,1", "0,1"]),
+        ("-n 2 --gres=gpu:2 --gpu-bind=map_gpu:1,0", ["1", "0"]),
+        ("-n 4 --ntasks-per-gpu=2", ["0", "0", "1", "1"]),
+    ],
+)
+def test_a_rank_sees_the_gpus_that_it_is_bound_to(lab, options, seen):
+    lines = lab.sh(f"ran {options} --wrap 'srun -l printenv CUDA_VISIBLE_DEVICES | sort'")
+    assert lines == [f"{rank}: {gpus}" for rank, gpus in enumerate(seen)]
+
+
+def test_a_step_keeps_its_gpus_and_an_immediate_one_does_not_wait_for_them(lab):
+    step = "srun -n 1 --exact --gres=gpu:2"
+    script = (
+        f'{step} sh -c "touch up; sleep 60" & until [ -e up ]; do sleep 0.1; done; {step} -I true'
+    )
+    assert "nodes are busy" in "".join(lab.sh(f"ran -n 2 --gres=gpu:2 --wrap '{script}'"))
+
+
 def test_gpus_decide_the_tasks_and_the_machines(lab):
     lines = lab.sh(
         "s -H --gpus=4 --ntasks-per-gpu=1 --mem=0 --wrap true; squeue -h -o '%D %C %b %m';"
@@ -51,6 +72,14 @@ def test_another_clusters_partition_and_account_are_named_and_the_job_is_listed(
             "script '#SBATCH --tiem=5'; sbatch job.sh",
             "job.sh, line 2: unrecognized option '--tiem'. Did",
         ),
+        ("sbatch --gres=gpu:a100:1,gpu:v100:1 --wrap true", "names a resource twice"),
+        ("SBATCH_RESERVATION=class sbatch --wrap true", "SBATCH_RESERVATION: evenhand has no"),
+        ("SLURM_MPI_TYPE=pmix srun true", "no PMI"),
+        ("srun -n 1 true : -n 1 false", "no heterogeneous jobs"),
+        ("scancel --name=$UNSET", "--name is empty"),
+        ("scontrol hold name=1", "Invalid job id"),
+        ("squeue -i 99999999999999999999", "not a number of seconds"),
+        ("sinfo > /dev/full", "sinfo: error: [Errno 28] No space"),
         ("sacctmgr add account lab", "teams of evenhand.toml"),
     ],
 )
@@ -71,6 +100,19 @@ def test_an_interrupt_cancels_the_job_that_srun_waits_for(lab):
     (job,) = eventually(lambda: lab.client.queue(name="late"))
     srun.terminate()
     assert (srun.wait(60), lab.client.job(job.id).state) == (130, "cancelled")
+
+
+def test_an_immediate_allocation_without_a_shell_leaves_no_job(lab):
+    lines = lab.sh("salloc -I --no-shell -H || squeue -h")
+    assert lines == []
+
+
+def test_submit_passes_over_a_line_that_asks_for_another_clusters_machines(lab):
+    result = lab.shell(
+        "script '#SBATCH -H -N 2 -w n1 --tasks-per-node=32 -i %z'; evenhand submit job.sh"
+    )
+    assert "without --nodelist, --ntasks-per-node" in result.stderr
+    assert [(job.nodes, job.resources["cpu"]) for job in lab.client.queue()] == [(2, 1)]
 
 
 def test_submit_gives_each_task_an_integer_and_keeps_its_own_file_names(lab):

@@ -1,13 +1,22 @@
 """A script with `#SBATCH` lines, as arguments for `Client.submit`."""
 
+import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evenhand.model import limits
-from evenhand.model.errors import located
+from evenhand.model.errors import InputError, located
 from evenhand.model.files import is_program, read_text
 from evenhand.model.notices import notice
 
+if TYPE_CHECKING:
+    from evenhand.slurm.job_options import Options
+
+# A script that was written for another cluster may ask by these for what is not here.
+_LIMITING = {
+    *("nodelist", "exclude", "mincpus", "nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu"),
+    *("cpus-per-task", "cpus-per-gpu", "mem", "mem-per-cpu", "mem-per-gpu"),
+}
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
 
 
@@ -33,33 +42,68 @@ def _directed(path: Path, text: str) -> dict[str, Any]:
     """Unlike `sbatch`, it takes as many machines as `--nodes` says, and runs the script on each."""
     import re
 
-    from evenhand.protocol.connection import Connection
-    from evenhand.slurm.request import arguments_of, choose_shape, fitting_shape, shape_on
+    from evenhand.slurm.file_names import for_the_server
     from evenhand.slurm.script import read_directives
 
-    if (options := read_directives(str(path), text, is_strict=False)) is None:
+    if (directives := read_directives(str(path), text, is_strict=False)) is None:
         return {}
     if re.search(r"^[^#\n]*\bsrun\b", text, re.MULTILINE) and not is_program("srun"):
         notice(f"{path} calls srun, which is not on the PATH. See `evenhand slurm install`.")
+    options = directives.options
+    if "input" in options:
+        options["input"] = for_the_server(options["input"], is_array="array" in options)
+    if "partition" in options and _lacks_partition(options["partition"]):
+        notice(f"{path}: there is no partition {options.pop('partition')!r:.80}, so it is ignored.")
+    if doubtful := (options.keys() & _LIMITING) - directives.firm:
+        rest = {name: value for name, value in options.items() if name not in doubtful}
+        if not _fits(options) and _fits(rest):
+            names = ", ".join(f"--{name}" for name in sorted(doubtful))
+            notice(f"{path}: the machines cannot hold it as it is, so it runs without {names}.")
+            options = rest
+    with located(str(path)):
+        return _arguments(path, options)
+
+
+def _lacks_partition(names: str) -> bool:
+    """While none is configured, any name will do."""
+    from evenhand.protocol.connection import Connection
+    from evenhand.slurm.getopt import split_list
+
+    partitions = Connection().call("GET", "/v1/partitions").json()["partitions"]
+    known = {each["partition"] for each in partitions}
+    return bool(known) and not known.issuperset(split_list(names))
+
+
+def _fits(options: "Options") -> bool:
+    from evenhand.protocol.connection import Connection
+    from evenhand.slurm.request import fitting_shape
+
+    nodes = options.get("nodes", (1,))[0]
+    # `_arguments` sees to the tasks that are too many for the nodes.
+    if (per_node := options.get("ntasks-per-node")) and "ntasks" in options:
+        options = options | {"ntasks": min(options["ntasks"], per_node * nodes)}
+    try:
+        return bool(fitting_shape(options, range(nodes, nodes + 1), Connection()))
+    except InputError:
+        return False
+
+
+def _arguments(path: Path, options: "Options") -> dict[str, Any]:
+    from evenhand.protocol.connection import Connection
+    from evenhand.slurm.request import arguments_of, choose_shape, fitting_shape, shape_on
+
     nodes, per_node = options.get("nodes", (1,))[0], options.get("ntasks-per-node")
     if nodes > 1:
         notice(f"{path} will run on each of its machines. sbatch runs it on the first alone.")
-    with located(str(path)):
-        shape, more = choose_shape(options, range(nodes, nodes + 1), Connection()), {}
-        if per_node and (needed := -(-shape.tasks // per_node)) > nodes:
-            spread = (
-                None
-                if "nodes" in options
-                else fitting_shape(options, range(needed, needed + 1), Connection())
-            )
-            if spread:
-                shape, more = spread, {"first_node_only": True}
-            else:
-                notice(
-                    f"{path}: its tasks need {needed} machines, so it gets only {per_node * nodes}."
-                )
-                shape = shape_on(nodes, options | {"ntasks": per_node * nodes})
-        return arguments_of(options, shape) | more
+    shape = choose_shape(options, range(nodes, nodes + 1), Connection())
+    if not per_node or (needed := math.ceil(shape.tasks / per_node)) <= nodes:
+        return arguments_of(options, shape)
+    if "nodes" not in options and (
+        spread := fitting_shape(options, range(needed, needed + 1), Connection())
+    ):
+        return arguments_of(options, spread) | {"first_node_only": True}
+    notice(f"{path}: its tasks need {needed} machines, so it gets only {per_node * nodes}.")
+    return arguments_of(options, shape_on(nodes, options | {"ntasks": per_node * nodes}))
 
 
 def _is_script(path: Path, is_runnable: bool) -> bool:

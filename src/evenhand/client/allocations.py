@@ -42,12 +42,7 @@ class AllocationCalls(InteractiveCalls):
 
         options |= {"script": _HOLDER, "first_node_only": True, "requeue": False}
         id = self._submit(replace(submission_of(purpose, **options), stdin="pipe"), None)
-        try:
-            self._await_allocation(id, on_wait)
-        except BaseException:
-            with suppress(EvenhandError):
-                self.cancel(id)
-            raise
+        await_allocation(self, id, on_wait)
         held, main = Allocation(id), Step(MAIN_STEP, 1, "", 1, [0], False, 0, None, None)
         answer = Answer()
         follower = Follower(self._connection, id, main, Outputs(), answer)
@@ -69,12 +64,21 @@ class AllocationCalls(InteractiveCalls):
                 with closing(answer), suppress(TimeoutError, EvenhandError):
                     self._wait([id], _END_SECONDS)
 
-    def _await_allocation(self, id: str, on_wait: Callable[[str], None] | None) -> None:
+
+def await_allocation(
+    client: InteractiveCalls, id: str, on_wait: Callable[[str], None] | None
+) -> None:
+    """The job is cancelled if the wait is given up."""
+    try:
         try:
-            self.wait_for_start(id, timeout=_AT_ONCE_SECONDS)
+            client.wait_for_start(id, timeout=_AT_ONCE_SECONDS)
         except TimeoutError:
             if on_wait:
                 on_wait(id)
-            self.wait_for_start(id)
-        if (job := self.job(id)).ended:
+            client.wait_for_start(id)
+        if (job := client.job(id)).ended:
             raise ServiceError(f"Job {id} is {job.state}. {job.detail or ''}".strip())
+    except BaseException:
+        with suppress(EvenhandError):
+            client.cancel(id)
+        raise

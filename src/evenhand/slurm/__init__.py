@@ -23,11 +23,17 @@ COMMANDS = {
 
 
 def main(name: str) -> None:
+    # A stream that the caller has closed is None.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115, PTH123
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115, PTH123
     try:
         status = _run(name, sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         status = 141
+    except OSError as error:
+        print(f"{name}: error: {error}", file=sys.stderr)
+        status = 1
     except KeyboardInterrupt:
         status = 130
     sys.stderr.flush()
@@ -41,7 +47,7 @@ def _run(name: str, words: list[str]) -> int:
     except FinishedError:
         return 0
     except RefusalError as error:
-        print(f"{name}: error: " * (not error.is_whole) + str(error), file=sys.stderr)
+        print(error if error.is_whole else f"{name}: error: {error}", file=sys.stderr)
         return error.status
     except EvenhandError as error:
         print(f"{name}: error: {error}", file=sys.stderr)

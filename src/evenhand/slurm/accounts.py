@@ -93,7 +93,7 @@ def sacctmgr(words: list[str]) -> None:
             name = key.lower().removesuffix("s").replace("name", kind[:-1]) if equals else kind[:-1]
             settings.setdefault(name, []).extend(split_list(value if equals else word))
     has_associations = "associations" in given or "withassoc" in map(str.lower, rest)
-    rows = [_Association(ONLY_QOS * (kind == "qos"), "", 1, 0, "")]
+    rows = [_Association(ONLY_QOS if kind == "qos" else "", "", 1, 0, "")]
     if kind not in ("qos", "clusters"):
         rows = _chosen(settings.get("user", []), settings.get("account", []))
         if kind == "users":
@@ -111,11 +111,13 @@ def sacctmgr(words: list[str]) -> None:
 def sshare(words: list[str]) -> None:
     given, _ = read_line("sshare", words, SSHARE_OPTIONS)
     users = listed(given, "users") or [account_name(os.getuid()) or ""]
-    rows = [
-        row
-        for row in _chosen([], listed(given, "accounts"))
-        if (row.user in users or "all" in given if row.user else "Users" not in given)
-    ]
+
+    def is_shown(row: _Association) -> bool:
+        if not row.user:
+            return "Users" not in given
+        return row.user in users or "all" in given
+
+    rows = filter(is_shown, _chosen([], listed(given, "accounts")))
     usual = "account,user,rawshares,normshares,rawusage,effectvusage,fairshare"
     print_report(listed(given, "format") or usual.split(","), _SHARE_FIELDS, rows, given)
 

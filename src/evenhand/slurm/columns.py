@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.text import printable
+from evenhand.slurm.getopt import last
 
 _WIDEST = 10_000
 
@@ -41,8 +42,8 @@ def by_name(fields: Iterable[Field]) -> dict[str, Field]:
 def percent_columns(format: str, fields: Sequence[Field]) -> list[Column]:
     """From `%.8i %j`."""
     if format.lower() == "%all":
-        *first, last = (Column(field) for field in fields)
-        return [*(each._replace(suffix="|") for each in first), last]
+        *first, final = (Column(field) for field in fields)
+        return [*(each._replace(suffix="|") for each in first), final]
     known, (prefix, *parts) = by_name(fields), format.replace("%%", "\0").split("%")
     columns = [Column(Field("", "", lambda _: ""), suffix=prefix.replace("\0", "%"))]
     for part in parts:
@@ -74,7 +75,7 @@ def cells(columns: Iterable[Column], row: object) -> list[str]:
 
 
 def print_columns(columns: Sequence[Column], rows: Iterable[object], *, has_header: bool) -> None:
-    header = [[each.field.title for each in columns]] * has_header
+    header = [[each.field.title for each in columns]] if has_header else []
     lines = (*header, *(cells(columns, row) for row in rows))
     write_lines("".join(map(Column.fitted, columns, line)) for line in lines)
 
@@ -102,11 +103,12 @@ def print_report(
 ) -> None:
     """As `sacct`, `sacctmgr` and `sshare` do, from fields such as `State%20`."""
     columns = [_report_column(each, fields) for each in format]
-    lines = [[each.field.title for each in columns]] * ("noheader" not in given)
+    lines = [] if "noheader" in given else [[each.field.title for each in columns]]
     lines += [cells(columns, row) for row in rows]
     if given.keys() & {"parsable", "parsable2"}:
-        delimiter = given.get("delimiter", ["|"])[-1]
-        write_lines(delimiter.join(line) + delimiter * ("parsable2" not in given) for line in lines)
+        delimiter = last(given, "delimiter", "|")
+        end = "" if "parsable2" in given else delimiter
+        write_lines(delimiter.join(line) + end for line in lines)
         return
     if "noheader" not in given:
         titles = [title[: each.width] for title, each in zip(lines[0], columns, strict=True)]
@@ -144,7 +146,8 @@ def short_span(seconds: float) -> str:
 
 def long_span(seconds: float) -> str:
     days, rest = divmod(max(int(seconds), 0), 86400)
-    return f"{days}-" * bool(days) + time.strftime("%H:%M:%S", time.gmtime(rest))
+    clock = time.strftime("%H:%M:%S", time.gmtime(rest))
+    return f"{days}-{clock}" if days else clock
 
 
 def date(moment: float | None, unknown: str) -> str:

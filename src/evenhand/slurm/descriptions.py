@@ -47,7 +47,7 @@ def of_job(row: Listed) -> Lines:
         {"JobState": row.state, "Reason": row.reason, "Dependency": row.dependency or _NULL},
         {
             "Requeue": int(match.requeue),
-            "Restarts": max(job.attempt - bool(row.started), 0),
+            "Restarts": row.restarts,
             "BatchFlag": int(row.is_batch),
             "ExitCode": listing.code_of(job.exit_code if job.ended else 0),
         },
@@ -78,8 +78,8 @@ def of_job(row: Listed) -> Lines:
         {"Command": row.command},
         {"WorkDir": match.folder},
         {"Comment": labels.get("comment")},
-        {"StdErr": match.error or match.output if has_files else None},
-        {"StdIn": match.input or "/dev/null" if has_files else None},
+        {"StdErr": (match.error or match.output) if has_files else None},
+        {"StdIn": (match.input or "/dev/null") if has_files else None},
         {"StdOut": match.output if has_files else None},
         {"TresPerNode": row.gres or None},
     ]
@@ -87,7 +87,7 @@ def of_job(row: Listed) -> Lines:
 
 def of_node(node: Node, partitions: "list[Partition]") -> Lines:
     machine = node.machine
-    use = "ALLOCATED" if node.held_cpus >= node.cpus else "MIXED" if machine.running else "IDLE"
+    use = node.use.upper()
     state = {"up": use, "down": "DOWN"}.get(machine.state, f"{use}+DRAIN")
     own = [each.partition for each in partitions if node.name in each.machines]
     return [

@@ -52,52 +52,58 @@ def options_of(specs: str, support: Support = "honoured", note: str = "") -> lis
 
 def read(
     words: list[str], options: Iterable[Option], on_fault: Callable[[str], None] | None = None
-) -> Iterator[tuple[Option, str]]:
-    """Takes options from the front of `words`, up to the first word that is none.
+) -> Iterator[tuple[Option, str, str]]:
+    """Takes options from the front of `words`, and gives each with its spelling and its value.
 
-    With `on_fault`, an unknown one is reported there and passed over.
+    `on_fault` makes it lenient. An unknown option is reported there and passed over, a long one
+    may be in capitals, and any without a value takes the next word unless that is an option.
     """
     known = {name: each for each in options for name in (each.name, *each.aliases)}
-    while words and words[0].startswith("-") and words[0] != "-":
-        if (word := words.pop(0)) == "--":
+    while words and words[0].startswith("-") and (words[0] != "-" or on_fault):
+        if (word := words.pop(0)) == "--" and not on_fault:
             return
         is_long = word.startswith("--")
         spelling, equals, value = word.partition("=") if is_long else (word[:2], "", word[2:])
+        if on_fault and is_long:
+            spelling = spelling.lower()
+        if on_fault and not value and words and _is_a_value(words[0]):
+            value, equals = words.pop(0), "="
         try:
-            option = _find(spelling.lower() if on_fault and is_long else spelling, known)
+            option = _find(spelling, known)
         except InputError as error:
             if not on_fault:
                 raise
             on_fault(str(error))
-            del words[: not (value or words[:1] == [] or words[0].startswith("-"))]
             continue
-        if option.value == "=" and not (value or equals):
-            if not (words or on_fault):
+        if option.value == "=" and not (value or equals or on_fault):
+            if not words:
                 raise InputError(f"{spelling}: there is no value. Add one.")
-            value = words.pop(0) if words else ""
-        elif not option.value and value and not is_long:
+            value = words.pop(0)
+        elif not option.value and value and not equals:
+            # The rest of `-HQ` is more letters.
             words.insert(0, f"-{value}")
         elif not option.value and equals and not on_fault:
             raise InputError(f"{spelling} takes no value. Leave it out.")
-        yield option, value if option.value else ""
+        yield option, spelling, value if option.value else ""
+
+
+def _is_a_value(word: str) -> bool:
+    return not word.startswith("-") or word[1:].isdecimal()
 
 
 def _find(spelling: str, known: dict[str, Option]) -> Option:
-    name, long = spelling.removeprefix("--"), [each for each in known if len(each) > 1]
-    if name == spelling:
-        matches = {known[name[1:]]} if name[1:] in known else set()
-    else:
-        matches = {
-            known[each]
-            for each in long
-            if each == name or (name not in long and each.startswith(name))
-        }
+    long = {f"--{name}": option for name, option in known.items() if len(name) > 1}
+    if spelling in long:
+        return long[spelling]
+    if not spelling.startswith("--") and spelling[1:] in known:
+        return known[spelling[1:]]
+    matches = {option for name, option in long.items() if name.startswith(spelling)}
     if len(matches) == 1:
         return matches.pop()
-    if matches:
+    if matches and spelling.strip("-"):
         choices = ", ".join(sorted(f"--{each.name}" for each in matches))
         raise InputError(f"option {spelling!r:.80} is ambiguous. Write one of {choices}.")
-    hint = suggest(spelling, (f"--{each}" for each in long))
+    hint = suggest(spelling, long)
     raise InputError(
         f"unrecognized option {spelling!r:.80}. "
         + (hint if hint.endswith("?") else "--help lists those that there are.")
@@ -115,7 +121,7 @@ def read_line(
     given: dict[str, list[str]] = {}
     words, others = list(words), list[str]()
     while words:
-        for option, value in read(words, options):
+        for option, _, value in read(words, options):
             if option.support == "refused":
                 raise InputError(refusal_of(option))
             given[option.name] = [*given.pop(option.name, ()), value]
@@ -128,6 +134,11 @@ def read_line(
         sys.stdout.write(_help(command, options))
         raise FinishedError
     return given, others
+
+
+def last(given: dict[str, list[str]], name: str, default: str = "") -> str:
+    """Of an option that was repeated, the last value counts."""
+    return given[name][-1] if name in given else default
 
 
 def listed(given: dict[str, list[str]], name: str) -> list[str]:

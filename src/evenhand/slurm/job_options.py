@@ -6,11 +6,12 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from evenhand.model import limits
 from evenhand.model.errors import InputError, located
 from evenhand.model.network import is_address
 from evenhand.model.units import parse_amount, parse_duration
 from evenhand.protocol.slurm_variables import CLUSTER
-from evenhand.slurm.getopt import Option, RefusalError, options_of, read_line
+from evenhand.slurm.getopt import Option, RefusalError, options_of, read_line, refusal_of
 
 Options = dict[str, Any]
 """Parsed values, by the options' long names."""
@@ -31,6 +32,8 @@ _FOR_ALL = [
     *options_of("licenses,L=", note="As a resource of the machine, for a job on one."),
     *options_of("distribution,m=", note="Only block, unless the job has one machine."),
     *options_of("clusters,cluster,M=", note=f"Only {CLUSTER}, or all."),
+    *options_of("gpu-bind=", note="none, single:N, per_task:N or map_gpu:LIST."),
+    *options_of("gres-flags=", note="Only disable-binding: no CPU is tied to a GPU."),
     *options_of("qos,q=", "no effect", "There is one."),
     *options_of("time-min=", "no effect", "A job gets all of its time."),
     *options_of("oversubscribe,s", "no effect", "As in Slurm, unless a partition allows it."),
@@ -44,8 +47,8 @@ _FOR_ALL = [
     *options_of("test-only", "refused", "Submit the job, and ask `evenhand why`."),
     *options_of(
         "acctg-freq= bb= bbf= cluster-constraint= container= contiguous core-spec,S= "
-        "cores-per-socket= cpu-freq= delay-boot= extra= extra-node-info,B= gid= gpu-bind= "
-        "gpu-freq= gpus-per-socket= gres-flags= mcs-label= mem-bind= network= no-kill,k? "
+        "cores-per-socket= cpu-freq= delay-boot= extra= extra-node-info,B= gid= "
+        "gpu-freq= gpus-per-socket= mcs-label= mem-bind= network= no-kill,k? "
         "ntasks-per-socket= power= profile= reboot segment= sockets-per-node= spread-job "
         "switches= thread-spec= tmp= tres-bind= tres-per-task= uid= use-min-nodes x11?",
         "refused",
@@ -70,17 +73,16 @@ OPTIONS: dict[str, list[Option]] = {
         *_FOR_ALL,
         *_FILES,
         *options_of(
-            "label,l pty? jobid= exact overlap relative,r= kill-on-bad-exit,K? immediate,I?"
+            "label,l pty? jobid= exact overlap relative,r= kill-on-bad-exit,K? immediate,I? "
+            "wait,W= preserve-env,E"
         ),
         *options_of("input,i=", note="Only none, or 0."),
         *options_of("mpi=", note="Only none: there is no PMI."),
         *options_of("cpu-bind,cpu_bind=", note="none, cores or threads. No maps or masks."),
-        *options_of("wait,W=", note="Only 0."),
         *options_of("unbuffered,u whole", "no effect"),
         *options_of("multi-prog", "refused", "Choose the program by $SLURM_PROCID."),
         *options_of(
-            "accel-bind= bcast? epilog= het-group= preserve-env,E prolog= resv-ports? task-epilog= "
-            "task-prolog=",
+            "accel-bind= bcast? epilog= het-group= prolog= resv-ports? task-epilog= task-prolog=",
             "refused",
         ),
     ],
@@ -91,25 +93,26 @@ OPTIONS: dict[str, list[Option]] = {
     ],
 }
 
-_FROM_VARIABLES = {
-    "ACCOUNT": "account",
+_VARIABLES = (
+    "ACCOUNT ARRAY_INX CLUSTERS CONSTRAINT CONTAINER CORE_SPEC CPUS_PER_GPU DISTRIBUTION ERROR "
+    "EXCLUSIVE EXPORT GPU_BIND GPU_FREQ GPUS GPUS_PER_NODE GPUS_PER_TASK GRES GRES_FLAGS INPUT "
+    "JOB_NAME MEM_BIND MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE NETWORK NO_REQUEUE OPEN_MODE OUTPUT "
+    "OVERCOMMIT PARTITION QOS REQUEUE RESERVATION SIGNAL SPREAD_JOB TIMELIMIT WAIT WCKEY"
+)
+"""Those that stand for an option, after SBATCH_ or SALLOC_."""
+_NAMED_OTHERWISE = {
     "ARRAY_INX": "array",
-    "CONSTRAINT": "constraint",
-    "ERROR": "error",
-    "EXPORT": "export",
-    "GPUS": "gpus",
-    "GPUS_PER_NODE": "gpus-per-node",
-    "GRES": "gres",
-    "JOB_NAME": "job-name",
-    "MEM_PER_CPU": "mem-per-cpu",
+    "EXPORT_ENV": "export",
+    "KILL_BAD_EXIT": "kill-on-bad-exit",
+    "LABELIO": "label",
     "MEM_PER_NODE": "mem",
-    "OUTPUT": "output",
-    "PARTITION": "partition",
-    "SIGNAL": "signal",
+    "MPI_TYPE": "mpi",
+    "NNODES": "nodes",
     "TIMELIMIT": "time",
 }
 MEMORIES = "mem", "mem-per-cpu", "mem-per-gpu"
 REQUEUES = "requeue", "no-requeue"
+NO_HETEROGENEOUS_JOBS = "evenhand has no heterogeneous jobs. Ask for each part by itself."
 _MAIL_TYPES = {
     "begin": ["start"],
     "end": ["end"],
@@ -118,6 +121,7 @@ _MAIL_TYPES = {
     **{f"time_limit{part}": ["limit"] for part in ("", "_90", "_80", "_50")},
     **{name: [] for name in ("none", "requeue", "array_tasks", "invalid_depend", "stage_out")},
 }
+_GPU_BINDING = r"none|(single|per_task):[1-9][0-9]{0,3}|map_gpu:[0-9]{1,4}(,[0-9]{1,4})*"
 _NO_PMI = (
     "There is no PMI, so srun cannot start MPI's ranks. On one machine, run mpirun in the script."
 )
@@ -129,30 +133,42 @@ def read_job_line(command: str, words: list[str]) -> tuple[Options, list[str]]:
     try:
         given, rest = read_line(command, words, OPTIONS[command], takes_a_command=True)
         for name, values in given.items():
-            options[name] = parse_value(name, values[-1])
+            value = parse_value(name, values[-1], is_strict=True)
+            options = overridden(options, {name: value}, REQUEUES)
     except InputError as error:
         raise RefusalError(str(error), 1 if _PARSERS.get(name) is parse_count else 255) from None
+    # A script's own arguments may have a colon.
+    if ":" in (rest if command == "srun" else rest[:1]):
+        raise InputError(NO_HETEROGENEOUS_JOBS)
     return options, rest
 
 
-def from_variables(prefix: str, names: Iterable[str] = _FROM_VARIABLES) -> Options:
+def from_variables(command: str, prefix: str, names: str = _VARIABLES) -> Options:
     """Such as SBATCH_PARTITION."""
-    options = {}
-    for name in names:
-        if value := os.environ.get(f"{prefix}_{name}"):
-            with located(f"{prefix}_{name}"):
-                options[_FROM_VARIABLES[name]] = parse_value(_FROM_VARIABLES[name], value)
+    known = {each.name: each for each in OPTIONS[command]}
+    options: Options = {}
+    for name in names.split():
+        option = known.get(_NAMED_OTHERWISE.get(name) or name.lower().replace("_", "-"))
+        value = os.environ.get(f"{prefix}_{name}")
+        if not (option and value) or (not option.value and value.lower() in ("0", "no")):
+            continue
+        with located(f"{prefix}_{name}"):
+            if option.support == "refused":
+                raise InputError(refusal_of(option))
+            options[option.name] = parse_value(option.name, value if option.value else "")
     return options
 
 
-def overridden(earlier: Options, later: Options, rivals: Iterable[str] = MEMORIES) -> Options:
-    """Any of the `rivals` that is given later takes the place of them all."""
-    lost = {*rivals} if later.keys() & rivals else set()
+def overridden(earlier: Options, later: Options, *rivalries: Iterable[str]) -> Options:
+    """Any option of a rivalry that is given later takes the place of them all."""
+    lost = {name for rivals in rivalries if later.keys() & rivals for name in rivals}
     return {name: value for name, value in earlier.items() if name not in lost} | later
 
 
-def parse_value(name: str, value: str) -> Any:
+def parse_value(name: str, value: str, *, is_strict: bool = False) -> Any:
     with located(f"--{name}"):
+        if is_strict and name == "gres":
+            _check_distinct(value)
         return _PARSERS.get(name, str)(value)
 
 
@@ -198,9 +214,14 @@ def _gres(text: str) -> dict[str, tuple[str, float]]:
     found = {}
     for entry in () if text.lower() in ("none", "") else text.lower().split(","):
         name, _, rest = entry.removeprefix("gres/").removeprefix("gres:").partition(":")
-        hasparse_count = re.fullmatch(r"[0-9.]+[kmgtp]?", rest.rpartition(":")[2])
-        found[name] = parse_gpus(rest) if hasparse_count else (rest, 1.0)
+        has_count = re.fullmatch(r"[0-9.]+[kmgtp]?", rest.rpartition(":")[2])
+        found[name] = parse_gpus(rest) if has_count else (rest, 1.0)
     return found
+
+
+def _check_distinct(gres: str) -> None:
+    if len(_gres(gres)) < len(gres.split(",")) and "," in gres:
+        raise InputError(f"{gres!r:.80} names a resource twice. Ask for one kind of each.")
 
 
 def parse_dependencies(text: str) -> dict[str, Any]:
@@ -211,7 +232,7 @@ def parse_dependencies(text: str) -> dict[str, Any]:
         kind, *ids = f"afterany:{entry}".split(":") if entry[0].isdigit() else entry.split(":")
         if entry == "singleton":
             found["singleton"] = True
-        elif kind in lists and ids and not {*entry} & {*"?+"}:
+        elif kind in lists and ids and "?" not in entry and "+" not in entry:
             found.setdefault(lists[kind], []).extend(id.removesuffix("_*") for id in ids)
         else:
             # Ignoring it would start the job too early.
@@ -226,6 +247,10 @@ def parse_nice(text: str) -> int:
     if not re.fullmatch(r"[-+]?[0-9]{1,10}", text or "100"):
         raise InputError(f"{text!r:.80} is not a whole number. Write one, such as 100.")
     return int(text or 100)
+
+
+def priority_of(nice: int) -> int:
+    return -max(min(nice, limits.MOST_PRIORITY), -limits.MOST_PRIORITY)
 
 
 def _mail_types(text: str) -> list[str]:
@@ -249,7 +274,7 @@ def _begin(text: str) -> float:
 def _only(*choices: str, why: str = "") -> Callable[[str], str]:
     def choose(text: str) -> str:
         if text.lower() not in choices:
-            fix = why or f"Use {' or '.join(filter(None, choices))}."
+            fix = why or f"It has {', '.join(filter(None, choices))}."
             raise InputError(f"evenhand has no {text!r:.80}. {fix}")
         return text.lower()
 
@@ -259,6 +284,14 @@ def _only(*choices: str, why: str = "") -> Callable[[str], str]:
 def _cpu_bind(text: str) -> list[str]:
     choose = _only("q", "quiet", "v", "verbose", "no", "none", "cores", "threads", "rank")
     return list(map(choose, text.split(",")))
+
+
+def _gpu_bind(text: str) -> str:
+    if not re.fullmatch(_GPU_BINDING, binding := text.lower().removeprefix("verbose,")):
+        raise InputError(
+            f"evenhand has no {text!r:.80}. Use none, single:N, per_task:N or map_gpu:LIST."
+        )
+    return binding
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
@@ -280,7 +313,10 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "relative": lambda text: parse_count(text, 0),
     "immediate": lambda text: parse_count(text or "1", 0),
     "kill-on-bad-exit": lambda text: _only("", "0", "1")(text) != "0",
-    "wait": lambda text: _only("", "0", why="Use 0, or --kill-on-bad-exit.")(text),
+    # It is a flag of sbatch's, and seconds to srun.
+    "wait": lambda text: parse_count(text or "0", 0),
+    "gpu-bind": _gpu_bind,
+    "gres-flags": _only("disable-binding", why="No CPU is tied to a GPU. Leave it out."),
     "cpu-bind": _cpu_bind,
     "open-mode": _only("append", "truncate"),
     "exclusive": _only("", "user", "mcs", "topo"),

@@ -8,13 +8,14 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from evenhand.model.errors import InputError
-from evenhand.model.hostlist import compress_hosts
+from evenhand.model.hostlist import compress_hosts, expand_hosts
 from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.paging import search_pages
 from evenhand.protocol.slurm_variables import count_in, cpus_on_each, partition_of
 from evenhand.protocol.terms import loosely
 from evenhand.slurm.columns import size
+from evenhand.slurm.getopt import listed
 
 if TYPE_CHECKING:
     from evenhand.protocol.messages import Job
@@ -67,6 +68,7 @@ _REASONS = {
     "out_of_touch": "NodeDown",
     "start": "JobLaunchFailure",
 }
+_JOB_AND_STEP = r"([0-9]{1,18}(?:_[0-9]{1,18}|_\[[-0-9,:%]+\])?)(?:_\*)?(?:\.([0-9]{1,9}|[a-z]+))?"
 _DEPENDENCIES = {"success": "afterok", "failure": "afternotok", "end": "afterany"}
 
 
@@ -81,7 +83,7 @@ class Listed:
         self.number, _, self.position = self.job.id.partition("_")
         self.is_several = not (self.match.positions or "0").isdecimal()
         if self.is_several:
-            throttle = f"%{self.match.at_once}" * bool(self.match.at_once)
+            throttle = f"%{self.match.at_once}" if self.match.at_once else ""
             self.position = f"{self.match.positions}{throttle}"
 
     @property
@@ -107,9 +109,13 @@ class Listed:
             return _REASONS.get(job.reason or "", "Priority" if is_behind else "Resources")
         if job.state == "cancelled" and job.reason == "dependency":
             return "DependencyNeverSatisfied"
-        return _REASONS.get(
-            job.reason or "", "NonZeroExitCode" if job.state == "failed" else "None"
-        )
+        usual = "NonZeroExitCode" if job.state == "failed" else "None"
+        return _REASONS.get(job.reason or "", usual)
+
+    @property
+    def restarts(self) -> int:
+        """A job's attempts are counted as they start."""
+        return max(self.job.attempt - 1, 0) if self.started else self.job.attempt
 
     @property
     def started(self) -> float | None:
@@ -129,6 +135,10 @@ class Listed:
     @property
     def elapsed(self) -> float:
         return (self.job.ended or time.time()) - self.started if self.started else 0
+
+    @property
+    def seconds_waited(self) -> int:
+        return int((self.started or self.job.ended or time.time()) - self.job.submitted)
 
     @property
     def nodes(self) -> str:
@@ -161,7 +171,7 @@ class Listed:
     def gres(self) -> str:
         model = "".join(f":{each}" for each in self.job.gpu_models[:1])
         return ",".join(
-            f"gres/{name}{model * (name == GPU)}:{amount:g}"
+            f"gres/{name}{model if name == GPU else ''}:{amount:g}"
             for name, amount in self.job.resources.items()
             if name not in (CPU, MEMORY)
         )
@@ -199,13 +209,22 @@ def find(connection: Connection, **wanted: Any) -> list[Listed]:
     return list(map(Listed, search_pages(connection, wanted)))
 
 
+def narrowed(rows: list[Listed], given: dict[str, list[str]]) -> list[Listed]:
+    """By `--partition`, `--account` and `--nodelist`."""
+    partitions, teams = listed(given, "partition"), listed(given, "account")
+    hosts = {*expand_hosts(",".join(given.get("nodelist", ())))}
+    return [
+        row
+        for row in rows
+        if (not partitions or row.is_in(partitions))
+        and (not teams or row.job.team in teams)
+        and (not hosts or (row.started and hosts.intersection(row.job.machines)))
+    ]
+
+
 def job_id(text: str) -> tuple[str, str | None]:
     """The job, and the step that follows its dot."""
-    if not (
-        match := re.fullmatch(
-            r"([0-9]{1,18}(?:_[0-9]+|_\[[-0-9,:%]+\])?)(?:_\*)?(?:\.(\w+))?", text
-        )
-    ):
+    if not (match := re.fullmatch(_JOB_AND_STEP, text)):
         raise InputError(f"Invalid job id {text:.80}")
     return match[1], match[2]
 
@@ -222,7 +241,9 @@ def users_named(names: Iterable[str]) -> list[str]:
     """A number stands for its account."""
     from evenhand.model.accounts import account_name
 
-    return [(name.isdecimal() and account_name(int(name[:10]))) or name for name in names]
+    return [
+        account_name(int(name)) if re.fullmatch("[0-9]{1,10}", name) else name for name in names
+    ]
 
 
 def uid_of(account: str) -> int:

@@ -37,22 +37,20 @@ class Node:
 
     @property
     def state(self) -> str:
-        if self.machine.state != "up":
-            return self.machine.state
-        return (
-            "allocated"
-            if self.held_cpus >= self.cpus
-            else "mixed"
-            if self.machine.running
-            else "idle"
-        )
+        return self.use if self.machine.state == "up" else self.machine.state
+
+    @property
+    def use(self) -> str:
+        if self.held_cpus >= self.cpus:
+            return "allocated"
+        return "mixed" if self.machine.running else "idle"
 
     def gres(self, amounts: dict[str, float]) -> str:
-        model = f":{self.machine.gpu_model}" * bool(self.machine.gpu_model)
+        gpu = f"{GPU}:{self.machine.gpu_model}" if self.machine.gpu_model else GPU
         names = [
             name for name, n in self.machine.capacity.items() if n and name not in (CPU, MEMORY)
         ]
-        parts = (f"{name}{model * (name == GPU)}:{amounts.get(name, 0):g}" for name in names)
+        parts = (f"{gpu if name == GPU else name}:{amounts.get(name, 0):g}" for name in names)
         return ",".join(parts) or "(null)"
 
 

@@ -2,11 +2,11 @@
 
 import math
 import os
+import re
 import socket
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.hostlist import count_hosts, expand_hosts
 from evenhand.model.notices import notice
@@ -15,7 +15,7 @@ from evenhand.protocol.connection import Connection
 from evenhand.protocol.job_request import DEFAULT_CPU, absolute
 from evenhand.protocol.slurm_variables import named
 from evenhand.slurm.getopt import split_list
-from evenhand.slurm.job_options import MEMORIES, Options, whole_minutes
+from evenhand.slurm.job_options import MEMORIES, Options, priority_of, whole_minutes
 
 _AS_GIVEN = {
     "job-name": "name",
@@ -36,6 +36,8 @@ _AS_GIVEN = {
 }
 _COUNT_TASKS = {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}
 _SET_CPUS = {*_COUNT_TASKS, "cpus-per-task", "cpus-per-gpu", "mem-per-cpu", "mincpus"}
+# Commas part them, except in quotes.
+_EXPORTED = r"""(?:"[^"]*"|'[^']*'|[^,])+"""
 _OF_A_LOGIN = "HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG"
 
 
@@ -51,16 +53,13 @@ class Shape(NamedTuple):
 
 
 def shape_on(nodes: int, options: Options) -> Shape:
-    model, gpus = options.get("gres", {}).get(GPU, ("", 0))
-    for name, part in (("gpus", 1 / nodes), ("gpus-per-node", 1)):
-        if name in options:
-            model, gpus = options[name][0] or model, options[name][1] * part
-            gpus = math.ceil(round(gpus, 6)) if nodes > 1 else gpus
+    model, gpus = _gpus_on_each(nodes, options)
     own_model, per_task = options.get("gpus-per-task", ("", 0))
-    here = options.get("ntasks-per-node") or math.ceil(gpus * options.get("ntasks-per-gpu", 0))
-    tasks = options.get("ntasks") or nodes * (here or (per_task and int(gpus / per_task)) or 1)
+    tasks = options.get("ntasks") or nodes * _tasks_on_each(options, gpus)
     here = math.ceil(tasks / nodes)
     gpus = max(gpus, per_task * here)
+    if not gpus and "ntasks-per-gpu" in options:
+        gpus = math.ceil(here / options["ntasks-per-gpu"])
     cpus = options.get("cpus-per-task", 1) * (1 if "overcommit" in options else here)
     cpus = max(options.get("cpus-per-gpu", 0) * gpus or cpus, options.get("mincpus", 0))
     times = dict(zip(MEMORIES, (1, cpus, gpus), strict=True))
@@ -68,6 +67,25 @@ def shape_on(nodes: int, options: Options) -> Shape:
         raise InputError(f"--{' and --'.join(memories)} cannot go together. Keep one.")
     memory = sum(options[name] * times[name] for name in memories)
     return Shape(nodes, tasks, cpus, gpus, own_model or model, memory)
+
+
+def _gpus_on_each(nodes: int, options: Options) -> tuple[str, float]:
+    model, gpus = options.get("gres", {}).get(GPU, ("", 0))
+    for name, part in (("gpus", 1 / nodes), ("gpus-per-node", 1)):
+        if name in options:
+            model, gpus = options[name][0] or model, options[name][1] * part
+            gpus = math.ceil(round(gpus, 6)) if nodes > 1 else gpus
+    return model, gpus
+
+
+def _tasks_on_each(options: Options, gpus: float) -> int:
+    """Where --ntasks does not say."""
+    if "ntasks-per-node" in options:
+        return int(options["ntasks-per-node"])
+    if gpus and "ntasks-per-gpu" in options:
+        return math.ceil(gpus * float(options["ntasks-per-gpu"]))
+    _, per_task = options.get("gpus-per-task", ("", 0))
+    return max(int(gpus / per_task), 1) if per_task else 1
 
 
 def node_counts(options: Options) -> range:
@@ -94,7 +112,6 @@ def node_counts(options: Options) -> range:
 
 def fitting_shape(options: Options, counts: range, connection: Connection) -> Shape | None:
     """On the fewest machines that could hold it. The server is asked only if there is a choice."""
-    takes_all_memory = 0 in map(options.get, MEMORIES)
     machines = list(_candidates(options, connection))
     for nodes in range(counts.start, min(counts.stop, len(machines) + 1)):
         shape = shape_on(nodes, options)
@@ -102,15 +119,19 @@ def fitting_shape(options: Options, counts: range, connection: Connection) -> Sh
         able = [each for each in machines if all(each.get(k, 0) >= n for k, n in asked.items())]
         if len(able) >= nodes:
             least = min(each.get(MEMORY, 0) for each in able)
-            return shape._replace(memory=least) if takes_all_memory else shape
+            return shape._replace(memory=least) if _takes_all_memory(options) else shape
     return None
 
 
 def choose_shape(options: Options, counts: range, connection: Connection) -> Shape:
     """If none fits, the server's refusal says why."""
-    has_choice = len(counts) > 1 or 0 in map(options.get, MEMORIES)
+    has_choice = len(counts) > 1 or _takes_all_memory(options)
     shape = fitting_shape(options, counts, connection) if has_choice else None
     return shape or shape_on(counts.start, options)
+
+
+def _takes_all_memory(options: Options) -> bool:
+    return any(options.get(name) == 0 for name in MEMORIES)
 
 
 def _candidates(options: Options, connection: Connection) -> Iterator[dict[str, float]]:
@@ -130,7 +151,6 @@ def _candidates(options: Options, connection: Connection) -> Iterator[dict[str, 
 def arguments_of(options: Options, shape: Shape) -> dict[str, Any]:
     """For `Client.submit`, as far as `sbatch` and `evenhand submit` agree."""
     resources = options.get("gres", {}) | options.get("licenses", {})
-    nice = max(min(options.get("nice", 0), limits.MOST_PRIORITY), -limits.MOST_PRIORITY)
     return {
         **{argument: options[name] for name, argument in _AS_GIVEN.items() if options.get(name)},
         **options.get("dependency", ("", {}))[1],
@@ -143,7 +163,7 @@ def arguments_of(options: Options, shape: Shape) -> dict[str, Any]:
         "time_limit": options.get("time"),
         "exclusive": "exclusive" in options,
         "hold": "hold" in options,
-        "priority": -nice,
+        "priority": priority_of(options.get("nice", 0)),
         "append": options.get("open-mode") == "append",
         "requeue": "no-requeue" not in options,
         "requeue_on": ["lost"] if "requeue" in options else [],
@@ -183,7 +203,7 @@ def check_distribution(options: Options, nodes: int) -> None:
 
 def exported(export: str) -> dict[str, str]:
     """The environment that `--export` leaves."""
-    entries = [each for each in export.split(",") if each]
+    entries = re.findall(_EXPORTED, export)
     words = {each.upper() for each in entries} & {"ALL", "NONE", "NIL"}
     kept = {*(() if "NIL" in words else _OF_A_LOGIN), *entries}
     environment = {
@@ -199,6 +219,8 @@ def _labels(options: Options, shape: Shape) -> dict[str, str]:
     values |= {"JOB_UID": os.getuid(), "JOB_GID": os.getgid()}
     if options.keys() & _COUNT_TASKS or shape.tasks > shape.nodes:
         values["NTASKS"] = shape.tasks
+    values["OVERCOMMIT"] = 1 if "overcommit" in options else None
+    values["GPU_BIND"] = options.get("gpu-bind")
     for name, value in options.items():
         variable = name.upper().replace("-", "_")
         if name in ("cpus-per-task", "cpus-per-gpu", "ntasks-per-node", "ntasks-per-gpu"):
@@ -208,10 +230,9 @@ def _labels(options: Options, shape: Shape) -> dict[str, str]:
         elif name in ("gpus", "gpus-per-node", "gpus-per-task"):
             values[variable] = f"{value[0]}:{value[1]:g}".removeprefix(":")
     values["JOB_DEPENDENCY"] = options.get("dependency", [None])[0] or None
-    if "ALL" not in options.get("export", "ALL").upper().split(","):
+    entries = re.findall(_EXPORTED, options.get("export", "ALL"))
+    if "ALL" not in map(str.upper, entries):
         # Names alone: a value may be a secret, and labels outlast the job.
-        values["EXPORT_ENV"] = ",".join(
-            each.partition("=")[0] for each in options["export"].split(",")
-        )
+        values["EXPORT_ENV"] = ",".join(each.partition("=")[0] for each in entries)
     kept = "comment", "wckey", "partition", "account"
     return named(values) | {name: options[name] for name in kept if options.get(name)}

@@ -1,5 +1,6 @@
 """`sacct`."""
 
+import math
 import os
 import re
 import time
@@ -7,19 +8,19 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from evenhand.model.errors import InputError
-from evenhand.model.hostlist import compress_hosts, expand_hosts
+from evenhand.model.hostlist import compress_hosts
 from evenhand.model.resource_names import MEMORY
 from evenhand.model.units import parse_duration
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS, cpus_on_each
 from evenhand.slurm import columns, listing
 from evenhand.slurm.columns import Field, date, long_span, size
-from evenhand.slurm.getopt import listed, options_of, read_line
+from evenhand.slurm.getopt import last, listed, options_of, read_line
 from evenhand.slurm.listing import Listed
 
 OPTIONS = [
     *options_of(
-        "accounts,account,A= allocations,X allusers,a array brief,b delimiter= endtime,E= "
+        "account,accounts,A= allocations,X allusers,a array brief,b delimiter= endtime,E= "
         "format,fields,o= helpformat,e jobs,j= long,l name= nodelist,N= noheader,n parsable,p "
         "parsable2,P partition,r= starttime,S= state,s= user,uid,u= units= version,V help,h usage"
     ),
@@ -35,6 +36,19 @@ _FORMATS = {
     "reqmem,reqtres,alloctres",
     "": "jobid,jobname,partition,account,alloccpus,state,exitcode",
 }
+_UNMEASURED = (
+    "AveCPU AveDiskRead AveDiskWrite AveRSS AveVMSize ConsumedEnergy DerivedExitCode Group "
+    "MaxDiskRead MaxDiskWrite MaxRSSNode MaxRSSTask MaxVMSize Priority SystemCPU TRESUsageInAve "
+    "TRESUsageInMax TRESUsageInTot UserCPU"
+)
+"""They are empty, since a report that asks for them is still of use."""
+_TERMINATED = 143
+_CLOCK = r"(?:[-t ]?(?P<H>\d\d?)(?::(?P<M>[0-5]\d)(?::(?P<S>[0-5]\d))?)?)?"
+_DAYS = (
+    r"(?P<Y>\d{4})-(?P<m>\d\d?)-(?P<d>\d\d?)",
+    r"(?P<m>\d\d)[/.]?(?P<d>\d\d)(?:[/.]?(?P<y>\d\d))?",
+    "",
+)
 
 
 class _Row(NamedTuple):
@@ -55,6 +69,10 @@ class _Row(NamedTuple):
         return int(self.ended or time.time()) - int(self.started) if self.started else 0
 
     @property
+    def submitted(self) -> float | None:
+        return self.started if self.step else self.of.job.submitted
+
+    @property
     def nodes(self) -> int:
         return len(self.machines) or self.of.job.nodes
 
@@ -70,7 +88,7 @@ class _Row(NamedTuple):
     def tres(self, *, is_billed: bool) -> str:
         totals = {name: amount * self.nodes for name, amount in self.of.job.resources.items()}
         parts = listing.tres_of(totals, node=self.nodes).split(",")
-        return ",".join(sorted([*parts, *[f"billing={self.cpus}"] * is_billed]))
+        return ",".join(sorted([*parts, f"billing={self.cpus}"] if is_billed else parts))
 
 
 def _of_job(value: Callable[[Listed], object]) -> Callable[[_Row], object]:
@@ -78,20 +96,18 @@ def _of_job(value: Callable[[Listed], object]) -> Callable[[_Row], object]:
 
 
 def _cpu_time(row: _Row) -> str:
-    seconds = (row.of.job.cpu_seconds or 0) * (row.is_measured or not row.step)
-    return (
-        f"{int(seconds) // 60:02}:{seconds % 60:06.3f}"
-        if 0 < seconds < 3600
-        else long_span(seconds)
-    )
+    seconds = row.of.job.cpu_seconds if row.is_measured or not row.step else 0
+    if seconds and seconds < 3600:
+        return f"{int(seconds) // 60:02}:{seconds % 60:06.3f}"
+    return long_span(seconds or 0)
 
 
 def _fields(unit: str | None) -> list[Field]:
     def memory(amount: float | None, usual: str) -> str:
-        scale = 1024 ** ("KMGTP".index(unit or "K") + 1)
-        return (
-            f"{(amount or 0) / scale:.2f}".removesuffix(".00") + unit if unit and amount else usual
-        )
+        if not (unit and amount):
+            return usual
+        scale = 1024 ** ("KMGTP".index(unit) + 1)
+        return f"{amount / scale:.2f}".removesuffix(".00") + unit
 
     def peak(row: _Row) -> str:
         amount = row.of.job.peak_memory if row.is_measured else None
@@ -104,8 +120,11 @@ def _fields(unit: str | None) -> list[Field]:
     def limit(each: Listed) -> str:
         return long_span(each.job.time_limit) if each.job.time_limit else "UNLIMITED"
 
+    def limit_in_minutes(each: Listed) -> object:
+        return int(each.job.time_limit // 60) if each.job.time_limit else "UNLIMITED"
+
     def dotted(id: Callable[[Listed], object]) -> Callable[[_Row], str]:
-        return lambda row: f"{id(row.of)}" + f".{row.step}" * bool(row.step)
+        return lambda row: f"{id(row.of)}.{row.step}" if row.step else str(id(row.of))
 
     rows: list[tuple[str, int, Callable[[Any], object]]] = [
         ("Account", 10, lambda row: row.of.job.team or ""),
@@ -119,11 +138,7 @@ def _fields(unit: str | None) -> list[Field]:
         ("CPUTimeRAW", 10, lambda row: row.elapsed * row.cpus),
         ("Elapsed", 10, lambda row: long_span(row.elapsed)),
         ("ElapsedRaw", 10, lambda row: row.elapsed),
-        (
-            "Eligible",
-            19,
-            lambda row: date(row.started if row.step else row.of.job.submitted, "Unknown"),
-        ),
+        ("Eligible", 19, lambda row: date(row.submitted, "Unknown")),
         ("End", 19, lambda row: date(row.ended, "Unknown")),
         ("ExitCode", 8, lambda row: row.exit_code),
         ("JobID", -12, dotted(lambda each: each.id)),
@@ -135,6 +150,7 @@ def _fields(unit: str | None) -> list[Field]:
         ("NodeList", 15, lambda row: compress_hosts(row.machines) or "None assigned"),
         ("NTasks", 8, lambda row: row.tasks or ""),
         ("Partition", 10, _of_job(lambda each: each.partition)),
+        ("Planned", 10, _of_job(lambda each: long_span(each.seconds_waited))),
         ("QOS", 10, _of_job(lambda _: ONLY_QOS)),
         ("Reason", 22, _of_job(lambda each: each.reason if not each.started else "None")),
         ("ReqCPUS", 8, lambda row: row.cpus),
@@ -143,29 +159,18 @@ def _fields(unit: str | None) -> list[Field]:
         ("ReqTRES", 10, lambda row: "" if row.step else row.tres(is_billed=True)),
         ("Start", 19, lambda row: date(row.started, "None" if row.ended else "Unknown")),
         ("State", 10, lambda row: row.state),
-        (
-            "Submit",
-            19,
-            lambda row: date(row.started if row.step else row.of.job.submitted, "Unknown"),
-        ),
+        ("StdErr", 20, _of_job(lambda each: each.match.error or each.match.output or "")),
+        ("StdOut", 20, _of_job(lambda each: each.match.output or "")),
+        ("Submit", 19, lambda row: date(row.submitted, "Unknown")),
         ("Timelimit", 10, _of_job(limit)),
-        (
-            "TimelimitRaw",
-            10,
-            _of_job(lambda each: int(t // 60) if (t := each.job.time_limit) else "UNLIMITED"),
-        ),
+        ("TimelimitRaw", 10, _of_job(limit_in_minutes)),
         ("TotalCPU", 10, _cpu_time),
         ("UID", 6, _of_job(lambda each: listing.uid_of(each.job.account))),
         ("User", 9, _of_job(lambda each: each.job.user)),
         ("WCKey", 10, _of_job(lambda each: each.labels.get("wckey", ""))),
         ("WorkDir", 20, _of_job(lambda each: each.match.folder or "")),
     ]
-    # These are not measured, and a report that asks for them is still of use.
-    unknown = (
-        "AveCPU AveDiskRead AveDiskWrite AveRSS AveVMSize ConsumedEnergy DerivedExitCode Group"
-    )
-    unknown += " MaxDiskRead MaxDiskWrite MaxVMSize Priority SystemCPU UserCPU"
-    rows += [(title, 10, lambda _: "") for title in unknown.split()]
+    rows += [(title, 10, lambda _: "") for title in _UNMEASURED.split()]
     return [Field(title.lower(), title, value, width) for title, width, value in rows]
 
 
@@ -177,29 +182,42 @@ def sacct(words: list[str]) -> None:
     if "helpformat" in given:
         columns.write_lines(sorted(field.title for field in FIELDS))
         return
-    unit = given.get("units", [""])[-1].upper()
+    unit = last(given, "units").upper()
     if unit not in ("", *"KMGTP"):
         raise InputError(f"--units={unit:.80} is not a unit. Use K, M, G, T or P.")
-    usual = next((format for name, format in _FORMATS.items() if name in given), "")
-    format = listed(given, "format") or (
-        usual or os.environ.get("SACCT_FORMAT") or _FORMATS[""]
-    ).split(",")
     named = [listing.job_id(each) for each in listed(given, "jobs")]
     steps = {id: {step for other, step in named if other == id} for id, step in named if step}
     rows = (
         row
         for each in _jobs(given, [id for id, _ in named])
         for row in _rows(each, with_steps="allocations" not in given)
-        if {row.step, None} & steps.get(each.job.id, steps.get(str(each.raw_id), {None}))
+        if _is_named(row, steps)
     )
-    columns.print_report(format, _fields(unit) if unit else FIELDS, rows, given)
+    columns.print_report(_format(given), _fields(unit) if unit else FIELDS, rows, given)
+
+
+def _format(given: dict[str, list[str]]) -> list[str]:
+    chosen = next((format for name, format in _FORMATS.items() if name in given), None)
+    usual = chosen or os.environ.get("SACCT_FORMAT") or _FORMATS[""]
+    names = listed(given, "format") or usual.split(",")
+    return [field.title for field in FIELDS] if names[0].lower() == "all" else names
+
+
+def _is_named(row: _Row, steps: dict[str, set[str | None]]) -> bool:
+    """`steps` has the jobs of which some step was named. None stands for all of a job's rows."""
+    named = steps.get(row.of.job.id) or steps.get(str(row.of.raw_id))
+    return not named or None in named or row.step in named
 
 
 def _jobs(given: dict[str, list[str]], ids: list[str]) -> list[Listed]:
     now, states = time.time(), listing.states_named(listed(given, "state"))
-    start = 0 if ids else now if states else past_moment("midnight")
-    start = past_moment(given["starttime"][-1]) if "starttime" in given else start
-    end = past_moment(given["endtime"][-1]) + 1 if "endtime" in given else now + 1
+    if "starttime" in given:
+        start = past_moment(last(given, "starttime"))
+    elif ids:
+        start = 0
+    else:
+        start = now if states else past_moment("midnight")
+    end = past_moment(last(given, "endtime")) + 1 if "endtime" in given else math.inf
     users = listing.users_named(listed(given, "user"))
     found = listing.find(
         Connection(),
@@ -211,20 +229,15 @@ def _jobs(given: dict[str, list[str]], ids: list[str]) -> list[Listed]:
         apart="array" in given,
         with_steps="allocations" not in given,
     )
-    partitions, teams = listed(given, "partition"), listed(given, "accounts")
-    hosts = {*expand_hosts(",".join(given.get("nodelist", ())))}
+
+    def has_a_state(each: Listed) -> bool:
+        ran_then = "starttime" in given and each.started
+        return not states or _state(each) in states or bool(ran_then and "RUNNING" in states)
+
     found = [
         each
-        for each in found
-        if (each.job.submitted <= end or "endtime" not in given)
-        and (
-            not states
-            or _state(each) in states
-            or ("RUNNING" in states and "starttime" in given and each.started)
-        )
-        and (not partitions or each.is_in(partitions))
-        and (not teams or each.job.team in teams)
-        and (not hosts or hosts & {*each.job.machines})
+        for each in listing.narrowed(found, given)
+        if each.job.submitted <= end and has_a_state(each)
     ]
     return sorted(found, key=lambda each: (int(each.number), bool(each.match.positions)))
 
@@ -244,13 +257,18 @@ def _rows(each: Listed, *, with_steps: bool) -> Iterator[_Row]:
         facts = "CANCELLED" if was_stopped else state, listing.code_of(job.exit_code)
         yield _Row(each, "batch", "batch", *facts, each.started, job.ended, machines[:1], 1)
     for step in each.steps:
-        code = 143 if step.ended and step.exit_code is None else step.exit_code
-        ending = "CANCELLED" if (code or 0) > 128 else "FAILED" if code else "COMPLETED"
-        facts = ending if step.ended else "RUNNING", listing.code_of(code)
+        code = _TERMINATED if step.ended and step.exit_code is None else step.exit_code
+        facts = _ending(code or 0) if step.ended else "RUNNING", listing.code_of(code)
         own = [machines[node] for node in step.nodes]
         yield _Row(
             each, str(step.step - 1), step.name, *facts, step.started, step.ended, own, step.ranks
         )
+
+
+def _ending(code: int) -> str:
+    if code > 128:
+        return "CANCELLED"
+    return "FAILED" if code else "COMPLETED"
 
 
 def past_moment(text: str) -> float:
@@ -259,13 +277,8 @@ def past_moment(text: str) -> float:
     if relative := re.fullmatch(r"now(?:([-+])(.+))?", plain):
         return time.time() + float(f"{relative[1] or ''}{parse_duration(relative[2] or '0')}")
     plain = {"today": "0:00", "midnight": "0:00", "noon": "12:00"}.get(plain, plain)
-    clock = r"(?:[-t ]?(?P<H>\d\d?)(?::(?P<M>\d\d)(?::(?P<S>\d\d))?)?)?"
-    for day in (
-        r"(?P<Y>\d{4})-(?P<m>\d\d?)-(?P<d>\d\d?)",
-        r"(?P<m>\d\d)[/.]?(?P<d>\d\d)(?:[/.]?(?P<y>\d\d))?",
-        "",
-    ):
-        if plain and (match := re.fullmatch(day + clock, plain, re.ASCII)):
+    for day in _DAYS:
+        if plain and (match := re.fullmatch(day + _CLOCK, plain, re.ASCII)):
             parts = {name: int(value) for name, value in match.groupdict().items() if value}
             year = parts.get("Y") or (2000 + parts["y"] if "y" in parts else today.tm_year)
             when = year, parts.get("m", today.tm_mon), parts.get("d", today.tm_mday)

@@ -9,24 +9,26 @@ from contextlib import contextmanager
 from typing import Any
 
 from evenhand.client import Client
-from evenhand.client.allocations import Allocation
+from evenhand.client.allocations import Allocation, await_allocation
 from evenhand.model.errors import InputError, ServiceError
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.job_request import send_request
 from evenhand.protocol.slurm_variables import job_variables
 from evenhand.protocol.submissions import submission_of
-from evenhand.slurm.job_options import Options, from_variables, overridden, read_job_line
+from evenhand.slurm.job_options import MEMORIES, Options, from_variables, overridden, read_job_line
 from evenhand.slurm.listing import NO_SCRIPT
 from evenhand.slurm.request import strict_arguments
 
 
 def salloc(words: list[str]) -> int:
     given, command = read_job_line("salloc", words)
-    options = {"job-name": "interactive"} | overridden(from_variables("SALLOC"), given)
+    defaults = {"job-name": "interactive"} | from_variables("salloc", "SALLOC")
+    options = overridden(defaults, given, MEMORIES)
     client, command = Client(), command or [os.environ.get("SHELL") or "/bin/sh"]
     if "no-shell" in options:
         request = submission_of(["sleep", "infinity"], **_arguments(options))
-        client.wait_for_start(id := send_request(Connection(), request))
+        id = send_request(Connection(), request)
+        await_allocation(client, id, _Wait("salloc", client, options).begin)
         say("salloc", options, f"Granted job allocation {id}")
         return 0
     with allocated("salloc", client, command, options) as held:
@@ -36,11 +38,10 @@ def salloc(words: list[str]) -> int:
         own = {name: value for name, value in os.environ.items() if not _is_of_a_job(name)}
         variables = own | job_variables(match.job, match.labels)
         held.exit_code = _run(command, variables, options.get("chdir"))
-        is_over = client.job(held.id).ended
-        last = (
-            "Job allocation {} has been revoked." if is_over else "Relinquishing job allocation {}"
-        )
-        say("salloc", options, last.format(held.id))
+        if client.job(held.id).ended:
+            say("salloc", options, f"Job allocation {held.id} has been revoked.")
+        else:
+            say("salloc", options, f"Relinquishing job allocation {held.id}")
     return held.exit_code
 
 
@@ -48,27 +49,32 @@ def salloc(words: list[str]) -> int:
 def allocated(
     name: str, client: Client, command: list[str], options: Options
 ) -> Iterator[Allocation]:
-    waited = []
-
-    def on_wait(id: str) -> None:
-        if "immediate" in options:
-            try:
-                client.wait_for_start(id, timeout=options["immediate"])
-                return
-            except TimeoutError:
-                raise ServiceError(
-                    "Unable to allocate resources: Requested nodes are busy"
-                ) from None
-        waited.append(id)
-        say(name, options, f"job {id} queued and waiting for resources")
-
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
-    with client.allocation(command, on_wait=on_wait, **_arguments(options)) as held:
-        if waited:
+    wait = _Wait(name, client, options)
+    with client.allocation(command, on_wait=wait.begin, **_arguments(options)) as held:
+        if wait.was_told:
             say(name, options, f"job {held.id} has been allocated resources")
         yield held
+
+
+class _Wait:
+    """For a job that does not start at once. SIGTERM and SIGHUP interrupt it, as Ctrl-C does."""
+
+    def __init__(self, name: str, client: Client, options: Options) -> None:
+        self._name, self._client, self._options = name, client, options
+        self.was_told = False
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+
+    def begin(self, id: str) -> None:
+        if "immediate" not in self._options:
+            self.was_told = True
+            say(self._name, self._options, f"job {id} queued and waiting for resources")
+            return
+        try:
+            self._client.wait_for_start(id, timeout=self._options["immediate"])
+        except TimeoutError:
+            raise ServiceError("Unable to allocate resources: Requested nodes are busy") from None
 
 
 def say(name: str, options: Options, text: str) -> None:

@@ -9,7 +9,7 @@ from evenhand.protocol.connection import Connection
 from evenhand.protocol.job_request import absolute, request_of, send_request
 from evenhand.slurm.file_names import for_the_server
 from evenhand.slurm.getopt import RefusalError
-from evenhand.slurm.job_options import REQUEUES, from_variables, overridden, read_job_line
+from evenhand.slurm.job_options import MEMORIES, REQUEUES, from_variables, overridden, read_job_line
 from evenhand.slurm.request import strict_arguments
 from evenhand.slurm.script import read_directives
 
@@ -24,8 +24,10 @@ def sbatch(words: list[str]) -> int:
         name, script = Path(command[0]).name if command else "sbatch", _read_script(command)
     try:
         place = command[0] if command else "The script"
-        in_script = read_directives(place, script, is_strict=True) or {}
-        options = overridden(in_script, overridden(from_variables("SBATCH"), given), REQUEUES)
+        directives = read_directives(place, script, is_strict=True)
+        options = directives.options if directives else {}
+        outside = overridden(from_variables("sbatch", "SBATCH"), given, MEMORIES, REQUEUES)
+        options = overridden(options, outside, REQUEUES)
     except InputError as error:
         raise RefusalError(str(error), 255) from None
 

@@ -5,10 +5,9 @@ import sys
 from typing import Any
 
 from evenhand.model.errors import InputError, UnknownError
-from evenhand.model.hostlist import expand_hosts
 from evenhand.protocol.connection import Connection
 from evenhand.slurm import listing
-from evenhand.slurm.getopt import listed, options_of, read_line, split_list
+from evenhand.slurm.getopt import last, listed, options_of, read_line, split_list
 
 OPTIONS = [
     *options_of(
@@ -26,10 +25,14 @@ def scancel(words: list[str]) -> int:
     named = [listing.job_id(each) for each in split_list(",".join(others))]
     if not (named or given.keys() & _FILTERS):
         raise InputError("No job identification provided")
-    connection, signal = Connection(), given.get("signal", ["KILL"])[-1]
+    for name in given.keys() & _FILTERS - {"me"}:
+        # An unset variable must not make it every job.
+        if not listed(given, name):
+            raise InputError(f"--{name} is empty. Give it a value.")
+    connection, signal = Connection(), last(given, "signal", "KILL")
     is_fatal = signal.upper().removeprefix("SIG") in ("KILL", "9") and "batch" not in given
     if given.keys() & _FILTERS:
-        named = [(id, None) for id in _matching(connection, given, [id for id, _ in named])]
+        named = _filtered(connection, given, named)
     whole = [id for id, step in named if is_fatal and not step]
     try:
         if whole:
@@ -44,46 +47,51 @@ def scancel(words: list[str]) -> int:
             if is_fatal and not step:
                 connection.repeat("/v1/cancel", {"ids": [id]})
             else:
-                _signal(connection, id, {"signal": signal, **_recipients(given, step)})
+                send_signal(connection, id, {"signal": signal, **_recipients(given, step)})
         except InputError as error:
             # As in Slurm, cancelling a job that is no more is no fault.
             is_unknown = isinstance(error, UnknownError)
-            if not (is_unknown and is_fatal) or "verbose" in given:
+            is_fault = not (is_unknown and is_fatal)
+            if is_fault or "verbose" in given:
                 cause = listing.INVALID_ID if is_unknown else error
                 print(f"scancel: error: Kill job error on job id {id}: {cause}", file=sys.stderr)
-            status |= not (is_unknown and is_fatal)
+            status |= is_fault
     return status
 
 
+def _filtered(
+    connection: Connection, given: dict[str, list[str]], named: list[tuple[str, str | None]]
+) -> list[tuple[str, str | None]]:
+    """The jobs and steps that pass the filters, or all the jobs that do if none is named."""
+    if not named:
+        return [(id, None) for id in _matching(connection, given, [])]
+    return [
+        (id, step)
+        for step in dict.fromkeys(step for _, step in named)
+        for id in _matching(connection, given, [id for id, its in named if its == step])
+    ]
+
+
 def _matching(connection: Connection, given: dict[str, list[str]], ids: list[str]) -> list[str]:
-    users, states = (
-        listing.users_named(listed(given, "user")),
-        listing.states_named(listed(given, "state")),
-    )
+    users = listing.users_named(listed(given, "user"))
+    states = listing.states_named(listed(given, "state"))
     is_mine = "me" in given or not (users or ids or os.getuid() == 0)
     found = listing.find(
         connection, ids=ids, users=users, names=listed(given, "name"), mine=is_mine
     )
-    partitions, teams = listed(given, "partition"), listed(given, "account")
-    hosts = {*expand_hosts(",".join(given.get("nodelist", ())))}
-    chosen = [
-        each
-        for each in found
-        if (not states or each.state in states)
-        and (not partitions or each.is_in(partitions))
-        and (not teams or each.job.team in teams)
-        and (not hosts or (each.started and hosts & {*each.job.machines}))
-    ]
-    return [each.id for each in chosen]
+    found = listing.narrowed(found, given)
+    return [each.id for each in found if not states or each.state in states]
 
 
 def _recipients(given: dict[str, list[str]], step: str | None) -> dict[str, Any]:
     if step and step.isdecimal():
         return {"to": "steps", "step": int(step) + 1}
-    return {"to": "all" if "full" in given else "first" if step or "batch" in given else "steps"}
+    if "full" in given:
+        return {"to": "all"}
+    return {"to": "first" if step or "batch" in given else "steps"}
 
 
-def _signal(connection: Connection, id: str, request: dict[str, Any]) -> None:
+def send_signal(connection: Connection, id: str, request: dict[str, Any]) -> None:
     from urllib.parse import quote
 
     connection.call("POST", f"/v1/jobs/{quote(id)}/signal", request).read()

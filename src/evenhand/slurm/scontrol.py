@@ -1,5 +1,6 @@
 """`scontrol`."""
 
+import math
 import os
 import sys
 import time
@@ -7,7 +8,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import quote
 
-from evenhand.model import limits
 from evenhand.model.errors import InputError, UnknownError, located
 from evenhand.model.hostlist import compress_hosts, expand_hosts
 from evenhand.model.resource_names import CPU, GPU, MEMORY
@@ -36,6 +36,7 @@ SHOWN = (
     "config",
     "reservations",
 )
+_SHOWN_BY_KEY = {"jobid": "jobs", "nodename": "nodes", "partitionname": "partitions"}
 JOB_KEYS = (
     *("TimeLimit", "JobName", "Name", "Partition", "Dependency", "Nice", "StartTime", "Features"),
     *("ArrayTaskThrottle", "NumNodes", "NumCPUs", "MinCPUsNode", "MinMemoryNode", "Gres"),
@@ -83,19 +84,13 @@ def _keyword(word: str, known: Iterable[str]) -> str:
 
 def _value_of(word: str) -> str:
     """`JobId=7` or `7`."""
-    return word.rpartition("=")[2]
+    key, _, value = word.partition("=")
+    return value if value and key.lower() in ("job", "jobid") else word
 
 
 def _show(connection: Connection, words: list[str], *, is_one_line: bool) -> list[str]:
     entity, _, name = (words or [""])[0].partition("=")
-    entity = _keyword(
-        entity.lower()
-        .removesuffix("id")
-        .replace("nodename", "node")
-        .replace("partitionname", "partition")
-        or "?",
-        SHOWN,
-    )
+    entity = _keyword(_SHOWN_BY_KEY.get(entity.lower(), entity or "?"), SHOWN)
     name = name or ",".join(words[1:])
     if entity == "config":
         return descriptions.configuration()
@@ -119,9 +114,8 @@ def _show(connection: Connection, words: list[str], *, is_one_line: bool) -> lis
         for absent in {*expand_hosts(name)} - every.keys():
             raise RefusalError(f"{entity[:-1].title()} {absent} not found", is_whole=True)
         found = [every[each] for each in expand_hosts(name) or every]
-    return [line for each in found for line in _record(each, is_one_line)] or [
-        f"No {entity} in the system"
-    ]
+    lines = [line for each in found for line in _record(each, is_one_line)]
+    return lines or [f"No {entity} in the system"]
 
 
 def _jobs(connection: Connection, name: str) -> list[Listed]:
@@ -197,16 +191,18 @@ def _edit(key: str, value: str, row: Listed) -> dict[str, Any]:
     from evenhand.slurm.job_options import parse_value
 
     def limit() -> int:
-        sign = (
-            key[-1] if key[-1] in "+-" else value[:1] if value[:1] in "+-" and value != "-1" else ""
-        )
-        seconds = job_options.whole_minutes(job_options.parse_time(value.removeprefix(sign))) or 0
-        if sign and not row.job.time_limit:
+        # `TimeLimit+=5` and `TimeLimit=+5` both add, and -1 is no limit.
+        change = key[-1] + value if key.endswith(("+", "-")) else value
+        sign = change[0] if change.startswith(("+", "-")) and value != "-1" else ""
+        seconds = job_options.whole_minutes(job_options.parse_time(change.removeprefix(sign))) or 0
+        if not sign:
+            return seconds
+        if not row.job.time_limit:
             raise InputError("the job has no limit to add to. Give the whole of one.")
-        return max(int(row.job.time_limit or 0) + int(f"{sign}{seconds}"), 1) if sign else seconds
+        return max(int(row.job.time_limit) + (seconds if sign == "+" else -seconds), 1)
 
     def gres() -> dict[str, Any]:
-        asked = parse_value("gres", value)
+        asked = parse_value("gres", value, is_strict=True)
         amounts = {GPU: 0} | {name: count for name, (_, count) in asked.items()}
         return {"resources": amounts, "gpu_models": split_list(asked.get(GPU, [""])[0])}
 
@@ -215,20 +211,19 @@ def _edit(key: str, value: str, row: Listed) -> dict[str, Any]:
             raise InputError("singleton can only be given when a job is submitted.")
         return {"after": []} | needs
 
-    most = limits.MOST_PRIORITY
     edits: dict[str, Callable[[], dict[str, Any]]] = {
         "TimeLimit": lambda: {"time_limit": limit()},
         "JobName": lambda: {"name": value},
         "Name": lambda: {"name": value},
         "Partition": lambda: {"partitions": split_list(value)},
         "Dependency": dependencies,
-        "Nice": lambda: {"priority": -max(min(job_options.parse_nice(value), most), -most)},
+        "Nice": lambda: {"priority": job_options.priority_of(job_options.parse_nice(value))},
         "StartTime": lambda: {"begin": moment(value, "the time")},
         "Features": lambda: {"constraint": value},
         "ArrayTaskThrottle": lambda: {"at_once": job_options.parse_count(value, 0)},
         "NumNodes": lambda: {"nodes": parse_value("nodes", value)[0]},
         "NumCPUs": lambda: {
-            "resources": {CPU: -(-job_options.parse_count(value) // row.job.nodes)}
+            "resources": {CPU: math.ceil(job_options.parse_count(value) / row.job.nodes)}
         },
         "MinCPUsNode": lambda: {"resources": {CPU: job_options.parse_count(value)}},
         "MinMemoryNode": lambda: {"resources": {MEMORY: job_options.parse_memory(value)}},

@@ -4,33 +4,57 @@ import re
 import shlex
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from evenhand.model.errors import InputError, located
 from evenhand.model.notices import notice
-from evenhand.slurm.getopt import read, refusal_of
-from evenhand.slurm.job_options import OPTIONS, REQUEUES, Options, overridden, parse_value
+from evenhand.slurm.getopt import Option, read, refusal_of
+from evenhand.slurm.job_options import (
+    NO_HETEROGENEOUS_JOBS,
+    OPTIONS,
+    REQUEUES,
+    Options,
+    overridden,
+    parse_value,
+)
 
 _LOOSE = re.compile(r"\s*#SBATCH(?=\s|-|$)", re.IGNORECASE)
-# A bad value of these has always stopped `evenhand submit`. It passes over any other.
-_NEVER_PASSED_OVER = {
-    *("cpus-per-task", "cpus-per-gpu", "ntasks", "ntasks-per-node", "nodes", "time", "dependency"),
-    *("mem", "mem-per-cpu", "mem-per-gpu", "gres", "gpus", "gpus-per-node", "gpus-per-task"),
+# Spelt like this, a bad value stops `evenhand submit`. It passes over any other.
+_FIRM = {
+    *("-c", "--cpus-per-task", "--cpus-per-gpu", "-n", "--ntasks", "--ntasks-per-node"),
+    *("-N", "--nodes", "-t", "--time", "-d", "--dependency", "--mem", "--mem-per-cpu"),
+    *("--mem-per-gpu", "--gres", "-G", "--gpus", "--gpus-per-node", "--gpus-per-task"),
 }
 _ONLY_FOR_SBATCH = {"licenses", "wrap", "wait", "help", "usage", "version"}
 
 
-def read_directives(name: str, text: str, *, is_strict: bool) -> Options | None:
+class Directives(NamedTuple):
+    options: Options
+    firm: set[str]
+    """The names of those that `evenhand submit` never passes over."""
+
+
+def read_directives(name: str, text: str, *, is_strict: bool) -> Directives | None:
     """None if there is none. Of two that set one option, the later wins.
 
     `sbatch` is strict. `evenhand submit` passes over what it cannot honour, with a notice.
     """
-    options: Options | None = None
-    for place, line in _directives(name, text, is_strict):
-        options = {} if options is None else options
-        with located(place):
-            for key, value in _read(line, place, is_strict):
-                options = overridden(options, {key: value}, REQUEUES)
-    return options
+    options: Options = {}
+    firm, lines = set[str](), list(_directives(name, text, is_strict))
+    for place, line in lines:
+        # `#SBATCH-----` may be no more than a comment.
+        is_spaced = not line.startswith("-")
+        try:
+            with located(place):
+                for key, spelling, value in _read(line, place, is_strict):
+                    options = overridden(options, {key: value}, REQUEUES)
+                    if is_spaced and spelling in _FIRM:
+                        firm.add(key)
+        except InputError as error:
+            if is_strict or is_spaced:
+                raise
+            notice(f"{error} The rest of the line is ignored.")
+    return Directives(options, firm) if lines else None
 
 
 def _directives(name: str, text: str, is_strict: bool) -> Iterator[tuple[str, str]]:
@@ -48,32 +72,37 @@ def _directives(name: str, text: str, is_strict: bool) -> Iterator[tuple[str, st
             yield place, line[match.end() :]
 
 
-def _read(line: str, place: str, is_strict: bool) -> Iterator[tuple[str, object]]:
+def _read(line: str, place: str, is_strict: bool) -> Iterator[tuple[str, str, object]]:
+    """Each option's name, spelling and parsed value."""
     try:
         words = shlex.split(line, comments=True)
     except ValueError:
         raise InputError("a quote is not closed. Close it.") from None
-    pass_over = partial(_pass_over, place)
-    while words:
-        for option, value in read(words, OPTIONS["sbatch"], None if is_strict else pass_over):
-            if not is_strict and option.value != "=" and words and not words[0].startswith("-"):
-                value = words.pop(0) * bool(option.value)
-            try:
-                if option.support == "refused":
-                    raise InputError(refusal_of(option))
-                if option.name in _ONLY_FOR_SBATCH and not is_strict:
-                    raise InputError(f"--{option.name} is only for sbatch.")
-                if option.value == "=" and not (value or is_strict):
-                    raise InputError(f"--{option.name}: there is no value. Add one.")
-                yield option.name, parse_value(option.name, value)
-            except InputError as error:
-                if is_strict or option.name in _NEVER_PASSED_OVER:
-                    raise
-                pass_over(str(error))
-        if words and words[0] in ("hetjob", "packjob"):
-            raise InputError("evenhand has no heterogeneous jobs. Submit each part by itself.")
-        if words and (words[0] == "-" or not words[0].startswith("-")):
-            raise InputError(f"{words[0]!r:.80} is not an option. Write it like --mem=8G.")
+    on_fault = None if is_strict else partial(_pass_over, place)
+    for option, spelling, value in read(words, OPTIONS["sbatch"], on_fault):
+        try:
+            yield option.name, spelling, _parse(option, value, is_strict)
+        except InputError as error:
+            if is_strict or spelling in _FIRM:
+                raise
+            _pass_over(place, str(error))
+    if words and words[0] in ("hetjob", "packjob"):
+        raise InputError(NO_HETEROGENEOUS_JOBS)
+    if words:
+        raise InputError(f"{words[0]!r:.80} is not an option. Write it like --mem=8G.")
+
+
+def _parse(option: Option, value: str, is_strict: bool) -> object:
+    if option.support == "refused":
+        raise InputError(refusal_of(option))
+    if is_strict:
+        return parse_value(option.name, value, is_strict=True)
+    if option.name in _ONLY_FOR_SBATCH:
+        raise InputError(f"--{option.name} is only for sbatch.")
+    if option.value == "=" and not value:
+        raise InputError(f"--{option.name}: there is no value. Add one.")
+    # Of a range of nodes, `evenhand submit` takes the least.
+    return parse_value(option.name, value.partition("-")[0] if option.name == "nodes" else value)
 
 
 def _pass_over(place: str, fault: str) -> None:

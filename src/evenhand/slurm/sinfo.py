@@ -11,7 +11,7 @@ from evenhand.protocol.connection import Connection
 from evenhand.protocol.slurm_variables import CLUSTER
 from evenhand.slurm import columns
 from evenhand.slurm.columns import Column, Field, short_span
-from evenhand.slurm.getopt import listed, options_of, read_line
+from evenhand.slurm.getopt import last, listed, options_of, read_line
 from evenhand.slurm.nodes import NO_NODE, STATES, Node, read_cluster
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class _Group(NamedTuple):
 def _least(value: Callable[[Node], int]) -> Callable[[_Group], str]:
     def shown(group: _Group) -> str:
         values = set(map(value, group.nodes)) or {0}
-        return f"{min(values)}" + "+" * (len(values) > 1)
+        return f"{min(values)}+" if len(values) > 1 else str(min(values))
 
     return shown
 
@@ -65,6 +65,14 @@ def _node_use(group: _Group) -> list[str]:
     return list(map(str, _use(group, lambda node: (int(node.machine.running > 0), 1))))
 
 
+def _cpu_use(group: _Group) -> str:
+    return "/".join(map(str, _use(group, lambda node: (node.held_cpus, node.cpus))))
+
+
+def _starred(partition: "Partition") -> str:
+    return f"{partition.partition}*" if partition.is_default else partition.partition
+
+
 def _names(group: _Group) -> str:
     return compress_hosts(sorted((node.name for node in group.nodes), key=columns.naturally))
 
@@ -78,11 +86,7 @@ _SUMS = [
     Field("D nodes", "NODES", lambda group: len(group.nodes)),
     Field("A nodeai", "NODES(A/I)", lambda group: "/".join(_node_use(group)[:2])),
     Field("F nodeaiot", "NODES(A/I/O/T)", lambda group: "/".join(_node_use(group))),
-    Field(
-        "C cpusstate",
-        "CPUS(A/I/O/T)",
-        lambda g: "/".join(map(str, _use(g, lambda n: (n.held_cpus, n.cpus)))),
-    ),
+    Field("C cpusstate", "CPUS(A/I/O/T)", _cpu_use),
 ]
 _SIZES = [
     Field("c cpus", "CPUS", _least(lambda node: node.cpus)),
@@ -93,9 +97,7 @@ _SIZES = [
 FIELDS = [
     *_SUMS,
     *_SIZES,
-    Field(
-        "P partition", "PARTITION", lambda g: g.partition.partition + "*" * g.partition.is_default
-    ),
+    Field("P partition", "PARTITION", lambda group: _starred(group.partition)),
     Field("R partitionname", "PARTITION", lambda group: group.partition.partition),
     Field("a available", "AVAIL", lambda _: "up"),
     Field("l time", "TIMELIMIT", lambda g: _limit(g.partition.max_time_limit, "infinite")),
@@ -139,7 +141,7 @@ def sinfo(words: list[str]) -> None:
         if each.partition in asked or not asked
     ]
     rows = _grouped(members, table, given)
-    columns.sort_rows(rows, given.get("sort", ["N" * ("Node" in given)])[-1], FIELDS)
+    columns.sort_rows(rows, last(given, "sort", "N" if "Node" in given else ""), FIELDS)
     if "long" in given and "noheader" not in given:
         columns.write_lines([time.ctime()])
     columns.print_columns(table, rows, has_header="noheader" not in given)
@@ -168,12 +170,12 @@ def _columns(
     given: dict[str, list[str]], nodes: dict[str, Node], partitions: "list[Partition]"
 ) -> list[Column]:
     if "Format" in given:
-        return columns.named_columns(given["Format"][-1], FIELDS)
+        return columns.named_columns(last(given, "Format"), FIELDS)
     usual = next(format for names, format in _FORMATS.items() if given.keys() >= {*names})
     usual = os.environ.get("SINFO_FORMAT", usual) if usual == _FORMATS[()] else usual
-    format = given.get("format", [usual])[-1]
+    format = last(given, "format", usual)
     # `#` is as wide as the longest name.
-    partition = max([9, *(len(each.partition) + each.is_default for each in partitions)])
+    partition = max([9, *(len(_starred(each)) for each in partitions)])
     format = format.replace("%#P", f"%{partition}P").replace("%#.P", f"%.{partition}P")
     return columns.percent_columns(format.replace("%#N", f"%{max([9, *map(len, nodes)])}N"), FIELDS)
 
@@ -189,8 +191,9 @@ def _filter(given: dict[str, list[str]]) -> Callable[[Node], bool]:
         states |= known[name.lower()]
     if "list-reasons" in given:
         states &= {"down", "draining", "drained"}
-    states &= (
-        {"down"} if "dead" in given else set(STATES) - {"down"} if "responding" in given else states
-    )
+    if "dead" in given:
+        states &= {"down"}
+    elif "responding" in given:
+        states -= {"down"}
     hosts = {*expand_hosts(",".join(given.get("nodes", ())))}
     return lambda node: node.state in states and (not hosts or node.name in hosts)

@@ -1,15 +1,16 @@
 """`squeue`."""
 
 import os
+import re
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from evenhand.model.hostlist import compress_hosts, expand_hosts
+from evenhand.model.hostlist import compress_hosts
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS, cpus_on_each
 from evenhand.slurm import columns, listing
 from evenhand.slurm.columns import Column, Field, date, short_span
-from evenhand.slurm.getopt import RefusalError, listed, options_of, read_line
+from evenhand.slurm.getopt import RefusalError, last, listed, options_of, read_line
 from evenhand.slurm.listing import STATES, Listed
 
 if TYPE_CHECKING:
@@ -31,11 +32,17 @@ _FORMATS = {
     "long": "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R",
     "": "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R",
 }
+_FIRST_PRIORITY = 1_000_000
+_FORECAST_TITLES = {"START_TIME", "END_TIME", "PRIORITY", "REASON", "NODELIST(REASON)"}
 _ACTIVE = {"PENDING", "RUNNING", "COMPLETING"}
 
 
 def _where(row: Listed) -> str:
     return f"({row.reason})" if row.state in ("PENDING", "FAILED", "TIMEOUT") else row.nodes
+
+
+def _time_limit(row: Listed) -> str:
+    return short_span(row.job.time_limit) if row.job.time_limit else "UNLIMITED"
 
 
 def _time_left(row: Listed) -> str:
@@ -46,7 +53,9 @@ def _time_left(row: Listed) -> str:
 def _priority(row: Listed) -> int:
     """It orders the line, and means no more than that."""
     place = row.job.forecast.place if row.job.forecast else None
-    return 0 if row.job.reason == "held" else max(1_000_000 - (place or 0), 1) if place else 1
+    if row.job.reason == "held":
+        return 0
+    return max(_FIRST_PRIORITY - place, 1) if place else 1
 
 
 FIELDS = [
@@ -82,12 +91,8 @@ FIELDS = [
     Field("f feature", "FEATURES", lambda row: row.job.constraint or "(null)"),
     Field("E dependency", "DEPENDENCY", lambda row: row.dependency or "(null)"),
     Field("M timeused", "TIME", lambda row: short_span(row.elapsed), may_be_cut=False),
-    Field(
-        "l timelimit",
-        "TIME_LIMIT",
-        lambda row: short_span(t) if (t := row.job.time_limit) else "UNLIMITED",
-        may_be_cut=False,
-    ),
+    Field("l timelimit", "TIME_LIMIT", _time_limit, may_be_cut=False),
+    Field("pendingtime", "PENDING_TIME", lambda row: row.seconds_waited),
     Field("L timeleft", "TIME_LEFT", _time_left, may_be_cut=False),
     Field("V submittime", "SUBMIT_TIME", lambda row: date(row.job.submitted, "N/A")),
     Field("S starttime", "START_TIME", lambda row: date(row.expected_start, "N/A")),
@@ -109,7 +114,7 @@ FIELDS = [
     Field("stdout", "STDOUT", lambda row: row.match.output or ""),
     Field("stderr", "STDERR", lambda row: row.match.error or row.match.output or ""),
     Field("exit_code", "EXIT_CODE", lambda row: (row.job.exit_code or 0) << 8),
-    Field("restartcnt", "RESTART_COUNT", lambda row: max(row.job.attempt - bool(row.started), 0)),
+    Field("restartcnt", "RESTART_COUNT", lambda row: row.restarts),
     Field("requeue", "REQUEUE", lambda row: int(row.match.requeue)),
     Field("cluster", "CLUSTER", lambda _: CLUSTER),
 ]
@@ -153,8 +158,8 @@ def squeue(words: list[str]) -> None:
     if others and not given.keys() & {"jobs", "steps"}:
         raise RefusalError(f"Unrecognized option: {others[0]:.80}. For a job, write -j ID.")
     given["jobs"] = [*given.get("jobs", ()), *given.get("steps", ()), *others]
-    table, seconds = _columns(given), given.get("iterate", ["0"])[-1]
-    if not seconds.isdecimal():
+    table, seconds = _columns(given), last(given, "iterate", "0")
+    if not re.fullmatch("[0-9]{1,9}", seconds):
         raise RefusalError(f"--iterate={seconds:.80} is not a number of seconds. Write one.")
     while True:
         rows = _jobs(given, table)
@@ -171,14 +176,12 @@ def squeue(words: list[str]) -> None:
 def _columns(given: dict[str, list[str]]) -> list[Column]:
     fields = _STEP_FIELDS if "steps" in given else FIELDS
     usual = next(format for name, format in _FORMATS.items() if name in given or not name)
-    from_variables = {} if usual != _FORMATS[""] else os.environ
-    if "format" not in given and (
-        names := given.get("Format", [from_variables.get("SQUEUE_FORMAT2")])[-1]
-    ):
+    variables = os.environ if usual == _FORMATS[""] else {}
+    names = last(given, "Format", variables.get("SQUEUE_FORMAT2", ""))
+    if names and "format" not in given:
         return columns.named_columns(names, fields)
-    return columns.percent_columns(
-        given.get("format", [from_variables.get("SQUEUE_FORMAT") or usual])[-1], fields
-    )
+    format = last(given, "format", variables.get("SQUEUE_FORMAT") or usual)
+    return columns.percent_columns(format, fields)
 
 
 def _jobs(given: dict[str, list[str]], table: list[Column]) -> list[Listed]:
@@ -187,42 +190,33 @@ def _jobs(given: dict[str, list[str]], table: list[Column]) -> list[Listed]:
         {"PENDING"} if "start" in given else _ACTIVE
     )
     connection, titles = Connection(), {each.field.title for each in table}
+    recently = None if states <= _ACTIVE else time.time() - listing.RECENT_SECONDS
     rows = listing.find(
         connection,
         ids=ids,
         users=listing.users_named(listed(given, "user")),
         names=listed(given, "name"),
         mine="me" in given,
-        since=0 if ids else None if states <= _ACTIVE else time.time() - listing.RECENT_SECONDS,
+        since=0 if ids else recently,
         apart="array" in given,
         with_steps="steps" in given,
-        with_forecasts=bool(
-            titles & {"START_TIME", "END_TIME", "PRIORITY", "REASON", "NODELIST(REASON)"}
-        ),
+        with_forecasts=bool(titles & _FORECAST_TITLES),
     )
     if len(ids) == 1 and not rows and not listing.find(connection, ids=ids, since=0):
         raise RefusalError(f"slurm_load_jobs error: {listing.INVALID_ID}", is_whole=True)
-    partitions, teams = listed(given, "partition"), listed(given, "account")
-    hosts = {*expand_hosts(",".join(given.get("nodelist", ())))}
-    rows = [
-        row
-        for row in rows
-        if row.state in states
-        and (not partitions or row.is_in(partitions))
-        and (not teams or row.job.team in teams)
-        and (not hosts or (row.started and hosts & {*row.job.machines}))
-        and ONLY_QOS in (listed(given, "qos") or [ONLY_QOS])
-    ]
+    if ONLY_QOS not in (listed(given, "qos") or [ONLY_QOS]):
+        return []
+    rows = [row for row in listing.narrowed(rows, given) if row.state in states]
     order = list(STATES)
     rows.sort(key=lambda row: (row.partition, order.index(row.state), -_priority(row)))
-    columns.sort_rows(rows, given.get("sort", [os.environ.get("SQUEUE_SORT", "")])[-1], FIELDS)
+    columns.sort_rows(rows, last(given, "sort", os.environ.get("SQUEUE_SORT", "")), FIELDS)
     return rows
 
 
 def _steps(rows: list[Listed]) -> list[_Running]:
-    return [
-        _Running(row, step)
-        for row in rows
-        if row.job.state == "running"
-        for step in (*(each for each in row.steps if not each.ended), *[None] * row.is_batch)
-    ]
+    found = []
+    for row in rows:
+        if row.job.state == "running":
+            found += [_Running(row, step) for step in row.steps if not step.ended]
+            found += [_Running(row, None)] if row.is_batch else []
+    return found

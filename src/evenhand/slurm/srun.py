@@ -13,32 +13,29 @@ from pathlib import Path
 from evenhand.client import Client
 from evenhand.model.errors import InputError
 from evenhand.model.hostlist import compress_hosts, expand_hosts
+from evenhand.model.resource_names import GPU
 from evenhand.protocol import slurm_variables as variables
 from evenhand.protocol.job_request import absolute, own_umask
 from evenhand.protocol.search import Match
 from evenhand.protocol.slurm_variables import count_in
 from evenhand.protocol.steps import Rank, Step
 from evenhand.slurm.file_names import NO_POSITION, filled_in
-from evenhand.slurm.job_options import (
-    Options,
-    from_variables,
-    overridden,
-    parse_value,
-    read_job_line,
-)
+from evenhand.slurm.job_options import MEMORIES, Options, from_variables, overridden, read_job_line
 from evenhand.slurm.request import check_distribution, exported, shape_on
 from evenhand.slurm.salloc import allocated, say
+from evenhand.slurm.step_clocks import StepClocks
 
-_FROM_THE_JOB = {
-    "SLURM_NTASKS_PER_NODE": "ntasks-per-node",
-    "SLURM_NTASKS_PER_GPU": "ntasks-per-gpu",
-    "SLURM_GPUS_PER_TASK": "gpus-per-task",
-    "SLURM_CPUS_PER_TASK": "cpus-per-task",
-    "SRUN_CPUS_PER_TASK": "cpus-per-task",
-    "SLURM_EXPORT_ENV": "export",
-    "SRUN_EXPORT_ENV": "export",
-    "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit",
-}
+# The variables that stand for options, after SLURM_.
+_STEP_VARIABLES = (
+    "NTASKS_PER_NODE NTASKS_PER_GPU GPUS_PER_TASK CPUS_PER_TASK EXPORT_ENV KILL_BAD_EXIT CPU_BIND "
+    "GPU_BIND EXACT OVERLAP OVERCOMMIT LABELIO MPI_TYPE OPEN_MODE WAIT"
+)
+_JOB_VARIABLES = (
+    "ACCOUNT PARTITION TIMELIMIT CONSTRAINT GRES GPUS GPUS_PER_NODE CPUS_PER_GPU NTASKS NNODES "
+    "MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE DEPENDENCY JOB_NAME QOS RESERVATION SIGNAL"
+)
+_ONLY_OF_THE_JOB = "nodes", "nodelist", "exclude", "time", "immediate"
+"""Where `srun` makes a job, its step has all that these have chosen."""
 
 
 def srun(words: list[str]) -> int:
@@ -48,26 +45,18 @@ def srun(words: list[str]) -> int:
         return 0
     if not command:
         raise InputError("No command given to execute.")
-    if ":" in command[:1]:
-        raise InputError("evenhand has no heterogeneous jobs. Start each part by itself.")
     if given.get("input", "0").lower() not in ("0", "none", os.devnull):
         raise InputError("--input: only rank 0 reads input. Write `srun COMMAND < FILE`.")
     client, name = Client(), given.get("job-name") or Path(command[0]).name
+    inherited = from_variables("srun", "SLURM", _STEP_VARIABLES)
+    inherited |= from_variables("srun", "SRUN", "CPUS_PER_TASK EXPORT_ENV")
     if match := _enclosing_job(client, given):
-        inherited = {
-            option: parse_value(option, value)
-            for variable, option in _FROM_THE_JOB.items()
-            if (value := os.environ.get(variable))
-        }
         return _Step(client, match, inherited | given, given, os.environ).run(command, name)
-    defaults = from_variables("SLURM", ("ACCOUNT", "PARTITION", "TIMELIMIT", "CONSTRAINT", "GRES"))
-    options = {"job-name": name} | overridden(defaults, given)
+    inherited |= from_variables("srun", "SLURM", _JOB_VARIABLES)
+    options = overridden({"job-name": name} | inherited, given, MEMORIES)
     with allocated("srun", client, command, options) as held:
         (match,) = client.search(ids=[held.id], since=0)
-        # These have chosen the job's machines, and the step has all of those.
-        own = {
-            k: v for k, v in options.items() if k not in ("nodes", "nodelist", "exclude", "time")
-        }
+        own = {key: value for key, value in options.items() if key not in _ONLY_OF_THE_JOB}
         held.exit_code = _Step(client, match, own, {}, match.labels).run(command, name)
         if (job := client.job(held.id)).reason:
             say("srun", {}, f"error: Job {job.id}: {job.detail or job.reason}")
@@ -104,15 +93,15 @@ class _Step:
         self._nodes, self._ranks = self._extent(count_in(job_variables, "SLURM_NTASKS"))
         self._machine_of: dict[int, str] = {}
         self._codes: dict[int, int] = {}
+        self._clocks = StepClocks(self._job.id, options)
 
     def run(self, command: list[str], name: str) -> int:
         options, job = self._options, self._job
         check_distribution(options, self._nodes)
         is_own = os.environ.get("EVENHAND_JOB_ID") == job.id
-        if limit := options.get("time"):
-            # The follower passes SIGTERM on to the ranks.
-            signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGTERM))
-            signal.alarm(60 * math.ceil(limit / 60))
+        for resource in self._given.get("gres", {}).keys() - {GPU, *job.resources}:
+            raise self._refusal(f"it has no {resource:.80}")
+        self._clocks.on_request(self._refusal("Requested nodes are busy"))
         code = self._client.run_step(
             command,
             id=None if is_own else job.id,
@@ -130,10 +119,14 @@ class _Step:
             pty="pty" in options,
             piped=options.get("input", "0") == "0",
             adapt=self._adapt,
-            on_exit=self._codes.__setitem__,
+            on_exit=self._on_exit,
         )
         self._report_failures()
         return max([*self._codes.values(), code])
+
+    def _on_exit(self, rank: int, code: int) -> None:
+        self._codes[rank] = code
+        self._clocks.on_exit()
 
     def _machines(self) -> list[int]:
         machines, options = self._job.machines, self._options
@@ -151,13 +144,9 @@ class _Step:
         nodes, per_node = min(most, len(self._among)), options.get("ntasks-per-node")
         if nodes < least:
             raise self._refusal("More nodes requested than permitted")
-        ranks = options.get("ntasks")
-        if (
-            not ranks
-            and "ntasks-per-node" not in given
-            and not (per_node and nodes < self._job.nodes)
-        ):
-            ranks = job_tasks
+        # A count for each machine comes before the job's, if it is new or the machines are fewer.
+        is_by_node = "ntasks-per-node" in given or (per_node and nodes < self._job.nodes)
+        ranks = options.get("ntasks") or (None if is_by_node else job_tasks)
         ranks = ranks or shape_on(nodes, options).tasks
         if ranks < least:
             text = (
@@ -174,12 +163,14 @@ class _Step:
             return None
         if here * each > cpus:
             raise self._refusal("More processors requested than permitted")
-        is_unbound = {"no", "none"} & {*options.get("cpu-bind", ())}
-        # Inside a step, it would wait for that step's end.
-        if is_unbound or options.keys() & {"overlap", "pty"} or "EVENHAND_STEP_ID" in os.environ:
+        if self._overlaps() or {"no", "none"} & {*options.get("cpu-bind", ())}:
             return None
-        is_exact = "cpus-per-task" in options or self._given.keys() & {"exact", "exclusive"}
+        is_exact = options.keys() & {"cpus-per-task", "exact"} or "exclusive" in self._given
         return int(each if is_exact else cpus // here)
+
+    def _overlaps(self) -> bool:
+        # Inside a step, it would wait for that step's end.
+        return bool(self._options.keys() & {"overlap", "pty"}) or "EVENHAND_STEP_ID" in os.environ
 
     def _gpus_per_rank(self) -> int | None:
         options, here = self._options, math.ceil(self._ranks / self._nodes)
@@ -193,7 +184,34 @@ class _Step:
             raise self._refusal(f"it has {held} GPUs on each machine")
         if asked < held and asked % here:
             raise self._refusal("a part of its GPUs cannot be shared. Use --gpus-per-task")
-        return None if asked == held else int(asked // here)
+        if asked == held and (asked % here or self._overlaps()):
+            return None
+        return int(asked // here)
+
+    def _bound(self, rank: Rank, neighbours: list[Rank]) -> list[int] | None:
+        """The GPUs that a rank sees, of those that the step has on its machine."""
+        options, devices = self._options, self._job.devices
+        binding = options.get("gpu-bind")
+        if not devices or (not binding and "gpus-per-task" in options):
+            return rank.gpus
+        if not binding and "ntasks-per-gpu" in options:
+            binding = f"single:{options['ntasks-per-gpu']}"
+        pool = list(range(len(devices[rank.node])))
+        if rank.gpus is not None:
+            pool = [gpu for each in neighbours for gpu in each.gpus or ()]
+        kind, _, numbers = (binding or "none").partition(":")
+        if kind == "none" or self._ranks == 1 or not pool:
+            return None if rank.gpus is None else pool
+        local, counts = neighbours.index(rank), list(map(int, numbers.split(",")))
+        if kind == "single":
+            places = [local // counts[0] % len(pool)]
+        elif kind == "per_task":
+            places = list(range(local * counts[0], (local + 1) * counts[0]))
+        else:
+            places = [counts[local % len(counts)]]
+        if max(places) >= len(pool):
+            raise self._refusal(f"--gpu-bind={binding} needs more than its {len(pool)} GPUs")
+        return [pool[place] for place in places]
 
     def _environment(self, is_own: bool) -> dict[str, str]:
         environment = exported(self._options.get("export", "ALL"))
@@ -203,50 +221,67 @@ class _Step:
         return environment | variables.job_variables(self._job, self._match.labels)
 
     def _adapt(self, step: Step, ranks: list[Rank]) -> list[Rank]:
-        job, options, on_node = self._job, self._options, defaultdict[int, list[int]](list)
+        self._clocks.on_start(step.step)
+        job, on_node = self._job, defaultdict[int, list[Rank]](list)
         for rank in ranks:
-            on_node[rank.node].append(rank.rank)
+            on_node[rank.node].append(rank)
             self._machine_of[rank.rank] = job.machines[rank.node]
-        tasks = variables.repeated(list(map(len, on_node.values())))
+        common, adapted = self._step_variables(step, on_node), []
+        for node, neighbours in enumerate(on_node.values()):
+            numbers = [rank.rank for rank in neighbours]
+            for local, rank in enumerate(neighbours):
+                own = common | variables.rank_variables(job, rank.node, node, local, numbers)
+                gpus = self._bound(rank, neighbours)
+                if devices := job.devices and job.devices[rank.node]:
+                    used = devices if gpus is None else [devices[each] for each in gpus]
+                    own["SLURM_STEP_GPUS"] = ",".join(map(str, used))
+                output, error = (self._file(each, step, rank, node) for each in ("output", "error"))
+                adapted.append(replace(rank, gpus=gpus, variables=own, output=output, error=error))
+        return adapted
+
+    def _step_variables(self, step: Step, on_node: dict[int, list[Rank]]) -> dict[str, str]:
+        job, options, first = self._job, self._options, next(iter(on_node.values()))[0]
+        counts = list(map(len, on_node.values()))
+        sizes = {"NTASKS": sum(counts), "NPROCS": sum(counts), "NNODES": len(counts)}
+        if "preserve-env" in options:
+            sizes = {}
         values = {
+            **sizes,
             **dict.fromkeys(("STEP_ID", "STEPID"), step.step - 1),
-            **dict.fromkeys(("NTASKS", "NPROCS", "STEP_NUM_TASKS"), len(ranks)),
-            **dict.fromkeys(("NNODES", "STEP_NUM_NODES"), len(on_node)),
-            **dict.fromkeys(("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), tasks),
+            **dict.fromkeys(("TASKS_PER_NODE", "STEP_TASKS_PER_NODE"), variables.repeated(counts)),
+            "STEP_NUM_TASKS": sum(counts),
+            "STEP_NUM_NODES": len(counts),
             "STEP_NODELIST": compress_hosts(job.machines[node] for node in on_node),
             "CPUS_PER_TASK": options.get("cpus-per-task"),
             "NTASKS_PER_NODE": options.get("ntasks-per-node"),
             "JOB_NAME": self._given.get("job-name"),
             "LABELIO": 1 if "label" in options else None,
             "SRUN_COMM_HOST": socket.gethostname(),
-            "LAUNCH_NODE_IPADDR": ranks[0].variables.get("MASTER_ADDR"),
+            "LAUNCH_NODE_IPADDR": first.variables.get("MASTER_ADDR"),
             "UMASK": f"{own_umask():04o}",
         }
-        common, places = variables.named(values), {node: n for n, node in enumerate(on_node)}
-        adapted = []
-        for rank in ranks:
-            here, node = on_node[rank.node], places[rank.node]
-            own = variables.rank_variables(job, rank.node, node, rank.rank - here[0], here)
-            if devices := job.devices and job.devices[rank.node]:
-                used = devices if rank.gpus is None else [devices[each] for each in rank.gpus]
-                own["SLURM_STEP_GPUS"] = ",".join(map(str, used))
-            own["EVENHAND_STEP_ID"] = str(step.step)
-            output, error = (self._file(each, step, rank, node) for each in ("output", "error"))
-            adapted.append(replace(rank, variables=common | own, output=output, error=error))
-        return adapted
+        return variables.named(values) | {"EVENHAND_STEP_ID": str(step.step)}
 
     def _file(self, option: str, step: Step, rank: Rank, node: int) -> str | None:
         job, pattern = self._job, self._options.get(option, "all")
         if pattern.lower() in ("all", "none"):
             return os.devnull if pattern.lower() == "none" else None
+        if pattern.isdecimal():
+            # Only the rank of that number is heard.
+            return None if pattern == str(rank.rank) else os.devnull
         number, _, position = job.id.partition("_")
         values = {
             "j": job.task_number,
             "J": f"{job.task_number}.{step.step - 1}",
             "s": step.step - 1,
+            "A": number,
+            "a": position or NO_POSITION,
+            "t": rank.rank,
+            "n": node,
+            "N": job.machines[rank.node],
+            "u": job.account,
+            "x": job.name.replace("/", "_"),
         }
-        values |= {"A": number, "a": position or NO_POSITION, "t": rank.rank, "n": node}
-        values |= {"N": job.machines[rank.node], "u": job.account, "x": job.name.replace("/", "_")}
         return absolute(Path(self._options.get("chdir", "."), filled_in(pattern, values)))
 
     def _report_failures(self) -> None:

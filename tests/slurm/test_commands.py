@@ -76,6 +76,7 @@ def test_another_clusters_partition_and_account_are_named_and_the_job_is_listed(
         ("SBATCH_RESERVATION=class sbatch --wrap true", "SBATCH_RESERVATION: evenhand has no"),
         ("SLURM_MPI_TYPE=pmix srun true", "no PMI"),
         ("srun -n 1 true : -n 1 false", "no heterogeneous jobs"),
+        ("sbatch -N 2-1 --wrap true", "from 2 up"),
         ("scancel --name=$UNSET", "--name is empty"),
         ("scontrol hold name=1", "Invalid job id"),
         ("squeue -i 99999999999999999999", "not a number of seconds"),

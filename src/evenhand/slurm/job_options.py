@@ -180,7 +180,7 @@ def parse_count(text: str, least: int = 1) -> int:
 
 def _nodes(text: str) -> tuple[int, int]:
     least, _, most = text.partition("-")
-    return parse_count(least), max(parse_count(most or least), parse_count(least))
+    return parse_count(least), parse_count(most or least, parse_count(least))
 
 
 def parse_memory(text: str) -> float:

@@ -129,7 +129,8 @@ _NO_PMI = (
 
 def read_job_line(command: str, words: list[str]) -> tuple[Options, list[str]]:
     """The options, and the command after them. Slurm exits with 255 for any fault but a count's."""
-    options, name = {}, ""
+    options: Options = {}
+    name = ""
     try:
         given, rest = read_line(command, words, OPTIONS[command], takes_a_command=True)
         for name, values in given.items():

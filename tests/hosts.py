@@ -4,6 +4,7 @@ They share a bridge that has no way out, and one folder, as a lab's machines sha
 """
 
 import os
+import pwd
 import shutil
 import subprocess
 import sys
@@ -32,14 +33,8 @@ stub = socket.create_server(("127.0.0.1", 8099))
 while True:
     stub.accept()[0].close()
 """
-# Other accounts may not be able to read this Python, so all that is needed is loaded first.
-_AS_ACCOUNT = """
-import os, pwd, sys, encodings.idna, termios, tty
-import evenhand.cli, evenhand.client.follower, evenhand.report.live
-entry = pwd.getpwnam(sys.argv.pop(1))
-os.setgroups([]); os.setgid(entry.pw_gid); os.setuid(entry.pw_uid)
-evenhand.cli.main()
-"""
+# Other accounts may not be able to read this Python. The server sees the account, and not this.
+_MAY_READ_ANYTHING = "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
 
 
 def _ip(*words):
@@ -95,7 +90,8 @@ class Host:
 
     def as_account(self, account):
         """The words that run `evenhand` as that account."""
-        return sys.executable, "-c", _AS_ACCOUNT, account
+        ids = f"--reuid={account}", f"--regid={pwd.getpwnam(account).pw_gid}", "--clear-groups"
+        return "setpriv", *ids, *_MAY_READ_ANYTHING, "evenhand"
 
     def set_link(self, state):
         _ip("link", "set", self.name, state)

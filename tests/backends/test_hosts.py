@@ -104,7 +104,7 @@ def test_a_machine_offers_its_memory_keeps_its_token_and_is_named_for_a_missing_
 def test_a_user_on_a_second_host_submits_attaches_and_reads_and_is_nobody_else(lab):
     near, evenhand = lab.near, lab.near.as_account("nobody")
     wrap = "id -un; hostname; exec sleep 600"
-    id = near.run(*evenhand, "submit", "-w", "far", "--wrap", wrap).stdout.strip()
+    id = near.sh(shlex.join([*evenhand, "submit", "-w", "far", "--wrap", wrap]))
     eventually(lambda: near.run(*evenhand, "logs", id).stdout == "nobody\nfar\n")
     with Terminal(near.popen, *evenhand, "attach", id, "--", "bash", "--norc") as terminal:
         assert terminal.ask("id -un") + terminal.ask("hostname") == "nobodyfar"

@@ -128,12 +128,14 @@ def test_guests_outlive_the_server_and_an_unreachable_host_and_boot_again_with_t
     lab.serve_again()
     assert [(m.state, m.capacity["cpu"]) for m in lab.client.machines()] == [("down", 2), ("up", 2)]
     await_boot(west, create(lab))
-    assert (settled_on(lab, id), east.qemus(), len(west.qemus())) == ("east", [qemu], 1)
+    job = lab.client.job(id)
+    assert (job.state, job.reason, job.machines) == ("running", "out_of_touch", ["east"])
+    assert (east.qemus(), len(west.qemus())) == ([qemu], 1)
 
     qemu.kill()
     east.start()
     eventually(lambda: east.domain(id).isActive() and east.peek(id, 0x8000) == 2)
-    assert lab.client.job(id).attempt == 1
+    assert (settled_on(lab, id), lab.client.job(id).attempt) == ("east", 1)
 
 
 def test_what_cannot_be_a_guest_says_why(lab):

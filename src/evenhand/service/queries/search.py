@@ -14,6 +14,7 @@ from evenhand.service.queries.forecasts import Forecasts
 from evenhand.service.queries.jobs import as_heard_of
 from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
+from evenhand.service.store.database import storable
 from evenhand.service.store.dependencies import END, FAILURE, SUCCESS, Dependencies
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
@@ -70,11 +71,12 @@ def _match(
         return match
     first = task.machines[0] if task.machines else "%N"
     steps = Steps(db).last(task.key, _MOST_STEPS) if wanted.with_steps else []
-    output, error = files_of(task, first)
+    paths = expanded(job.input, task, first), *files_of(task, first)
+    input, output, error = (path and storable(path) for path in paths)
     return replace(
         match,
-        folder=job.folder,
-        input=expanded(job.input, task, first),
+        folder=job.folder and storable(job.folder),
+        input=input,
         output=output,
         error=error,
         labels=job.labels,

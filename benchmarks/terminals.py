@@ -45,9 +45,11 @@ def figure(work, site):
 def figures():
     for work in ("A keystroke's echo", "The same on a Ray node"):
         with ExitStack() as stack:
+            # The cluster comes first, since the site takes Ray's token from the environment.
+            cluster = stack.enter_context(ray_cluster(["mid"])) if "Ray" in work else None
             site = Site(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-            if "Ray" in work:
-                site.serve(None, "", stack.enter_context(ray_cluster(["mid"])).options)
+            if cluster:
+                site.serve(None, "", cluster.options)
             else:
                 site.serve()
             stack.callback(site.close)

@@ -182,3 +182,9 @@ def test_installing_never_replaces_or_removes_another_program(tmp_path):
     version = subprocess.check_output([tmp_path / "sinfo", "--version"], text=True)
     assert version == "slurm-evenhand 24.05.0\n"
     assert (len(uninstall(tmp_path)), [*tmp_path.iterdir()]) == (10, [])
+
+
+def test_a_path_that_is_not_utf8_does_not_break_the_listings(lab):
+    shown = lab.sh(r"s -H -o $'out-\xff' --wrap true; squeue -h -o %T; scontrol show job $j")
+    assert shown[0] == "PENDING"
+    assert any("StdOut=" in line and "out-" in line for line in shown)

@@ -134,8 +134,8 @@ def test_guests_outlive_the_server_and_an_unreachable_host_and_boot_again_with_t
 
     qemu.kill()
     east.start()
-    eventually(lambda: east.domain(id).isActive() and east.peek(id, 0x8000) == 2)
-    assert (settled_on(lab, id), lab.client.job(id).attempt) == ("east", 1)
+    eventually(lambda: east.qemus() and east.domain(id).isActive() and east.peek(id, 0x8000) == 2)
+    assert (eventually(lambda: settled_on(lab, id)), lab.client.job(id).attempt) == ("east", 1)
 
 
 def test_what_cannot_be_a_guest_says_why(lab):

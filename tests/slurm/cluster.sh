@@ -38,6 +38,7 @@ NodeName=n1 NodeHostname=localhost Port=17001 CPUs=4 RealMemory=16000 Features=o
 NodeName=n2 NodeHostname=localhost Port=17002 CPUs=4 RealMemory=16000 Features=new
 PartitionName=main Nodes=n[1-2] Default=YES
 PartitionName=short Nodes=n2 MaxTime=60
+${MORE_SLURM_CONF:-}
 END
 install -m 600 /dev/stdin slurmdbd.conf <<END
 DbdHost=localhost
@@ -51,6 +52,8 @@ END
 ready() { timeout 120 sh -c "until $1; do sleep 0.2; done" > /dev/null 2>&1; }
 mungekey --create --keyfile=key
 munged --force --key-file="$PWD/key" --log-file="$PWD/log" --pid-file="$PWD/pid" --seed-file="$PWD/seed"
+# Slurm reads associations through a stored procedure, which needs the system's tables.
+mariadb-install-db --no-defaults --user=root --force --datadir="$PWD/db" > install.log
 mariadbd --no-defaults --user=root --skip-grant-tables --bind-address=127.0.0.1 --datadir="$PWD/db" 2> db.log &
 ready 'mariadb --no-defaults --execute="select 1"'
 slurmdbd

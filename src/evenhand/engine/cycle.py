@@ -16,6 +16,7 @@ from evenhand.engine.policies.order import Order, Turn
 from evenhand.engine.policies.placement import Placement
 from evenhand.engine.policies.promises import Promises
 from evenhand.engine.policies.reclaim import Reclaim
+from evenhand.engine.policies.slurm.loops import SlurmLoops
 from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.room import Room
@@ -37,6 +38,10 @@ class Cycle:
         self._promises = Promises(state, self.backfill, self._claims, self._caps)
         self._drains = Drains(state)
         self._fitting = Fitting(state)
+        site = state.site
+        self._slurm = (
+            None if site is None else SlurmLoops(state, site, self.placement, self._fitting)
+        )
         self._is_strict: bool = state.policy.when_blocked == "wait"
         self._reserves_for_first: bool = state.policy.when_blocked == "reserve"
         reclaims = state.config.reclaim and state.policy.order != "submission"
@@ -55,6 +60,9 @@ class Cycle:
         self._catch_up(now)
         self._start_firsts(now)
         self._start_reserved(now)
+        if self._slurm is not None:
+            self._slurm.run(self._start, now)
+            return
         self._reconsider_reservations(now)
         self._start_in_order(now)
         self._start_what_fits(now)
@@ -152,7 +160,7 @@ class Cycle:
     def _close(self, now: Seconds) -> None:
         if self.state.promises:
             self._promises.review(now)
-        self.state.close_cycle()
+        self.state.close_cycle(self._slurm is not None and self._fitting.exist(now))
         self._caps.close_cycle()
 
     def _evict_for_fair_shares(self, now: Seconds) -> None:

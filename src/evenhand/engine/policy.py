@@ -16,11 +16,13 @@ if TYPE_CHECKING:
 
     Rule = Callable[[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]], ArrayLike]
 
-OrderName = Literal["submission", "slots", "share", "share_drw", "history", "share_history"]
+OrderName = Literal[
+    "submission", "slots", "share", "share_drw", "history", "share_history", "multifactor"
+]
 PlacementName = Literal[
     "first_fit", "best_fit", "entropy", "fragmentation", "entropy_fragmentation"
 ]
-WhenBlocked = Literal["skip", "wait", "reserve", "promise"]
+WhenBlocked = Literal["skip", "wait", "reserve", "promise", "backfill"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +54,16 @@ class Policy:
         ):
             if value not in names and (choice == "when_blocked" or not callable(value)):
                 raise InputError(f"Unknown {choice} {value!r}. {suggest(str(value), names)}")
+        if (self.order == "multifactor") != (self.when_blocked == "backfill"):
+            raise InputError(
+                "The order 'multifactor' and when_blocked 'backfill' are Slurm's, and work only "
+                "together. Give both, or neither."
+            )
 
     @property
     def keeps_history(self) -> bool:
         """Whether it counts past use, and shares through the tree of teams."""
-        return self.order in ("history", "share_history")
+        return self.order in ("history", "share_history", "multifactor")
 
     @staticmethod
     def named(name: str) -> Policy:
@@ -76,6 +83,7 @@ _TABLE: tuple[tuple[str, OrderName, PlacementName, WhenBlocked], ...] = (
     ("easy", "submission", "first_fit", "reserve"),
     ("fairshare", "history", "first_fit", "reserve"),
     ("fgd", "share", "fragmentation", "skip"),
+    ("slurm", "multifactor", "first_fit", "backfill"),
 )
 POLICIES = {
     name: Policy(name, order=order, placement=placement, when_blocked=when_blocked)

@@ -40,6 +40,8 @@ class Demand(NamedTuple):
     """It runs only on what other tasks leave idle."""
     owner: int = 0
     """Set by the engine, where a rule makes one user's task fit where another's does not."""
+    qos: str = ""
+    """Only the policy `slurm` gives it a meaning."""
 
 
 class Boost(NamedTuple):

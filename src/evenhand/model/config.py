@@ -4,20 +4,18 @@ import math
 from itertools import takewhile
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from evenhand.model import limits
-from evenhand.model.documents import Document, Duration, Size
+from evenhand.model.documents import Amounts, Document, Duration, Lower, Size
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.hooks import HooksConfig
 from evenhand.model.house_rules import Hosts, PartitionConfig, TimeLimit, WindowConfig
-from evenhand.model.units import Amount, parse_amount
+from evenhand.model.slurm_config import SlurmConfig
 
 _DAY = 86400.0
 
 Weight = Annotated[float, Field(ge=limits.LEAST_WEIGHT, le=limits.MOST_WEIGHT)]
-Lower = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True)]
-Amounts = dict[Lower, Annotated[Amount, BeforeValidator(lambda value: parse_amount(str(value)))]]
 Period = Annotated[Duration, Field(ge=1)]
 
 
@@ -148,6 +146,7 @@ class Config(Document):
     teams: dict[str, TeamConfig] = Field(default_factory=dict)
     consolidation: ConsolidationConfig = ConsolidationConfig()
     market: MarketConfig | None = None
+    slurm: SlurmConfig = SlurmConfig()
 
     # Replay takes no notice of the rest.
     shared: bool = False

@@ -5,11 +5,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.files import read_text
-from evenhand.model.units import parse_duration, parse_size
+from evenhand.model.units import Amount, parse_amount, parse_duration, parse_size
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -24,6 +31,8 @@ def _size(value: object) -> float:
 
 Duration = Annotated[float, BeforeValidator(_duration)]
 Size = Annotated[float, BeforeValidator(_size)]
+Lower = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True)]
+Amounts = dict[Lower, Annotated[Amount, BeforeValidator(lambda value: parse_amount(str(value)))]]
 
 
 class _UnknownKeyError(InputError):

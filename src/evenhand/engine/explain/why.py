@@ -158,7 +158,7 @@ def _levels(engine: Engine, task: Task, now: Seconds) -> list[Level]:
     """Of the two branches at which the tree puts another user first, if either is a team."""
     state, order = engine.state, engine.cycle.order
     waiting = Waiting(state)
-    first = order.choose(waiting, now) if state.keeps_history else None
+    first = order.choose(waiting, now) if state.keeps_history and state.site is None else None
     if first is None or first.user is task.user:
         return []
     branches = first.user.branches_apart_from(task.user)

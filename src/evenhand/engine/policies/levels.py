@@ -26,7 +26,7 @@ class Levels:
         self._counts_nothing: bool = rule == "submission"
         self._counts_slots: bool = rule == "slots"
         # How much what is held now counts, beside the past.
-        self.present = 0.0 if rule == "history" else 1.0
+        self.present = 0.0 if rule in ("history", "multifactor") else 1.0
         # Only use of these machines counts. A model that no rival wants is not taken from anyone.
         self.classes: int = ANY_CLASS
         self._use = state.pool.per_unit[:]

@@ -40,7 +40,7 @@ def memory(state: State) -> Tables:
 
 def everything(state: State, now: Seconds, tasks: list[Task] | None = None) -> Tables:
     """With only these tasks, if any are given. They are in order of submission."""
-    pool, users, moves = state.pool, state.users, state.moves
+    pool, users, moves, site = state.pool, state.users, state.moves, state.site
     tasks = list(state.tasks.values()) if tasks is None else tasks
     shapes: dict[Shape, int] = {}
     for task in tasks:
@@ -86,6 +86,8 @@ def everything(state: State, now: Seconds, tasks: list[Task] | None = None) -> T
             (task.id,) for task in state.queue.newcomers if state.tasks.get(task.id) is task
         ],
         "openings": [(machine.name,) for machine in pool.openings.machines],
+        "site": [] if site is None else [(site.calculated, site.backfill_at)],
+        "fair_shares": [] if site is None else [(*u.key(), f) for u, f in site.fair_shares.items()],
     }
 
 

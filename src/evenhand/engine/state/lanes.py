@@ -48,6 +48,10 @@ class Lane:
     def first(self) -> Task:
         return self._tasks[self._head]
 
+    def after(self, task: Task) -> Task | None:
+        place = self.count_before(task.rank) + 1
+        return self._tasks[self._head + place] if place < self.size() else None
+
     def tasks(self, most: int) -> list[Task]:
         return list(self._tasks[self._head : self._head + most])
 

@@ -72,6 +72,9 @@ def exactly(state: State, tables: Tables, now: Seconds) -> None:
     pool.openings.clear()
     for (name,) in tables["openings"]:
         pool.openings.gained_room(pool.named(name))
+    if (site := state.site) is not None:
+        site.calculated, site.backfill_at = tables["site"][0]
+        site.fair_shares = {state.users.get(r[0], r[1]): r[2] for r in tables["fair_shares"]}
 
 
 def carry_over(state: State, tables: Tables, recount: bool, now: Seconds) -> dict[int, str]:
@@ -148,7 +151,16 @@ def _load_tasks(
 ) -> dict[int, str]:
     rows = tables["shapes"]
     demands = [
-        Demand(units.amounts(row[0]), row[1], tuple(row[2]), row[3], where_of(row[4]), row[5])
+        Demand(
+            units.amounts(row[0]),
+            row[1],
+            tuple(row[2]),
+            row[3],
+            where_of(row[4]),
+            row[5],
+            0,
+            row[7],
+        )
         for row in rows
     ]
     running = {row[0] for row in tables["running"]}

@@ -92,6 +92,8 @@ class Queue:
     def mark_all_tried(self) -> None:
         while len(self.untried):
             self.untried, _ = pop(self.untried)
+
+    def forget_newcomers(self) -> None:
         while len(self.newcomers):
             self.newcomers, _ = pop(self.newcomers)
 

@@ -18,6 +18,7 @@ from evenhand.engine.state.quotas import Quota
 from evenhand.engine.state.reservations import Reservations
 from evenhand.engine.state.rests import Rests
 from evenhand.engine.state.shapes import Shape, Shapes
+from evenhand.engine.state.site import Site
 from evenhand.engine.state.task import Spot, Task
 from evenhand.engine.state.users import User, Users
 from evenhand.engine.state.windows import Window
@@ -56,7 +57,9 @@ class State:
         self.learns = True
         zones = Zones(cluster, config, pool)
         self.shapes = Shapes(pool, zones, config)
-        self.users = Users(config, pool, self.keeps_history)
+        self.site = Site(config.slurm, pool) if policy.order == "multifactor" else None
+        half_life = config.half_life if self.site is None else config.slurm.half_life
+        self.users = Users(config, pool, self.keeps_history, half_life)
         # Those that had not ended at the last cycle, in order of starting.
         self.windows = _windows(config, zones)
         self._has_team_windows = any(each.team is not None for each in self.windows)
@@ -235,6 +238,8 @@ class State:
             user.book_size(task, sign > 0)
         for quota in user.quotas:
             quota.book(task, sign, now)
+        if self.site is not None:
+            self.site.book(task, sign, now)
 
     def catch_up(self, now: Seconds) -> None:
         """Apply what time and the latest events have changed."""
@@ -291,10 +296,14 @@ class State:
             slot = self._slot
             self.cycle_at = max(math.ceil(round(time / slot, 9)) * slot, time) if slot else time
 
-    def close_cycle(self) -> None:
-        """Every lane in line has now been tried on every machine."""
-        self.pool.openings.clear()
-        self.queue.mark_all_tried()
+    def close_cycle(self, leaves_room: bool) -> None:
+        """Unless it `leaves_room` that a task could use, no lane in line fits on any machine."""
+        if leaves_room:
+            self.pool.openings.round += 1
+        else:
+            self.pool.openings.clear()
+            self.queue.mark_all_tried()
+        self.queue.forget_newcomers()
         self.reservations.drop_all_but_firm()
         self.cycle_at = math.inf
 

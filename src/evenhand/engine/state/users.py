@@ -113,7 +113,9 @@ class User(Shareholder):
 
 @final
 class Users:
-    def __init__(self, config: Config, pool: Pool, shares_by_team: bool) -> None:
+    def __init__(
+        self, config: Config, pool: Pool, shares_by_team: bool, half_life: Seconds
+    ) -> None:
         self.root = Team(0, None, None, 1.0)
         self.shareholders: list[Shareholder] = [self.root]
         self.all: list[User] = []
@@ -130,6 +132,7 @@ class Users:
         self._config = config
         self._pool = pool
         self._shares_by_team = shares_by_team
+        self._half_life = half_life
         self._home_team = config.home_teams()
         self._by_name: dict[str, dict[str | None, User]] = {}
 
@@ -242,7 +245,7 @@ class Users:
         return self.teams[name]
 
     def _add(self, name: str, team: Team) -> User:
-        usage = Usage(len(self._pool.per_unit), self._config.half_life)
+        usage = Usage(len(self._pool.per_unit), self._half_life)
         user = User(len(self.shareholders), name, team, self._pool.rows, usage)
         user.weight = self._weight(name)
         if self._config.everyone.has_quota and f"user {name}" not in self.quotas:

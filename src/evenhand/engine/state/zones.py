@@ -67,14 +67,19 @@ class Zones:
             self._kept[bits] = Allowed(bits, len(self._names))
         return self._kept[bits]
 
+    def of(self, demand: Demand) -> int:
+        """The machines of its partitions."""
+        bits = 0 if demand.where.partitions and self.partitions else self.everywhere
+        for name in demand.where.partitions:
+            bits |= self.partitions.get(name, 0)
+        return bits
+
     def by_rule(self, demand: Demand) -> dict[Cause, int]:
         """The machines that each of its rules allows, under the cause for leaving out the rest."""
         where, found = demand.where, dict[Cause, int]()
         try:
             if where.partitions and self.partitions:
-                found["partition"] = 0
-                for name in where.partitions:
-                    found["partition"] |= self.partitions.get(name, 0)
+                found["partition"] = self.of(demand)
             if where.constraint:
                 found["constraint"] = machines_meeting(
                     where.constraint, self.having, self.everywhere

@@ -120,11 +120,11 @@ def exact_amount(value: float, in_bytes: bool = False) -> str:
 
 
 def format_duration(seconds: Seconds) -> str:
-    """The two largest units, which is as exact as a reader needs."""
+    """The two largest units. Days with no whole hour show their minutes, lest they look exact."""
     if round(seconds, 1) < 10:
         return f"{seconds:.2g}s" if seconds >= 0.005 else "0s"
     whole = round(seconds)
-    for large, small in ("dh", "hm", "ms"):
+    for large, small in ("dh" if whole % 86400 >= 3600 else "dm", "hm", "ms"):
         if whole >= _SECONDS[large]:
             count, rest = divmod(whole, int(_SECONDS[large]))
             rest //= int(_SECONDS[small])

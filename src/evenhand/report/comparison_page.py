@@ -1,15 +1,18 @@
-"""The charts of `compare --report`. Their size does not grow with the number of tasks."""
+"""The page of `compare --report`. Its size does not grow with the number of tasks.
 
-from collections.abc import Sequence
+Each run has charts of its own, with the first run behind it in grey. So no run hides another, and
+none is told apart by colour alone.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from evenhand.model.text import shorten
-from evenhand.model.units import format_duration
-from evenhand.replay.differences import wait_changes
+from evenhand.model.arrays import Floats
 from evenhand.replay.metrics import task_times
 from evenhand.replay.recorded import Fidelity
 from evenhand.replay.simulation import Run
@@ -18,27 +21,36 @@ from evenhand.report.comparison import caveats, figures, resources_of, verdicts
 from evenhand.report.page import (
     Chart,
     Section,
+    Trace,
     axis,
-    bars,
     colour,
+    compact,
     line,
     plain,
+    row_axis,
     time_unit,
     write_page,
 )
+from evenhand.report.user_changes import gains_section, user_label, user_tables
+from evenhand.report.wording import full_duration
 
-_STEPS = 300
+_MOST_STEPS = 90
+# Whole days and weeks average out the daily and weekly cycles that make a long trace a blur.
+_ROUND_STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14400, 43200, 86400, 172800)
+_WEEK = 604800
 _USERS_AS_LINES = 8
-_USERS_AS_BARS = 20
-_USERS_LISTED = 1000
+_USERS_AS_BARS = 12
 _SMALLEST_SIZE = -8
-_GAIN, _LOSS = colour(2), colour(5)
+_SHARED_SCALE = 4
+_GREY = "#c4c9cf"
+_NO_LEGEND = {"showlegend": False}
 
 
 def write_comparison_page(
     runs: Sequence[Run], fidelity: Fidelity | None, command: str, path: Path
 ) -> None:
-    sections = [_gains(runs[:-1] if fidelity else runs), _waits(runs), *_over_time(runs)]
+    gains = gains_section(runs[:-1] if fidelity else runs)
+    sections = [gains, _by_user(runs), _by_size(runs), *_OverTime(runs).sections()]
     write_page(
         "comparison.html",
         path,
@@ -48,79 +60,92 @@ def write_comparison_page(
         verdicts=verdicts(runs, fidelity),
         figures_table=figures(runs),
         caveats=caveats(runs),
-        users_table=_users_table(runs),
+        user_tables=user_tables(runs, runs[-1] if fidelity else None),
         command=command,
     )
 
 
-def _gains(runs: Sequence[Run]) -> Section:
-    charts, of_runs = [], [wait_changes(runs[0].summary, run.summary) for run in runs[1:]]
-    # One scale for all, since the question is which change helps more.
-    gains = [0.0, *(change.gain for changes in of_runs for change in changes)]
-    unit, seconds = time_unit(max(map(abs, gains)))
-    scale = [1.05 * min(gains) / seconds, 1.05 * max(gains) / seconds]
-    for run, changes in zip(runs[1:], of_runs, strict=True):
-        if len(changes) > _USERS_LISTED:
-            changes = changes[: _USERS_LISTED // 2] + changes[-_USERS_LISTED // 2 :]
-        users = [change.user for change in changes]
-        trace = bars(run.label, 0, users, (change.gain / seconds for change in changes))
-        trace["marker"] = {"color": [_GAIN if change.gain > 0 else _LOSS for change in changes]}
-        charts.append(
-            Chart(
-                f"{run.label} against {runs[0].label}",
-                [trace],
-                _user_axis(users),
-                axis(f"mean wait saved, {unit}", range=scale),
-                {"showlegend": False, "bargap": 0.2 if len(users) <= _USERS_AS_BARS else 0},
-            )
-        )
-    note = (
-        "One bar for each user, from the largest gain to the largest loss. Point at one to name it."
-    )
-    return Section("Who gains and who loses", note, charts)
+def _charted(runs: Sequence[Run]) -> range:
+    """The first run is in every chart, so it needs its own only if it is alone."""
+    return range(len(runs) > 1, len(runs))
 
 
-def _user_axis(users: Sequence[str]) -> dict[str, Any]:
-    if len(users) > _USERS_AS_BARS:
-        return axis(f"{len(users):,} users", type="category", showticklabels=False, showgrid=False)
-    return axis(
-        "",
-        type="category",
-        tickvals=[plain(user) for user in users],
-        ticktext=[plain(shorten(user, 14)) for user in users],
-    )
+def _scales(peaks: Sequence[float]) -> list[tuple[float, str]]:
+    """The top of each run's axis, and a warning if it is not the one that the others share.
+
+    One run with far larger values would flatten all the others.
+    """
+    usual = _SHARED_SCALE * max(peaks[0], min(peaks[1:], default=0))
+    shared = max(peak for peak in peaks if peak <= usual) or 1.0
+    return [(shared, "") if peak <= shared else (peak, "On a larger scale.") for peak in peaks]
 
 
-def _waits(runs: Sequence[Run]) -> Section:
-    by_user = [{u.user: u.wait.mean for u in run.summary.users if u.finished} for run in runs]
-    by_size = [_wait_by_size(run, runs[0]) for run in runs]
+def _by_user(runs: Sequence[Run]) -> Section:
     busiest = sorted(runs[0].summary.users, key=lambda user: -user.tasks)[:_USERS_AS_BARS]
-    users = [user.user for user in busiest]
-    sizes = sorted({size for waits in by_size for size in waits})
-    size_names = [f"1/{2**-size}" if size < 0 else str(2**size) for size in sizes]
+    waits = [{u.user: u.wait.mean for u in run.summary.users if u.finished} for run in runs]
+    cut = len(busiest) < len(runs[0].summary.users)
+    return _wait_section(
+        "Waits by user",
+        f"The {len(busiest)} users with most tasks." * cut,
+        runs,
+        {user.user: user_label(user.user) for user in busiest},
+        waits,
+    )
 
-    def chart(
-        title: str, keys: Sequence[Any], names: list[str], waits: list[dict[Any, float]], x: Any
-    ) -> Chart:
-        unit, seconds = time_unit(max((w.get(k, 0) for w in waits for k in keys), default=0))
+
+def _by_size(runs: Sequence[Run]) -> Section:
+    waits = [_wait_by_size(run, runs[0]) for run in runs]
+    sizes = sorted({size for own in waits for size in own})
+    return _wait_section(
+        "Waits by job size",
+        "A job's size is its largest need, as a fraction of the most of that resource on any one "
+        "machine.",
+        runs,
+        {size: f"up to 1/{2**-size}" if size < 0 else f"up to {2**size}" for size in sizes},
+        waits,
+    )
+
+
+def _wait_section(
+    title: str,
+    note: str,
+    runs: Sequence[Run],
+    labels: Mapping[Any, str],
+    waits: Sequence[Mapping[Any, float]],
+) -> Section:
+    scales = _scales([max((own.get(key, 0) for key in labels), default=0) for own in waits])
+
+    def chart(index: int) -> Chart:
+        top, warning = scales[index]
+        unit, seconds = time_unit(top)
         traces = [
-            bars(run.label, index, names, (own[k] / seconds if k in own else None for k in keys))
-            for index, (run, own) in enumerate(zip(runs, waits, strict=True))
+            {
+                "type": "bar",
+                "orientation": "h",
+                "name": plain(runs[each].label),
+                "x": compact(waits[each].get(key, 0) / seconds for key in labels),
+                "y": list(range(len(labels))),
+                "text": [
+                    full_duration(waits[each][key]) if key in waits[each] else "none finished"
+                    for key in labels
+                ],
+                "textposition": [
+                    "outside" if each == index and key not in waits[each] else "none"
+                    for key in labels
+                ],
+                "constraintext": "none",
+                "hoverinfo": "name+text",
+                "marker": {"color": colour(0) if each == index else _GREY},
+            }
+            for each in sorted({0, index})
         ]
-        return Chart(title, traces, x, axis(f"mean wait, {unit}"))
+        x = axis(f"mean wait, {unit}", range=[0, 1.03 * top / seconds])
+        y, height = row_axis(list(labels.values())), 55 + 16 * max(len(labels), 3)
+        return Chart(runs[index].label, traces, x, y, _NO_LEGEND, height, warning)
 
-    whom = (
-        "user" if len(users) == len(runs[0].summary.users) else f"user (the {len(users)} busiest)"
-    )
-    size_axis = axis("up to this fraction of the largest machine", type="category")
-    return Section(
-        "Waits",
-        "A job's size is its largest need, against the most of that resource on any one machine.",
-        [
-            chart(f"By {whom}", users, users, by_user, _user_axis(users)),
-            chart("By job size", sizes, size_names, by_size, size_axis),
-        ],
-    )
+    key = f"The pale bars are {runs[0].label}, and the dark ones the run named above the chart."
+    charts = [chart(index) for index in _charted(runs) if labels]
+    return Section(title, f"{note} {key * (len(runs) > 1)}".strip(), charts, small=True)
 
 
 def _wait_by_size(run: Run, first: Run) -> dict[int, float]:
@@ -137,64 +162,105 @@ def _wait_by_size(run: Run, first: Run) -> dict[int, float]:
     return dict(times.group_by(size.alias("size")).agg(pl.col("wait").mean()).iter_rows())
 
 
-def _over_time(runs: Sequence[Run]) -> list[Section]:
-    window = runs[0].summary.window
-    last = max(window.end, *(run.summary.last_end for run in runs))
-    # One run's long tail must not squeeze the part where they can be compared.
-    span = min(last - window.start, 3 * (window.end - window.start)) or 1.0
-    edges = window.start + np.linspace(0, span, _STEPS + 1)
-    unit, seconds = time_unit(span)
-    times = (edges[:-1] + span / _STEPS / 2 - window.start) / seconds
-    end = (window.end - window.start) / seconds
-    marker = {"x0": end, "x1": end, "y0": 0, "y1": 1, "yref": "paper"}
-    layout = {"shapes": [{"type": "line", "line": {"dash": "dot", "width": 1}, **marker}]}
+class _OverTime:
+    """The charts that have time along the bottom."""
 
-    def chart(title: str, series: Sequence[tuple[str, Any]], y: dict[str, Any]) -> Chart:
-        traces = [line(name, n, times, ys) for n, (name, ys) in enumerate(series) if ys is not None]
-        # Runs often coincide, and the first would be hidden under the others.
-        if series[0][0] == runs[0].label:
-            traces[0]["line"]["width"] = 3.5
-        return Chart(title, traces, axis(f"{unit} from the first submission"), y, layout)
+    def __init__(self, runs: Sequence[Run]) -> None:
+        window = runs[0].summary.window
+        last = max(window.end, *(run.summary.last_end for run in runs))
+        # One run's long tail must not squeeze the part where they can be compared.
+        span = min(last - window.start, 3 * (window.end - window.start)) or 1.0
+        step = _step(span)
+        edges = np.append(step * np.arange(max(round(span / step), 1)), span)
+        unit, seconds = time_unit(span)
+        end = (window.end - window.start) / seconds
+        marker = {"x0": end, "x1": end, "y0": 0, "y1": 1, "yref": "paper"}
+        self._runs = runs
+        self._timelines = [Timeline(r._setup, r._replayed, window.start + edges) for r in runs]
+        self._times = (edges[:-1] + edges[1:]) / 2 / seconds
+        self._x = axis(f"{unit} from the first submission", range=[0, span / seconds])
+        self._layout = _NO_LEGEND | {
+            "shapes": [{"type": "line", "line": {"dash": "dot", "width": 1}, **marker}]
+        }
+        self._key = f"Each point is the mean over {full_duration(step)}." + (
+            f" The grey area is {runs[0].label}, and the line the run named above the chart."
+            * (len(runs) > 1)
+        )
 
-    leaders = sorted(runs[0].summary.users, key=lambda user: -user.share)[:_USERS_AS_LINES]
-    used, queues, shares = [], [], []
-    for run in runs:
-        timeline = Timeline(run._setup, run._replayed, edges)
-        used.append((run.label, timeline.utilization()))
-        queues.append((run.label, timeline.queue_length()))
-        shares.append([(shorten(u.user, 14), timeline.dominant_share(u.user)) for u in leaders])
-    highest = max(float(ys.max()) for series in shares for _, ys in series) or 1.0
-    share_axis = axis("dominant share", tickformat=".0%", range=[0, 1.05 * highest])
-    used_axis = axis("in use", tickformat=".0%", range=[0, 1.03])
-    return [
-        Section(
-            "Utilisation and the queue",
-            "The dotted line is where the workload would end if nothing waited. "
-            "The table's utilisation is taken up to there.",
-            [
-                *(
-                    chart(name, [(label, own.get(name)) for label, own in used], used_axis)
-                    for name in resources_of(runs)
-                ),
-                chart("Queue length", queues, axis("tasks waiting", rangemode="tozero")),
-            ],
-        ),
-        Section(
-            "Dominant shares",
+    def sections(self) -> list[Section]:
+        used = [timeline.utilization() for timeline in self._timelines]
+        return [
+            *(self._utilization(name, used) for name in resources_of(self._runs)),
+            self._queue(),
+            self._shares(),
+        ]
+
+    def _utilization(self, resource: str, used: Sequence[dict[str, Floats]]) -> Section:
+        levels = [own.get(resource, np.zeros_like(self._times)) for own in used]
+        y = axis("in use", tickformat=".0%", range=[0, 1.03])
+        charts = [
+            self._chart(index, levels, y, f"It has no {resource}." * (resource not in used[index]))
+            for index in _charted(self._runs)
+        ]
+        note = (
+            f"{self._key} The dotted line is where the workload would end if nothing waited. "
+            "The table's utilisation is taken up to there."
+        )
+        return Section(f"Utilisation of {resource}", note, charts, small=True)
+
+    def _queue(self) -> Section:
+        queues = [timeline.queue_length() for timeline in self._timelines]
+        scales = _scales([float(queue.max()) for queue in queues])
+        charts = []
+        for index in _charted(self._runs):
+            top, warning = scales[index]
+            y = axis("tasks waiting", range=[0, 1.05 * top])
+            charts.append(self._chart(index, queues, y, warning))
+        return Section("Queue length", self._key, charts, small=True)
+
+    def _chart(self, index: int, levels: Sequence[Floats], y: dict[str, Any], note: str) -> Chart:
+        traces = self._pair(index, levels[0], levels[index])
+        return Chart(self._runs[index].label, traces, self._x, y, self._layout, 170, note)
+
+    def _shares(self) -> Section:
+        leaders = sorted(self._runs[0].summary.users, key=lambda u: -u.share)[:_USERS_AS_LINES]
+        shares = [[each.dominant_share(u.user) for u in leaders] for each in self._timelines]
+        highest = float(np.max(shares)) or 1.0
+        rows = row_axis([user_label(user.user) for user in leaders])
+        charts = []
+        for index in _charted(self._runs):
+            traces = []
+            for row, (first, own) in enumerate(zip(shares[0], shares[index], strict=True)):
+                # The rows count downwards, so a share rises towards the row before.
+                floor, rise = row + 0.45, -0.9 / highest
+                pair = self._pair(index, floor + rise * first, floor + rise * own, floor)
+                traces += [trace | {"hoverinfo": "skip"} for trace in pair[:-1]]
+                text = [f"{share:.1%}" for share in own]
+                traces.append(pair[-1] | {"text": text, "hoverinfo": "x+text"})
+            height = 55 + 26 * max(len(leaders), 3)
+            label = self._runs[index].label
+            charts.append(Chart(label, traces, self._x, rows, self._layout, height))
+        note = (
             f"The largest fraction of any one resource that a user holds, for up to "
-            f"{_USERS_AS_LINES} users who hold most in the first run.",
-            [chart(run.label, own, share_axis) for run, own in zip(runs, shares, strict=True)],
-        ),
-    ]
+            f"{_USERS_AS_LINES} users who hold most in the first run. Each user's strip goes from "
+            f"0 to {highest:.1%}. {self._key}"
+        )
+        return Section("Dominant shares", note, charts, small=True)
+
+    def _pair(self, index: int, first: Floats, own: Floats, floor: float = 0) -> list[Trace]:
+        """The first run as an area that stands on `floor`, and a run as a line over it."""
+        times = self._times
+        drawn = line(self._runs[index].label, 0, times, own)
+        if not index:
+            return [drawn]
+        area = line(self._runs[0].label, 0, [times[0], *times, times[-1]], [floor, *first, floor])
+        style = {"fill": "toself", "fillcolor": _GREY, "hoveron": "points"}
+        return [area | style | {"line": {"width": 0, "color": _GREY}}, drawn]
 
 
-def _users_table(runs: Sequence[Run]) -> tuple[list[str], list[list[str]]]:
-    waits = [
-        {user.user: format_duration(user.wait.mean) for user in run.summary.users if user.finished}
-        for run in runs
-    ]
-    users = sorted(runs[0].summary.users, key=lambda user: -user.tasks)[:_USERS_LISTED]
-    return (
-        ["user", ">tasks", *(f">{run.label}" for run in runs)],
-        [[u.user, f"{u.tasks:,}", *(own.get(u.user, "-") for own in waits)] for u in users],
-    )
+def _step(span: float) -> float:
+    """The shortest round length of time that divides the span into few enough steps to read."""
+    least = span / _MOST_STEPS
+    if least < 0.1:
+        return least
+    return next((step for step in _ROUND_STEPS if step >= least), _WEEK * math.ceil(least / _WEEK))

@@ -1,22 +1,51 @@
 """A solved market in words and tables, for the terminal and the page alike."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple, Protocol, runtime_checkable
 
+from evenhand.market.game import Game
+from evenhand.market.outcome import Outcome
 from evenhand.market.solution import Solution
 from evenhand.model.text import shorten
-from evenhand.report.terminal import Table, counted, percent, print_table, say
+from evenhand.report.terminal import counted, print_table, say
+from evenhand.report.wording import full_number, named
 
 _MOST_ROWS = 30
-_MOST_STAGES = 6
+_LEAST_GAIN = 1e-6
+_TIMES = (
+    "The finish time is when a user's last stage is done (serial in the JSON).",
+    "The other two are estimates: planned is what a bidder expects if nobody leaves a machine,",
+    "and with release starts all stages at once and passes a finished stage's share on.",
+)
+
+
+class Listing(NamedTuple):
+    title: str
+    notes: Sequence[str]
+    headings: list[str]
+    rows: list[list[str]]
+    more: int
+    """The rows that are left out."""
+
+
+@runtime_checkable
+class _Played(Protocol):
+    """A solution that keeps its game, which alone knows each stage's machine."""
+
+    @property
+    def _outcome(self) -> Outcome: ...
 
 
 def print_market(solution: Solution, what_if: Solution | None) -> None:
+    assert isinstance(solution, _Played)
     say(verdict(solution))
-    for title, (headings, rows) in tables(solution, what_if).items():
-        say("", title)
-        print_table(headings, rows[:_MOST_ROWS])
-        if len(rows) > _MOST_ROWS:
-            say(f"... and {len(rows) - _MOST_ROWS:,} more. --json lists them all.")
+    for listing in listings(solution, what_if, solution._outcome.game, _MOST_ROWS):
+        say("", listing.title)
+        print_table(listing.headings, listing.rows)
+        if listing.more:
+            say(f"... and {listing.more:,} more. --json lists them all.")
+        say(*listing.notes)
 
 
 def verdict(solution: Solution) -> str:
@@ -24,55 +53,83 @@ def verdict(solution: Solution) -> str:
     if solution.converged:
         return (
             f"The bids settled after {rounds}. By changing its own bids, no user could save more "
-            f"than {certificate.could_gain:.2g} s."
+            f"than {full_number(max(certificate.could_gain, _LEAST_GAIN), 2)} s."
         )
     return (
-        f"The bids did NOT settle in {rounds}. By changing its own bids, {certificate.user} could "
-        f"still save {certificate.could_gain:.4g} s."
+        f"The bids did NOT settle in {rounds}. By changing its own bids, "
+        f"{named('user', certificate.user)} could still save "
+        f"{full_number(certificate.could_gain, 4)} s."
     )
 
 
-def tables(solution: Solution, what_if: Solution | None) -> dict[str, Table]:
-    found = {
-        "Users (times in seconds)": _users(solution),
-        "Machines": (
-            ["machine", ">speed", ">price"],
-            [[m.machine, _figure(m.speed), _figure(m.price)] for m in solution.machines],
+def listings(solution: Solution, what_if: Solution | None, game: Game, most: int) -> list[Listing]:
+    """The tables, each with at most `most` rows."""
+
+    def listing(
+        title: str, headings: list[str], rows: Iterable[list[str]], count: int, *notes: str
+    ) -> Listing:
+        return Listing(title, notes, headings, list(islice(rows, most)), max(count - most, 0))
+
+    found = [
+        listing(
+            "Users (times in seconds)",
+            ["user", ">budget", ">finish time", ">planned", ">with release"],
+            _users(solution),
+            len(solution.users),
+            *_TIMES,
         ),
-        "Serial times beside the baselines": _baselines(solution),
-    }
+        listing(
+            "Bids and shares",
+            ["user", ">stage", "machine", ">bid", ">share of the machine"],
+            _stages(solution, game),
+            len(game.stage_machines),
+        ),
+        listing(
+            "Machines",
+            ["machine", ">speed", ">price"],
+            ([_machine(m.machine), _figure(m.speed), _figure(m.price)] for m in solution.machines),
+            len(solution.machines),
+        ),
+        listing(
+            "Finish times beside the baselines (in seconds)",
+            ["sharing", ">served", ">mean finish time", ">worst slowdown"],
+            _baselines(solution),
+            len(solution.baselines),
+        ),
+    ]
     if what_if:
         settled = "" if what_if.converged else "; these bids did NOT settle"
-        found[f"What if (times in seconds{settled})"] = _changes(solution, what_if)
+        title = f"What if (times in seconds{settled})"
+        headings = ["user", ">budget", ">finish time", ">planned"]
+        found.append(listing(title, headings, _changes(solution, what_if), len(solution.users)))
     return found
 
 
-def _users(solution: Solution) -> Table:
-    headings = ["user", ">budget", ">planned", ">with release", ">serial", "bids", "shares"]
-    return headings, [
-        [
-            shorten(user.user, 32),
-            *map(_figure, (user.budget, *vars(user.time).values())),
-            _listed(map(_figure, user.bids[: _MOST_STAGES + 1])),
-            _listed(map(percent, user.shares[: _MOST_STAGES + 1])),
-        ]
-        for user in solution.users
-    ]
+def _users(solution: Solution) -> Iterator[list[str]]:
+    for user in solution.users:
+        times = user.time.serial, user.time.planned, user.time.with_release
+        yield [_user(user.user), *map(_figure, (user.budget, *times))]
 
 
-def _baselines(solution: Solution) -> Table:
-    return ["sharing", ">served", ">mean time", ">worst slowdown"], [
-        [
+def _stages(solution: Solution, game: Game) -> Iterator[list[str]]:
+    for user, start in zip(solution.users, game.stage_starts, strict=False):
+        for stage, (bid, share) in enumerate(zip(user.bids, user.shares, strict=True)):
+            machine = _machine(game.machines[game.stage_machines[start + stage]])
+            held = f"{full_number(100 * share, 4)}%"
+            yield [_user(user.user), str(stage + 1), machine, _figure(bid), held]
+
+
+def _baselines(solution: Solution) -> Iterator[list[str]]:
+    for name, service in solution.baselines.items():
+        yield [
             name.replace("_", " "),
             f"{service.served:,} of {len(solution.users):,}",
             _figure(service.mean_time),
             _figure(service.worst_slowdown),
         ]
-        for name, service in solution.baselines.items()
-    ]
 
 
-def _changes(before: Solution, after: Solution) -> Table:
+def _changes(before: Solution, after: Solution) -> Iterator[list[str]]:
     """Those whose budget changed, and then those who lose most."""
     pairs = sorted(
         zip(before.users, after.users, strict=True),
@@ -81,27 +138,28 @@ def _changes(before: Solution, after: Solution) -> Table:
             pair[0].time.serial - pair[1].time.serial,
         ),
     )
-    return ["user", ">budget", ">planned", ">serial"], [
-        [
-            shorten(old.user, 32),
+    for old, new in pairs:
+        yield [
+            _user(old.user),
             _shift(old.budget, new.budget),
-            _shift(old.time.planned, new.time.planned),
             _shift(old.time.serial, new.time.serial),
+            _shift(old.time.planned, new.time.planned),
         ]
-        for old, new in pairs
-    ]
 
 
 def _shift(before: float, after: float) -> str:
     if _figure(before) == _figure(after):
         return _figure(before)
-    return f"{_figure(before)} to {_figure(after)} ({after / before - 1:+.1%})"
+    return f"{_figure(before)} to {_figure(after)} ({after / before - 1:+,.1%})"
 
 
-def _listed(cells: Iterable[str]) -> str:
-    shown = list(cells)
-    return ", ".join(shown[:_MOST_STAGES] + ["..."] * (len(shown) > _MOST_STAGES))
+def _user(name: str) -> str:
+    return shorten(named("user", name), 32)
+
+
+def _machine(name: str) -> str:
+    return named("machine", name)
 
 
 def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.6g}"
+    return "-" if value is None else full_number(value)

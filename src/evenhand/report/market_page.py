@@ -8,19 +8,24 @@ from evenhand.market.outcome import Outcome
 from evenhand.market.solution import Solution
 from evenhand.model.arrays import Floats
 from evenhand.model.text import shorten
-from evenhand.report.market import tables, verdict
+from evenhand.report.market import listings, verdict
 from evenhand.report.page import Chart, Section, Trace, axis, line, write_page
+from evenhand.report.wording import named
 
 _MOST_USERS = 8
 _MOST_MACHINES = 12
 _MOST_POINTS = 400
+_MOST_ROWS = 1000
+# One for each named user and one for the others, so that the areas stay apart in grey.
+_HATCHES = ("", "/", ".", "\\", "x", "-", "|", "+", "")
 
 
 def write_market_page(
     solution: Solution, what_if: Solution | None, outcome: Outcome, command: str, path: Path
 ) -> None:
     sections = [_convergence(outcome), _timelines(outcome)]
-    content = {"verdict": verdict(solution), "tables": tables(solution, what_if)}
+    tables = listings(solution, what_if, outcome.game, _MOST_ROWS)
+    content = {"verdict": verdict(solution), "listings": tables}
     write_page("market.html", path, sections, command=command, **content)
 
 
@@ -28,12 +33,13 @@ def _convergence(outcome: Outcome) -> Section:
     bidding = outcome.bidding
     rounds = range(bidding.rounds + 1)
     followed = zip(outcome.game.users[:_MOST_USERS], bidding.followed.T, strict=False)
-    times = [line(shorten(user, 14), n, rounds, own) for n, (user, own) in enumerate(followed)]
+    times = [line(_label(user), n, rounds, own) for n, (user, own) in enumerate(followed)]
     change = line("largest change", 0, rounds[1:], bidding.changes) | {"mode": "lines+markers"}
-    scale = {"type": "log", "exponentformat": "power"} if any(bidding.changes) else {}
+    scale = {"type": "log"} if any(bidding.changes) else {}
     return Section(
         "Convergence",
-        f"Round 0 has bids in proportion to work. Times are shown for up to {_MOST_USERS} users.",
+        f"Round 0 has bids in proportion to work. Times are shown for up to {_MOST_USERS} users. "
+        "They are the planned times that the bids minimise, and not the finish times.",
         [
             Chart("Planned time", times, axis("round"), axis("seconds")),
             Chart("Change in any user's time", [change], axis("round"), axis("seconds", **scale)),
@@ -51,7 +57,7 @@ def _timelines(outcome: Outcome) -> Section:
         "Stages run one after another, and a machine is shared among those present. "
         f"Up to {_MOST_MACHINES} machines with the highest prices are shown.",
         [
-            Chart(game.machines[machine], _holders(outcome, machine), x, y)
+            Chart(named("machine", game.machines[machine]), _holders(outcome, machine), x, y)
             for machine in sorted(dearest)
             if outcome.prices[machine]
         ],
@@ -72,8 +78,14 @@ def _holders(outcome: Outcome, machine: int) -> list[Trace]:
     traces = []
     for owner in np.unique(owners).tolist():
         shares = present @ (bids * (owners == owner)) / np.where(total > 0, total, 1)
-        named = owner < _MOST_USERS
-        trace = line(shorten(game.users[owner], 14) if named else "others", owner, times, shares)
-        trace["line"] |= {"shape": "hv", "width": 0.5} | ({} if named else {"color": "#bbbbbb"})
-        traces.append(trace | {"stackgroup": "shares"})
+        own = owner < _MOST_USERS
+        trace = line(_label(game.users[owner]) if own else "others", owner, times, shares)
+        trace["line"] |= {"shape": "hv", "width": 0.5, "dash": "solid"}
+        trace["line"] |= {} if own else {"color": "#bbbbbb"}
+        hatch = {"shape": _HATCHES[owner], "fillmode": "overlay", "solidity": 0.15}
+        traces.append(trace | {"stackgroup": "shares", "fillpattern": hatch})
     return traces
+
+
+def _label(user: str) -> str:
+    return shorten(named("user", user), 14)

@@ -11,12 +11,16 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from evenhand.model.files import writing
+from evenhand.report.terminal import Table
 
 Trace = dict[str, Any]
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555", "#B8A800")
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _TIME_UNITS = (("days", 86400.0), ("hours", 3600.0), ("minutes", 60.0))
+# Widths across A4, in digits of a printed table.
+_PAGE_WIDTH, _TEXT_WIDTH, _PADDING = 106, 22, 1.5
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Chart:
     x: dict[str, Any]
     y: dict[str, Any]
     layout: dict[str, Any] = field(default_factory=dict)
+    height: int = 300
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,27 @@ class Section:
     title: str
     note: str
     charts: list[Chart]
+    small: bool = False
+    """Its charts stand side by side, on paper too."""
+
+
+def split_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[Table]:
+    """As many tables as it takes to fit the columns across a page. Each has the first column."""
+
+    def width(column: int) -> float:
+        longest = max((len(row[column]) for row in rows), default=0)
+        if not headings[column].startswith(">"):
+            longest = min(longest, _TEXT_WIDTH)
+        words = headings[column].removeprefix(">").split()
+        return max([longest, *(1.1 * len(word) for word in words)]) + _PADDING
+
+    widths = [width(column) for column in range(len(headings))]
+    parts = [[0]]
+    for column in range(1, len(headings)):
+        if len(parts[-1]) > 1 and sum(widths[c] for c in [*parts[-1], column]) > _PAGE_WIDTH:
+            parts.append([0])
+        parts[-1].append(column)
+    return [([headings[c] for c in own], [[row[c] for c in own] for row in rows]) for own in parts]
 
 
 _TEMPLATES = jinja2.Environment(
@@ -42,6 +69,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.globals["split_table"] = split_table
 
 
 def render_page(template: str, sections: Sequence[Section], **content: Any) -> str:
@@ -83,7 +111,8 @@ def compact(values: Iterable[float | None]) -> list[float | None]:
 
 
 def line(name: str, index: int, x: Iterable[float], y: Iterable[float]) -> Trace:
-    dash = ("solid", "dash", "dot")[index // len(_COLOURS) % 3]
+    """Lines differ in their dashes too, so one shows through another and grey keeps them apart."""
+    dash = _DASHES[index % len(_DASHES)]
     return {
         "type": "scatter",
         "mode": "lines",
@@ -106,3 +135,15 @@ def bars(name: str, index: int, labels: Iterable[str], y: Iterable[float | None]
 
 def axis(title: str, **settings: Any) -> dict[str, Any]:
     return {"title": {"text": plain(title)}, **settings}
+
+
+def row_axis(labels: Sequence[str]) -> dict[str, Any]:
+    """Names the rows 0, 1, ... from the top. Categories would merge rows that have one label."""
+    return {
+        "tickvals": list(range(len(labels))),
+        "ticktext": [plain(label) for label in labels],
+        "range": [len(labels) - 0.5, -0.5],
+        "ticklabelstandoff": 4,
+        "showgrid": False,
+        "zeroline": False,
+    }

@@ -1,0 +1,241 @@
+"""What each run changes for each user, as charts that name the losers and as tables."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from evenhand.model.text import shorten
+from evenhand.model.units import Seconds
+from evenhand.replay.metrics import UserSummary
+from evenhand.replay.simulation import Run
+from evenhand.report.page import Chart, Section, axis, colour, compact, plain, row_axis, time_unit
+from evenhand.report.terminal import counted
+from evenhand.report.wording import full_duration, is_numeric, named
+
+_NAMED_LOSERS = 10
+_NAMED_GAINERS = 5
+_MOST_ROWS = 1000
+# With the first run beside them, this many fit across A4.
+_RUNS_IN_A_TABLE = 3
+_GAIN, _LOSS = colour(2), colour(5)
+
+
+@dataclass(frozen=True)
+class Change:
+    """One user in a run, against the same user in the first run."""
+
+    user: UserSummary
+    lost: int
+    """How many fewer of its tasks finish. Negative if more do."""
+    longer: Seconds
+    """The rise in its mean wait, or 0 if one of the runs finishes none of its tasks."""
+
+    @property
+    def harm(self) -> tuple[int, Seconds]:
+        """Work that is not done outweighs any wait."""
+        return self.lost, self.longer
+
+    @property
+    def loses(self) -> bool:
+        return self.harm > (0, 0)
+
+    @property
+    def gains(self) -> bool:
+        return self.harm < (0, 0)
+
+    @property
+    def never_runs(self) -> bool:
+        return not (self.lost or self.user.finished)
+
+    def __str__(self) -> str:
+        if self.lost:
+            return f"{'loses' if self.lost > 0 else 'gains'} {counted(abs(self.lost), 'task')}"
+        if self.never_runs:
+            return "unfinished in both"
+        size = full_duration(abs(self.longer))
+        return "same" if size == "0s" else f"{'+' if self.longer > 0 else '-'}{size}"
+
+
+def user_label(user: str) -> str:
+    """Short enough for an axis. Long names often differ only at the end."""
+    name = named("user", user)
+    return name if len(name) <= 20 else shorten(name, 13) + name[-7:]
+
+
+def changes(first: Run, run: Run) -> dict[str, Change]:
+    before = {user.user: user for user in first.summary.users}
+    after = {user.user: user for user in run.summary.users}
+    found = {}
+    for name, old in before.items():
+        new = after.get(name) or replace(old, finished=0)
+        longer = new.wait.mean - old.wait.mean if old.finished and new.finished else 0.0
+        found[name] = Change(new, old.finished - new.finished, round(longer, 2))
+    return found
+
+
+def gains_section(runs: Sequence[Run]) -> Section:
+    ranked = [
+        sorted(changes(runs[0], run).values(), key=lambda change: change.harm, reverse=True)
+        for run in runs[1:]
+    ]
+    # One scale for all, since the question is which change helps more.
+    waits = [0.0, *(change.longer for own in ranked for change in own if not change.lost)]
+    reach = max(map(abs, waits)) or 1.0
+    lost = [0, *(change.lost for own in ranked for change in own)]
+    scale = min(*waits, -reach / 2 * (min(lost) < 0)), max(*waits, reach / 2 * (max(lost) > 0))
+    charts = [
+        _gains_chart(f"{run.label} against {runs[0].label}", own, scale if any(scale) else (-1, 1))
+        for run, own in zip(runs[1:], ranked, strict=True)
+        if _extremes(own)
+    ]
+    note = (
+        "The largest losses are at the top, and the largest gains at the bottom. A hatched bar, "
+        "not to scale, is a user who loses tasks because they no longer finish, or gains some."
+    )
+    return Section("Who gains and who loses", note, charts)
+
+
+def _gains_chart(title: str, ranked: Sequence[Change], scale: tuple[float, float]) -> Chart:
+    shown = _extremes(ranked)
+    unit, seconds = time_unit(max(map(abs, scale)))
+    lengths = [scale[change.lost > 0] if change.lost else change.longer for change in shown]
+    trace = {
+        "type": "bar",
+        "orientation": "h",
+        "x": compact(length / seconds for length in lengths),
+        "y": list(range(len(shown))),
+        "hoverinfo": "skip",
+        "marker": {
+            "color": [_LOSS if change.loses else _GAIN for change in shown],
+            "pattern": {"shape": ["/" if change.lost else "" for change in shown]},
+        },
+    }
+    beside = {"xref": "paper", "x": 1, "xanchor": "left", "showarrow": False}
+    values = [
+        {"y": row, "text": plain(f"{change} ({_tasks(change)})"), **beside}
+        for row, change in enumerate(shown)
+    ]
+    room = 20 + 7 * max(len(str(value["text"])) for value in values)
+    return Chart(
+        title,
+        [trace],
+        axis(f"change in mean wait, {unit}", range=[1.03 * end / seconds for end in scale]),
+        row_axis([user_label(change.user.user) for change in shown]),
+        {"showlegend": False, "annotations": values, "margin": {"t": 4, "b": 40, "r": room}},
+        height=50 + 16 * max(len(shown), 3),
+        note=_tally(ranked, len(shown)),
+    )
+
+
+def _tasks(change: Change) -> str:
+    return f"of {change.user.tasks:,}" if change.lost else counted(change.user.tasks, "task")
+
+
+def _extremes(ranked: Sequence[Change]) -> Sequence[Change]:
+    if len(ranked) <= _NAMED_LOSERS + _NAMED_GAINERS:
+        return ranked
+    unfinished = [change for change in ranked if change.lost > 0][:_NAMED_LOSERS]
+    slower = [change for change in ranked if change.loses and not change.lost][:_NAMED_LOSERS]
+    absent = [change for change in ranked if change.never_runs][:_NAMED_GAINERS]
+    gainers = [change for change in ranked if change.gains][-_NAMED_GAINERS:]
+    return [*unfinished, *slower, *absent, *gainers]
+
+
+def _tally(ranked: Sequence[Change], shown: int) -> str:
+    counts = {
+        "Fewer tasks finish": sum(change.lost > 0 for change in ranked),
+        "Longer wait": sum(change.loses and not change.lost for change in ranked),
+        "No change": sum(not (c.loses or c.gains or c.never_runs) for c in ranked),
+        "Shorter wait": sum(change.gains and not change.lost for change in ranked),
+        "More tasks finish": sum(change.lost < 0 for change in ranked),
+        "No task finishes in either run": sum(change.never_runs for change in ranked),
+    }
+    lines = [f"{what}: {counted(count, 'user')}." for what, count in counts.items() if count]
+    return " ".join(lines + [f"The chart names {shown}."] * (shown < len(ranked)))
+
+
+class Cell(NamedTuple):
+    text: str
+    rank: int
+    """Its place when the column is sorted by value."""
+    note: str = ""
+    alarming: bool = False
+
+
+class UserTable(NamedTuple):
+    """The columns are the user, its tasks, the first run's wait, and a wait and a change a run."""
+
+    labels: list[str]
+    rows: list[tuple[Cell, ...]]
+
+
+def user_tables(runs: Sequence[Run], record: Run | None) -> list[UserTable]:
+    """Every table starts with the first run, so that each can be read alone."""
+    first, *others = runs
+    changed = [changes(first, run) for run in others]
+    users = _listed(first, [c for run, c in zip(others, changed, strict=True) if run is not record])
+    names = [user.user for user in users]
+    leading = [
+        list(map(Cell, (named("user", name) for name in names), _ranks(map(_natural, names)))),
+        [Cell(f"{user.tasks:,}", user.tasks) for user in users],
+        _waits(users, recorded=False),
+    ]
+    pairs = []
+    for run, own in zip(others, changed, strict=True):
+        listed, recorded = [own[name] for name in names], run is record
+        pairs.append([_waits([c.user for c in listed], recorded), _changes(listed, recorded)])
+    count = math.ceil(len(others) / _RUNS_IN_A_TABLE) or 1
+    size = math.ceil(len(others) / count)
+    tables = []
+    for part in (slice(number * size, (number + 1) * size) for number in range(count)):
+        columns = [*leading, *(column for pair in pairs[part] for column in pair)]
+        labels = [run.label for run in (first, *others[part])]
+        tables.append(UserTable(labels, list(zip(*columns, strict=True))))
+    return tables
+
+
+def _listed(first: Run, changed: Sequence[dict[str, Change]]) -> list[UserSummary]:
+    """Those whose work is not done, and then the busiest. The limit never cuts the worst losers."""
+    losing = {name for own in changed for name, change in own.items() if change.lost > 0}
+    losing |= {user.user for user in first.summary.users if not user.finished}
+    users = sorted(first.summary.users, key=lambda user: (user.user not in losing, -user.tasks))
+    ranked = (sorted(own.values(), key=lambda c: c.harm, reverse=True) for own in changed)
+    charted = {change.user.user for own in ranked for change in _extremes(own)}
+    return [user for n, user in enumerate(users) if n < _MOST_ROWS or user.user in charted]
+
+
+def _waits(users: Sequence[UserSummary], recorded: bool) -> list[Cell]:
+    ranks = _ranks(user.wait.mean if user.finished else math.inf for user in users)
+    absent = "not recorded" if recorded else "unfinished"
+    cells = []
+    for user, rank in zip(users, ranks, strict=True):
+        if not user.finished:
+            cells.append(Cell(f"all {absent}", rank, alarming=not recorded))
+            continue
+        left = user.tasks - user.finished
+        cells.append(Cell(full_duration(user.wait.mean), rank, f"{left:,} {absent}" * (left > 0)))
+    return cells
+
+
+def _changes(listed: Sequence[Change], recorded: bool) -> list[Cell]:
+    if recorded:
+        # A task with no recorded start is a gap in the record, and not a loss.
+        listed = [replace(change, lost=min(change.lost, 0)) for change in listed]
+    return [
+        Cell("unknown", rank)
+        if recorded and not change.user.finished
+        else Cell(str(change), rank, alarming=change.lost > 0)
+        for change, rank in zip(listed, _ranks(change.harm for change in listed), strict=True)
+    ]
+
+
+def _natural(name: str) -> tuple[bool, int, str]:
+    """Puts 9 before 10."""
+    return not is_numeric(name), len(name) * is_numeric(name), name.casefold()
+
+
+def _ranks(values: Iterable[Any]) -> list[int]:
+    listed = list(values)
+    places = {value: place for place, value in enumerate(sorted(set(listed)))}
+    return [places[value] for value in listed]

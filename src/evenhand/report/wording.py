@@ -1,0 +1,34 @@
+"""Names and numbers, written for a reader who cannot ask what they mean."""
+
+import re
+from decimal import Decimal
+
+from evenhand.model.units import Seconds, format_duration
+
+_NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,]*")
+_EXACT_BELOW = 1e15
+
+
+def is_numeric(name: str) -> bool:
+    return bool(_NUMERIC.fullmatch(name))
+
+
+def named(kind: str, name: str) -> str:
+    """`user 17` for the name `17`, which would otherwise read as a count."""
+    return f"{kind} {name}" if is_numeric(name) else name
+
+
+def full_duration(seconds: Seconds) -> str:
+    """To the minute from an hour up, and to the second below."""
+    if seconds < 3600:
+        return format_duration(seconds)
+    hours, minutes = divmod(round(seconds / 60), 60)
+    parts = zip((*divmod(hours, 24), minutes), "dhm", strict=True)
+    return "".join(f"{count}{unit}" for count, unit in parts if count)
+
+
+def full_number(value: float, digits: int = 6) -> str:
+    """With no exponent. It is rounded to `digits`, but keeps a whole part that a float can hold."""
+    if 10**digits <= abs(value) < _EXACT_BELOW:
+        return f"{value:,.0f}"
+    return f"{Decimal(f'{value:.{digits}g}'):,f}"

@@ -1,9 +1,11 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from tests.browser import drawn_charts
+from tests.report.paper import cut_off, on_a4
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "market.toml"
 
@@ -27,6 +29,40 @@ def test_the_report_is_drawn_offline_and_names_stay_text(evenhand, write, tmp_pa
     assert drawn_charts(page) == ["Planned time", "Change in any user's time", "m1", "m2"]
     assert "<b>ana</b>" in page.locator(".legendtext").all_text_contents()
     assert "<b>ana</b>" in page.locator("td").all_inner_texts()
+
+
+def test_the_finish_time_and_each_shares_machine_are_named_in_full_numbers(
+    evenhand, write, tmp_path, open_page
+):
+    write(
+        "s.toml",
+        """machines = { idle = 1, "<i>a" = 1, 2 = 1 }
+        [[users]]
+        name = "7"
+        budget = 3e6
+        stages = [{ machine = "2", work = 3e6 }, { machine = "<i>a", work = 1e6 }]
+        [[users]]
+        name = "ben"
+        budget = 1e6
+        stages = [{ machine = "2", work = 5e5 }]
+        """,
+    )
+    result = evenhand(
+        "market", "solve", "s.toml", "--what-if", "2.speed=1e-9", "--report", "r.html"
+    )
+    page = on_a4(open_page(tmp_path / "r.html"))
+    printed = [re.split(r"\s{2,}", line) for line in result.stdout.splitlines()]
+    shown = [row.split("\t") for row in page.locator("tr").all_inner_texts()]
+
+    for rows in printed, shown:
+        assert ["user", "budget", "finish time", "planned", "with release"] in rows
+        assert ["user 7", "3,000,000", "4,500,000", "5,000,000", "4,500,000"] in rows
+        assert ["ben", "1,000,000", "2,000,000", "2,000,000", "2,000,000"] in rows
+        assert ["user 7", "2", "<i>a", "0.000003", "100%"] in rows
+        assert ["ben", "1", "machine 2", "1,000,000", "25%"] in rows
+    ticks = page.locator(".xtick, .ytick").all_text_contents()
+    assert not re.search(r"\d(e[-+\u2212]?\d|[kMµ])", " ".join([result.stdout, *ticks]))
+    assert cut_off(page) == []
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ _NAMED_GAINERS = 5
 _MOST_ROWS = 1000
 # With the first run beside them, this many fit across A4.
 _RUNS_IN_A_TABLE = 3
+_NO_HARM = (False, 0, 0.0)
 _GAIN, _LOSS = colour(2), colour(5)
 
 
@@ -32,23 +33,29 @@ class Change:
     """The rise in its mean wait, or 0 if one of the runs finishes none of its tasks."""
 
     @property
-    def harm(self) -> tuple[int, Seconds]:
-        """Work that is not done outweighs any wait."""
-        return self.lost, self.longer
+    def shut_out(self) -> bool:
+        return self.lost > 0 and not self.user.finished
+
+    @property
+    def harm(self) -> tuple[bool, int, Seconds]:
+        """Work that is not done outweighs any wait, and losing all of it is worst."""
+        return self.shut_out, self.lost, self.longer
 
     @property
     def loses(self) -> bool:
-        return self.harm > (0, 0)
+        return self.harm > _NO_HARM
 
     @property
     def gains(self) -> bool:
-        return self.harm < (0, 0)
+        return self.harm < _NO_HARM
 
     @property
     def never_runs(self) -> bool:
         return not (self.lost or self.user.finished)
 
     def __str__(self) -> str:
+        if self.shut_out:
+            return "loses every task"
         if self.lost:
             return f"{'loses' if self.lost > 0 else 'gains'} {counted(abs(self.lost), 'task')}"
         if self.never_runs:
@@ -129,7 +136,8 @@ def _gains_chart(title: str, ranked: Sequence[Change], scale: tuple[float, float
 
 
 def _tasks(change: Change) -> str:
-    return f"of {change.user.tasks:,}" if change.lost else counted(change.user.tasks, "task")
+    partly = change.lost and not change.shut_out
+    return f"of {change.user.tasks:,}" if partly else counted(change.user.tasks, "task")
 
 
 def _extremes(ranked: Sequence[Change]) -> Sequence[Change]:
@@ -196,7 +204,7 @@ def user_tables(runs: Sequence[Run], record: Run | None) -> list[UserTable]:
 
 
 def _listed(first: Run, changed: Sequence[dict[str, Change]]) -> list[UserSummary]:
-    """Those whose work is not done, and then the busiest. The limit never cuts the worst losers."""
+    """Those with work undone, then the busiest. The limit never cuts the worst losers."""
     losing = {name for own in changed for name, change in own.items() if change.lost > 0}
     losing |= {user.user for user in first.summary.users if not user.finished}
     users = sorted(first.summary.users, key=lambda user: (user.user not in losing, -user.tasks))

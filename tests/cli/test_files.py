@@ -67,6 +67,18 @@ def test_inspect_gives_totals(evenhand, write):
     assert "ana" in evenhand("inspect", path).stdout
 
 
+def test_inspect_counts_the_jobs_that_were_still_running(evenhand, write):
+    path = write("j.csv", "user,submit,duration,cpu,still_running\nana,0,60,1,\nben,0,60,1,yes\n")
+    assert "Still running at the export: 1 more" in evenhand("inspect", path).stdout
+
+
+def test_one_map_of_totals_serves_jobs_and_machines(evenhand, write):
+    jobs = write("j.csv", "user,submit,duration,nodes,gpus\nana,0,60,2,8\n")
+    machines = write("m.csv", "machine,count,gpus\nm,2,4\n")
+    result = evenhand("simulate", jobs, "--cluster", machines, "--map", "gpu=gpus:total", "--json")
+    assert json.loads(result.stdout)["jobs"]["finished"] == 2
+
+
 @given(text=st.text("=+-@'a1\t,\"\n", min_size=1))
 def test_text_in_a_csv_is_no_formula_and_reads_back(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "text.csv"

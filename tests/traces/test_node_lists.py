@@ -85,6 +85,52 @@ def test_kubernetes_nodes_offer_what_is_allocatable(write):
     assert cluster.skipped == {"control plane": 1}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Fri Mar 01 09:00:00 2024\n"
+        "NODELIST NODES PARTITION STATE CPUS S:C:T MEMORY GRES REASON\n"
+        "a1 1 main* idle 8 1:4:2 100 gpu:t4:2 none\n"
+        "a1 1 long idle 8 1:4:2 100 gpu:t4:2 none\n"
+        "a3 1 main* drained 8 1:4:2 100 gpu:t4:2 Not responding\n",
+        "PARTITION NODES STATE CPUS MEMORY GRES NODELIST\n"
+        "new 0 n/a 0 0 (null)\n"
+        "main* 2 idle 8 100 gpu:t4:2(S:0-1) a[1,3]\n",
+        "GRES|S:C:T |MEMORY|NODELIST\ngpu:t4:2,mps:100|1:4:2 |100|a[1,3]\n",
+        "NODELIST,CPUS,MEMORY,GRES\na[1,3],8,100,mps:100,gpu:t4:2\n",
+        "HOSTNAMES  PARTITION  CPUS(A/I/O/T)  MEMORY  GRES\n"
+        "a1         interactive2/6/0/8        100     gpu:t4:2\n"
+        "a3         main       0/8/0/8        100     gpu:t4:2\n",
+    ],
+)
+def test_the_forms_of_sinfos_text(write, text):
+    cluster = read_cluster(write("sinfo.txt", text))
+    assert described(cluster) == dict.fromkeys(("a1", "a3"), (8, 100 * M, 2, "t4"))
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("PARTITION AVAIL NODES STATE NODELIST\np up 1 idle a\n", "lacks the nodes' CPUs"),
+        ("NODELIST CPUS\na[1-2] 8+\n", "line 2: .*differ in size"),
+        ("NODELIST NODES CPUS\na1,a2 3 8\n", "line 2: .*does not name all"),
+        ("NODELIST CPUS GRES\na 8 gpu:a10\n", "line 2: .*cut short"),
+        ("NODELIST PARTITION CPUS\nnode0 p 8\nnode0 p 8\n", "line 3: node0 is in p twice"),
+        ("NODELIST  CPUS\nlong-name-8\n", "line 2: NODELIST fills its column"),
+        ("NODELIST CPUS(A/I/O/T)\na[1-2] 0/48/0/48\n", "line 2: .*how many CPUs each"),
+    ],
+)
+def test_sinfo_that_hides_a_size_is_refused(write, text, complaint):
+    with pytest.raises(InputError, match=f"{complaint}.*sinfo --Node"):
+        read_cluster(write("sinfo.txt", text))
+
+
+def test_sinfo_long_says_what_it_cannot_show(write, caplog):
+    read_cluster(write("s", "NODELIST CPUS S:C:T MEMORY TMP_DISK WEIGHT\na 8 1:8:1 206400 0 1\n"))
+    assert "have no GPUs" in caplog.text
+    assert "six digits" in caplog.text
+
+
 def test_the_public_node_lists(traces):
     assert len(read_cluster(traces / "slurm/rivos-sinfo.json").machines) == 4
     scontrol = traces / "slurm/mila-scontrol-nodes.txt"

@@ -38,7 +38,7 @@ def test_a_job_has_its_times_limit_and_team(read):
     assert amounts(read(row()), *names) == [("1", "ana", "vision", 0, 600, 3600, 86400, 4, 8 * G)]
 
 
-def test_only_jobs_that_ran_and_ended_are_replayed(read):
+def test_only_jobs_that_ran_are_replayed(read):
     recording = read(
         row("1_0"),
         row("1_0.batch", user=""),
@@ -50,12 +50,11 @@ def test_only_jobs_that_ran_and_ended_are_replayed(read):
         row("5", "REQUEUED"),
         row("5", start="02:00", end="03:00"),
     )
-    assert amounts(recording, "job") == [("1_0",), ("4",), ("5",), ("5",)]
+    assert amounts(recording, "job") == [("1_0",), ("2",), ("4",), ("5",), ("5",)]
     assert recording.skipped() == {
         "job steps": 1,
         "repeated rows": 1,
         "still waiting": 1,
-        "still running": 1,
         "ended before it started": 1,
     }
 
@@ -101,6 +100,131 @@ def test_an_export_replays_on_the_machines_that_it_names(write):
     assert "outages" in result.fidelity.not_modelled
 
 
+def test_partition_and_qos_are_kept_and_converted(write, tmp_path):
+    path = write("sacct.txt", f"{HEADER}|Partition|QOS\n{row()}|gpu|high\n")
+    convert(path, Layout(), tmp_path / "jobs.csv", machines=False)
+    for each in (path, tmp_path / "jobs.csv"):
+        tasks = read_recording(each).workload().tasks
+        assert tasks.select("partition", "qos").rows() == [("gpu", "high")]
+
+
+def test_a_running_job_is_replayed_for_its_time_so_far_and_totalled_apart(write, tmp_path):
+    rows = [row("1"), row("2", "RUNNING", end="Unknown", tres="cpu=2,gres/gpu=3,node=2")]
+    path = write("sacct.txt", "\n".join([HEADER, *rows]))
+    convert(path, Layout(), tmp_path / "jobs.csv", machines=False)
+    for each in (path, tmp_path / "jobs.csv"):
+        tasks, jobs = read_recording(each).workload().tasks, inspect(each, Layout()).jobs
+        assert tasks.select("job", "duration").rows() == [("1", 3600), *[("2", 3600)] * 2]
+        assert (jobs.replayable, jobs.resource_seconds["cpu"], jobs.skipped) == (1, 14_400, {})
+    assert inspect(path, Layout()).jobs.still_running == 1
+
+
+def test_without_elapsed_a_running_job_lasts_until_the_last_recorded_time(read):
+    recording = read(
+        "1|ana|RUNNING|100|100|Unknown|1",
+        "2|ben|COMPLETED|100|200|700|1",
+        "3|ben|FAILED|100|200|Unknown|1",
+        header="JobID|User|State|Submit|Start|End|NCPUS",
+    )
+    assert amounts(recording, "job", "duration") == [("1", 600), ("2", 500)]
+    assert recording.skipped() == {"no end recorded": 1}
+
+
+@pytest.mark.parametrize(
+    ("rows", "names"),
+    [
+        ([row("7.0"), row("7.0", user=""), row("7.1", user=""), row("8.0")], ["7", "8"]),
+        ([row("7"), row("7.0"), row("7.batch")], ["7"]),
+        ([row("7.0"), row("7.0", end="00:20"), row("7.1")], ["7"]),
+        ([row("7"), row("7", user="")], ["7"]),
+        ([row("1.23E+07"), row("1.23E+07"), row("1.23E+07", user="")], ["1.23E+07"] * 2),
+        ([row("1,23E+07"), row("1,23E+07")], ["1,23E+07"] * 2),
+        ([row("1.2345678E+07"), row("12345678")], ["12345678"]),
+    ],
+)
+def test_ids_that_went_through_a_spreadsheet(read, rows, names):
+    assert read(*rows).replayable()["job"].to_list() == names
+
+
+@pytest.mark.parametrize(
+    ("other", "repeats"),
+    [
+        (row(state="RUNNING", end="Unknown"), 1),
+        (row(tres="cpu=4,mem=8192M,node=1"), 1),
+        (row(user="ben"), 0),
+        (row(hosts="n2"), 0),
+        (row(tres="cpu=2,mem=8G,node=1"), 0),
+    ],
+)
+def test_a_row_is_dropped_only_if_it_repeats_another(read, other, repeats):
+    recording = read(row(), other)
+    assert (recording.not_jobs["repeated rows"], recording.still_running()) == (repeats, 0)
+
+
+def test_numbers_that_wrapped_round(read):
+    header = "JobID|User|Submit|Start|End|ElapsedRaw|TimelimitRaw|NCPUS|ReqMem"
+    recording = read(f"1|ana|0|10|70|{2**64 - 5}|{2**32 - 1}|2|{2**63 + 3}Mn", header=header)
+    assert amounts(recording, "duration", "time_limit", "memory") == [(60, None, 6 * 2**20)]
+
+
+WIDE = "JobID|Constraints|User|JobName|Submit|Elapsed|SubmitLine|AllocTRES|WorkDir"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "1|amd|intel|ana|fit|2024-03-01T00:00:00|01:00|sbatch|cpu=2|/a",
+        "1||ana|fit|2024-03-01T00:00:00|01:00|a || b | c|cpu=2|/a|b",
+        "1||ana|fit|2024-03-01T00:00:00|01:00|a | b\nc | d\ne|cpu=2|/a",
+        "1||ana|fit|2024-03-01T00:00:00|01:00|sbatch|cpu=2|/a\nb",
+    ],
+)
+def test_bars_and_line_breaks_in_several_columns_of_free_text(read, line):
+    whole = "2||ana|fit|2024-03-01T00:00:00|01:00|sbatch|cpu=2|/a"
+    assert (
+        amounts(read(line, whole, header=WIDE), "user", "duration", "cpu") == [("ana", 60, 2)] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    "line", ["1|amd|intel|cy|fit|2024-03-01T00:00:00|01:00|sbatch|cpu=2|/a", "1|amd|an"]
+)
+def test_a_line_in_doubt_is_refused(read, line):
+    with pytest.raises(InputError, match=r"line 2: there are \d+ cells, not 9"):
+        read(line, "2||ana|fit|2024-03-01T00:00:00|01:00|sbatch|cpu=2|/a", header=WIDE)
+
+
+def aligned(*rows):
+    widths = {"JobID": 8, "User": 6, "Account": 7, "State": 10, "Submit": 19, "Elapsed": 10}
+    widths |= {"TimelimitRaw": 10, "AllocTRES": 12}
+    lines = [[name[:n] for name, n in widths.items()], ["-" * n for n in widths.values()]]
+    for cells in rows:
+        pairs = zip(cells.split("|"), widths.values(), strict=True)
+        lines.append([cell if len(cell) <= n else cell[: n - 1] + "+" for cell, n in pairs])
+    pad = lambda cell, n: cell.encode().rjust(n) + b" "  # noqa: E731
+    return b"".join(b"".join(map(pad, line, widths.values())) + b"\n" for line in lines)
+
+
+def test_fixed_width_is_read_though_what_is_not_needed_is_cut(write, caplog):
+    text = aligned(
+        "1000|zoë|lab|CANCELLED by 7|2024-03-01T00:00:00|10:00|5|cpu=2",
+        "1000.batch||lab|CANCELLED|2024-03-01T00:00:00|10:00||cpu=2,mem=8G,node=1",
+        "1001|ben|astronomy|COMPLETED|2024-03-01T00:00:00|01:00:00||cpu=4",
+    )
+    found = amounts(read_recording(write("s", text)), "user", "team", "duration", "time_limit")
+    assert found == [("zoë", "lab", 600, 300), ("ben", None, 3600, None)]
+    assert "ignored Account where sacct cut it short, in 1 of" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("user", "tres", "cut"), [("annabel", "cpu=1", "User"), ("a", "cpu=1,gres/gpu=1", "AllocTRES")]
+)
+def test_fixed_width_is_refused_if_what_is_needed_is_cut(write, user, tres, cut):
+    text = aligned(f"1|{user}|lab|COMPLETED|2024-03-01T00:00:00|10:00|5|{tres}")
+    with pytest.raises(InputError, match=f"line 3: sacct cut {cut} short.*--parsable2"):
+        read_recording(write("s", text))
+
+
 def totals(traces, name):
     return inspect(traces / name, Layout.of(COLUMNS.get(name), None)).jobs
 
@@ -108,6 +232,7 @@ def totals(traces, name):
 def test_the_totals_of_the_public_exports(traces):
     fox, xdmod = totals(traces, "slurm/fox-sacct.txt"), totals(traces, "slurm/xdmod-sacct.txt")
     assert (fox.jobs, fox.skipped["job steps"], fox.replayable) == (122, 179, 55)
+    assert (fox.still_running, fox.skipped["still waiting"]) == (32, 31)
     assert (fox.resource_seconds["cpu"], fox.resource_seconds["gpu"]) == (2_578_906, 110_363)
     assert (xdmod.jobs, xdmod.users) == (11_704, 18)
     assert xdmod.resource_seconds["cpu"] == pytest.approx(259_143_395, abs=0.01)

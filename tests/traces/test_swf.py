@@ -34,6 +34,18 @@ def test_a_short_record_is_named(write):
         read_workload(write("a.swf", LOG.replace(" 50 ", " ")), ["cpu"])
 
 
+def test_added_fields_and_large_numbers_are_read(write):
+    ids = [str(2**53), str(2**53 + 1)]
+    text = "".join(f"{n} 0 0 1e2 2 {10**15} -1 2 {2**63} -1 1 7 1 1 1 1 1 1 9 a:b\n" for n in ids)
+    tasks = read_workload(write("a.swf", text), ["cpu"]).tasks
+    assert tasks.select("job", "duration", "time_limit").rows() == [(n, 100, None) for n in ids]
+
+
+def test_a_stray_number_is_no_added_field(write):
+    with pytest.raises(InputError, match="line 4: an SWF record is 18 numbers"):
+        read_workload(write("a.swf", LOG.replace(" 50 ", " 5 0 ")), ["cpu"])
+
+
 @pytest.mark.parametrize(
     ("name", "totals"),
     [

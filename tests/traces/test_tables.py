@@ -3,8 +3,9 @@ from datetime import datetime, timedelta
 import polars as pl
 import pytest
 
-from evenhand import InputError
-from evenhand.traces.formats import read_cluster, read_workload
+from evenhand import InputError, simulate
+from evenhand.traces.formats import read_cluster, read_recording, read_workload
+from evenhand.traces.layout import Layout
 
 G = 2**30
 CLEAN = "user,submit,duration,cpu,memory\nana,0,5400,0.5,16G\nben,600,30,2,1.5G\n"
@@ -101,6 +102,57 @@ def test_count_makes_numbered_tasks(write):
     path = write("j.csv", "job,user,submit,duration,count,cpu\ns,ana,5,1,2,1\nt,ana,0,1,,1\n")
     tasks = read_workload(path, ["cpu"]).tasks
     assert tasks.select("job", "task").rows() == [("t", 0), ("s", 0), ("s", 1)]
+
+
+def test_a_gang_waits_as_one_job(write):
+    jobs = write("j.csv", "user,submit,duration,gpu,nodes\nana,0,1000,2,1\nben,1,5,2,4\n")
+    machines = write("m.csv", "machine,count,gpu\nm,4,2\n")
+    assert simulate(jobs, machines, policy="easy").summary.wait.mean == 499.5
+
+
+def gangs(write, headings, **mapping):
+    text = f"user,submit,duration,nodes,{headings}\nana,0,1,2,6,8\nben,0,1,1,4,8\n"
+    tasks = read_recording(write("j.csv", text), None, Layout.of(None, mapping)).workload().tasks
+    return tasks.select("gpu", pl.col("memory") / G).rows()
+
+
+@pytest.mark.parametrize(
+    ("headings", "mapping"),
+    [
+        ("gpus,ram", {"gpu": "gpus:total", "memory": "ram:GB:total"}),
+        ("gpus,ram (GB)", {"gpu": "gpus:total", "memory": "ram:total"}),
+        ("GPU (total),memory (GB total)", {}),
+    ],
+)
+def test_amounts_for_the_whole_job(write, caplog, headings, mapping):
+    assert gangs(write, headings, **mapping) == [(3, 4), (3, 4), (4, 8)]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("heading", "mapping", "doubted"),
+    [("gpus", {"gpu": "gpus"}, True), ("gpu", {}, True), ("gpus", {"gpu": "gpus:each"}, False)],
+)
+def test_amounts_that_may_be_totals_get_a_notice(write, caplog, heading, mapping, doubted):
+    assert gangs(write, f"{heading},memory (GB)", **mapping) == [(6, 8), (6, 8), (4, 8)]
+    assert ("--map gpu=COLUMN:total" in caplog.text) == doubted
+
+
+def test_a_total_of_gpus_that_does_not_divide_loses_none(write):
+    text = "job,task,user,submit,duration,nodes,gpu (total)\na,5,ana,0,1,3,4\nb,0,ana,0,1,1,0.5\n"
+    tasks = read_workload(write("j.csv", text), ["gpu"]).tasks
+    assert tasks.select("task", "gpu").rows() == [(5, 1), (6, 1), (7, 2), (0, 0.5)]
+
+
+@pytest.mark.parametrize(("unit", "power"), [("us", 6), ("\N{MICRO SIGN}s", 6), ("ns", 9)])
+def test_times_in_small_units(write, unit, power):
+    text = f"user,submit ({unit}),duration,cpu\nana,{90 * 10**power},1,1\n"
+    assert read_workload(write("j.csv", text), ["cpu"]).tasks["submit"][0] == 90
+
+
+def test_the_largest_number_is_no_time_limit(write):
+    text = f"user,submit,duration,cpu,time_limit\nana,0,1,1,{2**63 - 1}\nana,0,1,1,60\n"
+    assert read_workload(write("j.csv", text), ["cpu"]).tasks["time_limit"].to_list() == [None, 60]
 
 
 def test_a_column_that_is_no_resource_is_ignored_with_a_notice(write, caplog):

@@ -24,7 +24,7 @@ _BYTES = {"b": 1} | {
 _SECONDS = {
     spelling: seconds
     for seconds, spellings in {
-        0.001: "ms",
+        0.001: "ms msec millis millisecond milliseconds",
         1: "s sec secs second seconds",
         60: "m min mins minute minutes",
         3600: "h hr hrs hour hours",
@@ -32,6 +32,12 @@ _SECONDS = {
         604800: "w week weeks",
     }.items()
     for spelling in spellings.split()
+}
+
+# Divided by, since 90,000,000 times 1e-6 is not quite 90.
+_IN_A_SECOND = {
+    **dict.fromkeys(("us", "usec", "micros", "microsecond", "microseconds"), 1e6),
+    **dict.fromkeys(("ns", "nsec", "nanos", "nanosecond", "nanoseconds"), 1e9),
 }
 
 
@@ -71,7 +77,7 @@ def parse_duration(text: str, *, bare_seconds: bool = True) -> Seconds:
 
 
 def _seconds(text: str, bare_seconds: bool) -> Seconds:
-    plain = _unsigned(text)
+    plain = re.sub("[\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}]", "u", _unsigned(text))
     if re.fullmatch(_NUMBER, plain, re.ASCII):
         if float(plain) and not bare_seconds:
             raise InputError(f"{text!r} needs a unit. Write {text}s, {text}m or {text}h.")
@@ -88,9 +94,12 @@ def _seconds(text: str, bare_seconds: bool) -> Seconds:
         raise InputError(f"{text!r} is not a duration. Write it like 90s, 10m, 1h30m or 1:30:00.")
     total = 0.0
     for number, unit in _DURATION_PART.findall(plain):
-        if unit not in _SECONDS:
+        if unit in _IN_A_SECOND:
+            total += float(number) / _IN_A_SECOND[unit]
+        elif unit in _SECONDS:
+            total += float(number) * _SECONDS[unit]
+        else:
             raise InputError(f"{text!r} has the unknown unit {unit!r}. Use s, m, h, d or w.")
-        total += float(number) * _SECONDS[unit]
     return total
 
 

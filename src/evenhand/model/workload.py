@@ -21,6 +21,7 @@ TASK_COLUMNS: dict[str, pl.DataType] = {
     "gpu_model": pl.String(),
     "nodes": pl.Int64(),
     "start": pl.Float64(),
+    "qos": pl.String(),
     **dict.fromkeys(WHERE_COLUMNS, pl.String()),
     **dict.fromkeys(FLAG_COLUMNS, pl.Boolean()),
 }

@@ -27,6 +27,11 @@ def _print_jobs(jobs: JobTotals, in_bytes: frozenset[str]) -> None:
         f"{jobs.replayable:,} can be replayed: {counted(jobs.tasks, 'task')} of "
         f"{counted(jobs.users, 'user')}{teams}."
     )
+    if jobs.still_running:
+        say(
+            f"Still running at the export: {jobs.still_running:,} more, replayed for their time so "
+            "far. The use below is that of ended jobs."
+        )
     _print_skipped(jobs.skipped)
     if jobs.outran_limit:
         say(f"{jobs.outran_limit:,} ran past their time limit.")

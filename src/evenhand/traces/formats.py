@@ -13,14 +13,19 @@ from typing import TYPE_CHECKING
 from evenhand.model.errors import InputError
 from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
-from evenhand.traces.alibaba.nodes import NODE_HEADINGS, is_alibaba, read_nodes
-from evenhand.traces.json_files import load_json
+from evenhand.model.resource_names import CPU, GPU, MEMORY
+from evenhand.traces.alibaba.nodes import AMOUNTS, NODE_HEADINGS, is_alibaba, read_nodes
+from evenhand.traces.json_files import Records
 from evenhand.traces.kubernetes import read_kubernetes_nodes
 from evenhand.traces.layout import Layout
 from evenhand.traces.machines_table import MACHINE_HEADINGS, read_machines_table
-from evenhand.traces.slurm import nodes, parsable
+from evenhand.traces.pbs.records import is_pbs
+from evenhand.traces.slurm import nodes
+from evenhand.traces.slurm.headings import HEADINGS, is_sacct
+from evenhand.traces.slurm.sinfo import find_sinfo_header, read_sinfo
 from evenhand.traces.sources import Source
 from evenhand.traces.table import ListTable
+from evenhand.traces.unread import READABLE, refuse_other_schedulers
 
 if TYPE_CHECKING:
     from evenhand.model.workload import Workload
@@ -40,7 +45,7 @@ def read_recording(
     """`resources` are those of the machines, if these are known."""
     source = Source(given, "jobs", layout)
     found = _read_export(source) or _jobs(
-        _frame_table(source, _job_headings(resources)), resources, timed
+        source, _frame_table(source, _job_headings(resources)), resources, timed
     )
     if isinstance(found, Cluster):
         raise InputError(f"{source.name} lists machines, not jobs. Give it as --cluster.")
@@ -73,12 +78,20 @@ def read_either(given: TableSource, layout: Layout) -> Recording | Cluster:
     table = _frame_table(source, (*_job_headings(None), *_MACHINE_HEADINGS))
     if "user" not in table and ("machine" in table or "sn" in table):
         return _machines(table.in_lists())
-    return _jobs(table, None, "submit" in table or "creation_time" in table)
+    return _jobs(source, table, None, _has_times(table.columns))
+
+
+def _has_times(columns: Collection[str]) -> bool:
+    """Also under other headings, which must be mapped or they would pass for resources."""
+    if "submit" in columns or "creation_time" in columns:
+        return True
+    is_foreign = not any(name in columns for name in (CPU, MEMORY, GPU, *AMOUNTS))
+    return is_foreign and any(re.search("jobid|submi|arriv|run.?time", name) for name in columns)
 
 
 def _read_export(source: Source) -> Recording | Cluster | None:
     """What is in any format but a table."""
-    found: Recording | Cluster
+    found: Recording | Cluster | None
     if source.path and source.is_folder:
         from evenhand.traces.google import read_google_tasks
 
@@ -87,31 +100,52 @@ def _read_export(source: Source) -> Recording | Cluster | None:
         from evenhand.traces.swf import read_swf
 
         found = read_swf(source.text, source.name)
-    elif re.match(r"\s*\{", source.text):
-        found = _read_json(source)
-    elif nodes.lists_nodes(source.text):
-        found = nodes.read_node_text(source.text, Path(source.name))
+    elif source.records:
+        found = _read_json(source.records, source.name)
     else:
-        return None
-    if source.holds != "machines":
+        found = _read_text(source)
+    if found and source.holds != "machines":
         source.layout.refuse_if_unused(source.name)
     return found
 
 
-def _read_json(source: Source) -> Recording | Cluster:
-    content = load_json(source.text, source.name) or {}
-    if "jobs" in content:
+def _read_text(source: Source) -> Recording | Cluster | None:
+    text, layout = source.text, source.layout
+    if is_pbs(text):
+        from evenhand.traces.pbs.jobs import read_pbs
+
+        return read_pbs(text, source.name)
+    if nodes.lists_nodes(text):
+        return nodes.read_node_text(text, Path(source.name))
+    refuse_other_schedulers(text, source.name)
+    # With --map, a table that borrowed sinfo's headings is read as a table.
+    is_mapped = "machine" in layout.renames if source.holds == "machines" else bool(layout.renames)
+    if not (is_mapped or layout.columns) and (header := find_sinfo_header(text)):
+        return read_sinfo(text, header, source.name)
+    return None
+
+
+def _read_json(records: Records, source: str) -> Recording | Cluster | None:
+    """Told by what the records hold, since anyone may call a list `jobs`. None for a table."""
+    empty = None if records.entries else records.key
+    if empty == "jobs" or _has_sacct_times(records):
         from evenhand.traces.slurm.sacct_json import read_sacct_json
 
-        return read_sacct_json(content, source.name)
-    if "nodes" in content or "sinfo" in content:
-        return nodes.read_node_json(content, source.name)
-    if "items" in content or content.get("kind") == "Node":
-        return read_kubernetes_nodes(content, source.name)
-    raise InputError(
-        f"{source.name} is JSON, but not that of sacct, sinfo or kubectl get nodes. "
-        "Save it as a table."
-    )
+        return read_sacct_json(records.entries, source)
+    if records.have("job_id", "job_state", "tres_req_str"):
+        raise InputError(f"{source} is the queue, from squeue or scontrol. {READABLE}")
+    if records.key == "sinfo" or empty == "nodes" or records.have("name", "real_memory"):
+        key = "sinfo" if records.key == "sinfo" else "nodes"
+        return nodes.read_node_json({**records.envelope, key: records.entries}, source)
+    is_listed = records.key == "items" or records.have("kind", "metadata")
+    if empty == "items" or (is_listed and records.have("metadata")):
+        return read_kubernetes_nodes(records, source)
+    return None
+
+
+def _has_sacct_times(records: Records) -> bool:
+    times = (entry.get("time") for entry in records.entries if "job_id" in entry)
+    return any(isinstance(each, dict) and "submission" in each for each in times)
 
 
 def _frame_table(source: Source, known: Collection[str]) -> FrameTable:
@@ -130,19 +164,23 @@ def _job_headings(resources: Collection[str] | None) -> tuple[str, ...]:
     from evenhand.traces.alibaba.pods import POD_HEADINGS
     from evenhand.traces.jobs_table import job_headings
 
-    return (*job_headings(resources or ()), *POD_HEADINGS, *parsable.HEADINGS)
+    return (*job_headings(resources or ()), *POD_HEADINGS, *HEADINGS)
 
 
-def _jobs(table: FrameTable, resources: Collection[str] | None, timed: bool) -> Recording:
+def _jobs(
+    source: Source, table: FrameTable, resources: Collection[str] | None, timed: bool
+) -> Recording:
     from evenhand.traces.alibaba.pods import read_pods
     from evenhand.traces.jobs_table import read_jobs_table
     from evenhand.traces.slurm.sacct import read_sacct
 
-    if parsable.is_sacct(table.columns):
+    if is_sacct(table.columns):
         return read_sacct(table)
     if is_alibaba(table.columns):
         return read_pods(table, timed)
-    return read_jobs_table(table, resources, timed)
+    if source.records and "user" in table:
+        table = table.with_users()
+    return read_jobs_table(table, resources, timed, [n.lower() for n in source.layout.renames])
 
 
 def _machines(table: ListTable) -> Cluster:

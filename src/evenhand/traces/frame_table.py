@@ -11,6 +11,7 @@ import polars as pl
 
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.files import reading
+from evenhand.model.notices import notice
 from evenhand.traces.layout import Heading
 from evenhand.traces.numbers import EITHER_WAY
 from evenhand.traces.sources import Source
@@ -70,6 +71,9 @@ class FrameTable(Table[pl.Series]):
             return self.cells[name]
         return pl.repeat(None, len(self), dtype=pl.String, eager=True).alias(name)
 
+    def first_of(self, name: str, otherwise: str) -> pl.Series:
+        return self.column(name).fill_null(self.column(otherwise))
+
     def line(self, row: int) -> int:
         return int(self.lines[row])
 
@@ -101,6 +105,17 @@ class FrameTable(Table[pl.Series]):
 
     def filter(self, wanted: pl.Series) -> Self:
         return replace(self, cells=self.cells.filter(wanted), lines=self.lines.filter(wanted))
+
+    def with_users(self, needed: pl.Series | None = None) -> Self:
+        """Jobs with no user go to one, `unknown`. A notice counts those that are `needed`."""
+        users = self.first_of("user", "uid")
+        blank = users.is_null() if needed is None else users.is_null() & needed
+        if blank.any():
+            notice(
+                f"{self.place(blank.arg_true()[0], 'user')}: there is no user here. The jobs with "
+                f"none ({blank.sum():,}) count as those of one user, 'unknown'."
+            )
+        return replace(self, cells=self.cells.with_columns(users.fill_null("unknown")))
 
     def refuse(self, wrong: pl.Series, column: str, message: str) -> None:
         """Fail at the first wrong row. `{}` in the message stands for its cell."""

@@ -10,7 +10,7 @@ from evenhand.model.hostlist import compress_hosts
 from evenhand.model.machines import Cluster
 from evenhand.model.resource_names import GPU
 from evenhand.model.units import Seconds, date_of
-from evenhand.traces.recording import COPIES, RECORD, Recording, peak_use
+from evenhand.traces.recording import COPIES, STILL_RUNNING, Recording, count_records, peak_use
 
 _MOST_SHAPES = 10
 
@@ -47,7 +47,7 @@ class JobTotals:
     """Records that are jobs, and not steps or repeats."""
     skipped: dict[str, int]
     asked: dict[str, float]
-    """By all the jobs. What follows is of the replayable ones alone."""
+    """By all the jobs. What follows is of the replayable ones that ended."""
     replayable: int
     tasks: int
     users: int
@@ -61,6 +61,8 @@ class JobTotals:
     by_user: list[UserTotals]
     tasks_by_team: dict[str, int]
     not_modelled: list[str]
+    still_running: int = 0
+    """More jobs, which are replayed for the time that they had run by the export."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ class Inspection:
 
 
 def total_jobs(recording: Recording) -> JobTotals:
-    rows, resources = recording.replayable(), recording.resources
+    rows = recording.replayable().filter(~pl.col(STILL_RUNNING).fill_null(False))
+    resources = recording.resources
     everything = recording.rows.select(pl.col(name) * COPIES for name in resources)
     whole = rows.with_columns(*(pl.col(name) * COPIES for name in resources), count=COPIES)
     used = {name: pl.col(name) * pl.col("duration") for name in resources}
@@ -97,17 +100,17 @@ def total_jobs(recording: Recording) -> JobTotals:
     by_team = whole.drop_nulls("team").group_by("team").agg(pl.col("count").sum())
     shapes = rows.group_by("gpu_model", "nodes", *resources, maintain_order=True).agg(COPIES.sum())
     started = whole.drop_nulls(["start", "duration"]).with_columns(job=0)
-    jobs = _count_records(recording.rows)
+    jobs = count_records(recording.rows)
     return JobTotals(
         jobs + sum(recording.not_jobs.values()),
         jobs,
         recording.skipped(),
         _sums(everything),
-        _count_records(rows),
+        count_records(rows),
         int(whole["count"].sum()),
         by_user.height,
         by_team.height,
-        _count_records(rows.filter(pl.col("duration") > pl.col("time_limit"))),
+        count_records(rows.filter(pl.col("duration") > pl.col("time_limit"))),
         _span(rows, recording.epoch),
         _sums(whole.select(used.values())),
         _sums(peak_use(started, resources, "job").drop("job")) if started.height else {},
@@ -122,7 +125,8 @@ def total_jobs(recording: Recording) -> JobTotals:
             for user, count, *sums in by_user.sort("count", "user", descending=[True, False]).rows()
         ],
         dict(by_team.sort("count", "team", descending=[True, False]).rows()),
-        list(recording.unmodelled),
+        list(recording.left_out()),
+        recording.still_running(),
     )
 
 
@@ -141,10 +145,6 @@ def total_machines(cluster: Cluster) -> MachineTotals:
         sorted(kinds, key=lambda kind: -kind.count),
         dict(cluster.skipped),
     )
-
-
-def _count_records(rows: pl.DataFrame) -> int:
-    return rows[RECORD].null_count() or rows[RECORD].n_unique()
 
 
 def _sums(table: pl.DataFrame) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """jobs.csv, and the same table in Parquet or in memory."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import polars as pl
 
@@ -12,11 +13,14 @@ from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.cells import BLANK
 from evenhand.traces.frame_cells import FrameCells
 from evenhand.traces.frame_table import FrameTable
-from evenhand.traces.layout import JOB_COLUMNS
-from evenhand.traces.recording import Recording
+from evenhand.traces.gangs import spread_over_nodes
+from evenhand.traces.layout import JOB_COLUMNS, TOTAL, unit_and_scope
+from evenhand.traces.recording import STILL_RUNNING, Recording
 
 _REQUIRED = ("user", "submit", "duration")
-_TEXT = ("job", "user", "team", "gpu_model", *WHERE_COLUMNS, *FLAG_COLUMNS)
+_LABELS, _YES_OR_NO = (*WHERE_COLUMNS, "qos"), (*FLAG_COLUMNS, STILL_RUNNING)
+_TEXT = ("job", "user", "team", "gpu_model", *_LABELS, *_YES_OR_NO)
+_PAST_THE_LONGEST = r"^(?:[1-9]\d{12,}(?:\.0*)?|[1-9](?:\.\d+)?[eE]\+?(?:1[2-9]|[2-9]\d))$"
 _FLAGS = {
     **dict.fromkeys(("yes", "y", "true", "1", "1.0", "x"), True),
     **dict.fromkeys(("no", "n", "false", "0", "0.0"), False),
@@ -27,8 +31,16 @@ def job_headings(resources: Collection[str]) -> tuple[str, ...]:
     return (*_REQUIRED, CPU, MEMORY, GPU, *JOB_COLUMNS, *resources)
 
 
-def read_jobs_table(table: FrameTable, resources: Collection[str] | None, timed: bool) -> Recording:
-    """Unless `timed`, the times may be left out. With no `resources`, any amounts are one."""
+def read_jobs_table(
+    table: FrameTable, resources: Collection[str] | None, timed: bool, mapped: Collection[str] = ()
+) -> Recording:
+    """Unless `timed`, the times may be left out. With no `resources`, any amounts are one.
+
+    `mapped` are the columns that had other headings.
+    """
+    scopes = {name: unit_and_scope(unit)[1] for name, unit in table.units.items()}
+    units = {name: unit_and_scope(unit)[0] for name, unit in table.units.items()}
+    table = _without_endless_limits(replace(table, units=units))
     by_end = "duration" not in table and "start" in table and "end" in table
     table.require("user", *(["submit", *(["start", "end"] if by_end else ["duration"])] * timed))
     if not len(table):
@@ -41,7 +53,7 @@ def read_jobs_table(table: FrameTable, resources: Collection[str] | None, timed:
     limits.TASKS.check(float((counts.clip(1) * nodes).sum()), table.source)
     limits.USERS.check(table.column("user").n_unique(), table.source)
     if resources is None:
-        listed = (name for name in table.columns if name not in JOB_COLUMNS)
+        listed = (name for name in table.columns if name not in (*JOB_COLUMNS, "jobid"))
         resources = dict.fromkeys([CPU, MEMORY, GPU, *filter(cells.holds_amounts, listed)])
     amounts = {name: cells.amounts(name) for name in _resource_columns(table, resources)}
     limits.RESOURCES.check(len(amounts), table.source)
@@ -66,15 +78,50 @@ def read_jobs_table(table: FrameTable, resources: Collection[str] | None, timed:
             "time_limit": cells.durations("time_limit").replace(0, None),
             "team": cells.owners("team"),
             "gpu_model": cells.names("gpu_model"),
-            **{name: cells.names(name) for name in WHERE_COLUMNS if name in table},
-            **{name: _flags(table, cells, name) for name in FLAG_COLUMNS if name in table},
+            **{name: cells.names(name) for name in _LABELS if name in table},
+            **{name: _flags(table, cells, name) for name in _YES_OR_NO if name in table},
             "count": counts.cast(pl.Int64),
             "nodes": nodes.cast(pl.Int64),
             **{name: values for name, (values, _) in amounts.items()},
         }
     )
     in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
-    return Recording("jobs table", table.source, rows.filter(counts > 0), in_bytes, epoch)
+    rows = rows.filter(counts > 0)
+    _doubt_totals(rows, [name for name in amounts if not scopes.get(name)], mapped, table.source)
+    if totals := [name for name in amounts if scopes.get(name) == TOTAL]:
+        rows = spread_over_nodes(rows, totals, pl.lit(True))
+    return Recording("jobs table", table.source, rows, in_bytes, epoch)
+
+
+def _without_endless_limits(table: FrameTable) -> FrameTable:
+    """Databases write "no limit" as the largest number that they hold."""
+    if "time_limit" not in table or table.units.get("time_limit"):
+        return table
+    limit = pl.col("time_limit")
+    cells = table.cells.with_columns(pl.when(~limit.str.contains(_PAST_THE_LONGEST)).then(limit))
+    return replace(table, cells=cells)
+
+
+def _doubt_totals(
+    rows: pl.DataFrame, names: list[str], mapped: Collection[str], source: str
+) -> None:
+    """Other schedulers record totals. In evenhand's own headings, only the amounts can tell."""
+    gangs, single = rows.filter(pl.col("nodes") > 1), rows.filter(pl.col("nodes") == 1)
+
+    def may_be_totals(name: str) -> bool:
+        asking = gangs.filter(pl.col(name) > 0)
+        if asking.is_empty() or name in mapped or "nodes" in mapped:
+            return not asking.is_empty()
+        if name not in (CPU, GPU) or single.is_empty():
+            return False
+        divides = (asking[name] % asking["nodes"] == 0).sum() >= 0.9 * asking.height
+        return divides and (asking[name] > single[name].max()).any()
+
+    if doubted := list(filter(may_be_totals, names)):
+        notice(
+            f"{source}: read {', '.join(doubted)} as the amount on each of a job's nodes. If it is "
+            f"for the whole job, give --map {doubted[0]}=COLUMN:total; if not, COLUMN:each."
+        )
 
 
 def _flags(table: FrameTable, cells: FrameCells, name: str) -> pl.Series:

@@ -1,14 +1,61 @@
-"""JSON exports, checked against the parts of their schema that are read."""
+"""The records in a JSON file, and those records as a table."""
 
 import json
-from typing import Any
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from evenhand.model.errors import InputError
+from evenhand.traces.table import Row
+
+_SPACE = re.compile(r"\s*")
+_LISTS = ("jobs", "sinfo", "nodes", "items")
 
 
-def load_json(text: str, source: str) -> dict[str, Any]:
+class Records(NamedTuple):
+    entries: list[dict[str, Any]]
+    key: str | None
+    """The name of the list that held them, if an object did."""
+    envelope: dict[str, Any]
+
+    def have(self, *keys: str) -> bool:
+        return any(all(key in entry for key in keys) for entry in self.entries)
+
+
+def is_json(text: str) -> bool:
+    return bool(re.match(r"\s*(?:\{|\[\s*[{\[\]])", text))
+
+
+def load_records(text: str, source: str) -> Records:
+    """From an array of objects, an object on each line, or an object that holds such an array."""
+    documents = list(_documents(text, source))
+    key = _key_of_list(documents[0], is_alone=len(documents) == 1)
+    entries = []
+    for document in documents:
+        held = document.get(key, document) if isinstance(document, dict) else document
+        entries += held if isinstance(held, list) else [held]
+    for number, entry in enumerate(entries, start=1):
+        if not isinstance(entry, dict):
+            raise InputError(
+                f'{source}, row {number}: not an object. Write each like {{"user": "ana", ...}}.'
+            )
+    return Records(entries, key, documents[0] if key else {})
+
+
+def as_table(records: Records) -> tuple[list[str], list[Row]]:
+    """The header and the rows. Keys within keys are joined, as in `request.cpu`."""
+    flat = [dict(_cells(entry, "")) for entry in records.entries]
+    header = list(dict.fromkeys(key for cells in flat for key in cells))
+    return header, [(n, [cells.get(key, "") for key in header]) for n, cells in enumerate(flat, 1)]
+
+
+def _documents(text: str, source: str) -> Iterator[Any]:
+    decoder, end = json.JSONDecoder(object_hook=_simplified), 0
     try:
-        return json.loads(text, object_hook=_simplified)  # type: ignore[no-any-return]
+        while (space := _SPACE.match(text, end)) and space.end() < len(text):
+            document, end = decoder.raw_decode(text, space.end())
+            yield document
     except json.JSONDecodeError as error:
         place = f"{source}, line {error.lineno}, column {error.colno}"
         raise InputError(f"{place}: not valid JSON ({error.msg}). Export it again.") from None
@@ -16,9 +63,50 @@ def load_json(text: str, source: str) -> dict[str, Any]:
         raise InputError(f"{source} is not JSON that can be read. Export it again.") from None
 
 
+def _key_of_list(document: Any, is_alone: bool) -> str | None:
+    if not isinstance(document, dict):
+        return None
+    lists = [
+        key
+        for key, value in document.items()
+        if isinstance(value, list) and all(isinstance(each, dict) for each in value[:1])
+    ]
+    filled = [key for key in lists if document[key]]
+    only = filled[0] if is_alone and len(filled) == 1 and "user" not in document else None
+    return next((key for key in _LISTS if key in lists), only)
+
+
 def _simplified(content: dict[str, Any]) -> Any:
     """Since 23.02, Slurm wraps numbers that may be unset. Steps are most of its output."""
     if content.keys() == {"set", "infinite", "number"}:
         return content["number"] if content["set"] and not content["infinite"] else None
-    content.pop("steps", None)
+    if isinstance(content.get("steps"), list):
+        del content["steps"]
     return content
+
+
+def _cells(entry: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, value in entry.items():
+        if isinstance(value, dict) and prefix.count(".") < 8:
+            yield from _cells(value, f"{prefix}{key}.")
+        else:
+            yield _storable(prefix + key), _storable(_text(key, value))
+
+
+def _text(key: str, value: object) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, list) and _are_words(value):
+        return ("|" if key == "gpu_model" else ",").join(value)
+    return str(value)
+
+
+def _are_words(values: Sequence[object]) -> bool:
+    return all(isinstance(each, str) for each in values)
+
+
+def _storable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="backslashreplace").decode()

@@ -9,7 +9,10 @@ from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from evenhand.model.documents import validated
 from evenhand.model.errors import InputError, located
 from evenhand.model.machines import Cluster
+from evenhand.model.notices import notice
+from evenhand.traces.json_files import Records
 from evenhand.traces.node_list import NodeList
+from evenhand.traces.unread import READABLE
 
 _SUFFIXES = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0} | {
     suffix: float(base**power)
@@ -45,11 +48,10 @@ class _Export(BaseModel):
     items: list[_Node]
 
 
-def read_kubernetes_nodes(content: dict[str, Any], source: str) -> Cluster:
+def read_kubernetes_nodes(records: Records, source: str) -> Cluster:
     """What is allocatable: the capacity less what the system keeps."""
     nodes = NodeList(source, "Kubernetes nodes")
-    listed = content if "items" in content else {"items": [content]}
-    for node in validated(_Export, listed, source).items:
+    for node in validated(_Export, {"items": _only_nodes(records, source)}, source).items:
         barred = (each.get("key") for each in node.taints if each.get("effect") == "NoSchedule")
         if any(key in _CONTROL_PLANE for key in barred):
             nodes.skipped["control plane"] += 1
@@ -65,6 +67,18 @@ def read_kubernetes_nodes(content: dict[str, Any], source: str) -> Cluster:
         available = not node.cordoned and all(state == "True" for state in states)
         nodes.add([node.name], amounts.get("cpu", 0), amounts.get("memory", 0), +gpus, available)
     return nodes.cluster()
+
+
+def _only_nodes(records: Records, source: str) -> list[dict[str, Any]]:
+    # In a PodList or a NodeList from the API, the items do not repeat their kind.
+    usual = str(records.envelope.get("kind", "")).removesuffix("List") or "Node"
+    kinds = [str(entry.get("kind", usual)) for entry in records.entries]
+    others = " and ".join(sorted({f"{kind.lower()}s" for kind in kinds if kind != "Node"}))
+    if others and "Node" not in kinds:
+        raise InputError(f"{source} lists Kubernetes {others}, which are not read. {READABLE}")
+    if others:
+        notice(f"{source}: read the nodes, and ignored the {others}.")
+    return [entry for entry, kind in zip(records.entries, kinds, strict=True) if kind == "Node"]
 
 
 def parse_quantity(text: str) -> float:

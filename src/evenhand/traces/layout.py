@@ -10,13 +10,15 @@ from evenhand.model.machines import FLAG_COLUMNS, WHERE_COLUMNS
 
 JOB_COLUMNS = (
     *("user", "submit", "duration", "job", "task", "count", "team"),
-    *("time_limit", "gpu_model", "nodes", "start", "end"),
+    *("time_limit", "gpu_model", "nodes", "start", "end", "qos", "still_running"),
     *WHERE_COLUMNS,
     *FLAG_COLUMNS,
 )
 """Those of jobs.csv, which no resource may be named after."""
 
-_HEADING_WITH_UNIT = re.compile(r"(.+?)\s*[(\[]\s*(\w+)\s*[)\]]")
+TOTAL = "total"
+_SCOPE = rf"(?:{TOTAL}|each)"
+_HEADING_WITH_UNIT = re.compile(rf"(.+?)\s*[(\[]\s*(\w+(?:[\s,]+{_SCOPE})?)\s*[)\]]")
 
 
 class Heading(NamedTuple):
@@ -45,13 +47,14 @@ class Layout:
         )
 
     def for_machines(self) -> "Layout":
-        return Layout((), self.renames, self._used)
+        renames = {n: re.sub(rf"(?i):{_SCOPE}$", "", each) for n, each in self.renames.items()}
+        return Layout((), renames, self._used)
 
     def headings(self, header: Sequence[str], known: Collection[str]) -> list[Heading]:
         """A column that `--map` names replaces one that had that name already."""
         own = [Heading(n, *_name_and_unit(text, known)) for n, text in enumerate(header)]
         mapped = [
-            Heading(each.position, _name_and_unit(name, known)[0], unit or each.unit)
+            Heading(each.position, _name_and_unit(name, known)[0], _joined(unit, each.unit))
             for name, wanted in self.renames.items()
             for each, unit in _matches(wanted, header, own)
         ]
@@ -75,10 +78,24 @@ class Layout:
             raise InputError(f"{option} is for tables, and {source} is not one. Leave it out.")
 
 
+def unit_and_scope(unit: str | None) -> tuple[str, str]:
+    """`gb total` is in GB for the whole job, and `gb each` for each of its machines."""
+    match = re.fullmatch(rf"(?:(.*?)[\s,:]+)?({_SCOPE})", unit or "")
+    return (match[1] or "", match[2]) if match else (unit or "", "")
+
+
+def _joined(mapped: str | None, own: str | None) -> str | None:
+    parts = zip(unit_and_scope(mapped), unit_and_scope(own), strict=True)
+    return " ".join(first or second for first, second in parts).strip() or None
+
+
 def _matches(
     wanted: str, header: Sequence[str], own: Iterable[Heading]
 ) -> list[tuple[Heading, str | None]]:
     name, _, unit = wanted.rpartition(":")
+    if ":" in name and re.fullmatch(_SCOPE, unit.strip().lower()):
+        name, _, size = name.rpartition(":")
+        unit = f"{size} {unit}"
     spellings = [(each, {_squeezed(each.name), _squeezed(header[each.position])}) for each in own]
     return [(each, None) for each, texts in spellings if _squeezed(wanted) in texts] or [
         (each, unit.strip().lower())

@@ -4,7 +4,7 @@ import polars as pl
 
 from evenhand.model.machines import FLAG_COLUMNS, WHERE_COLUMNS
 from evenhand.model.units import exact_amount
-from evenhand.traces.recording import DEFAULT_TASK, Recording
+from evenhand.traces.recording import DEFAULT_TASK, STILL_RUNNING, Recording
 
 
 def jobs_table(recording: Recording) -> pl.DataFrame:
@@ -22,7 +22,9 @@ def jobs_table(recording: Recording) -> pl.DataFrame:
         *(_amounts(rows[name], name in recording.in_bytes) for name in recording.resources),
         "gpu_model",
         *WHERE_COLUMNS,
+        "qos",
         *FLAG_COLUMNS,
+        STILL_RUNNING,
     )
     return table[[each.name for each in table if each.count() or table.is_empty()]]
 

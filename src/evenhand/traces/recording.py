@@ -13,7 +13,15 @@ from evenhand.model.workload import ASKS_FOR_NOTHING, TASK_COLUMNS, Workload
 
 # In capitals, so that no resource can have these names.
 SKIP, RECORD = "SKIP", "RECORD"
-_COLUMNS = {**TASK_COLUMNS, "count": pl.Int64(), SKIP: pl.String(), RECORD: pl.UInt32()}
+STILL_RUNNING = "still_running"
+"""True for a job that had not ended at the export. Its `duration` is its time so far."""
+_OWN_COLUMNS = {
+    "count": pl.Int64(),
+    STILL_RUNNING: pl.Boolean(),
+    SKIP: pl.String(),
+    RECORD: pl.UInt32(),
+}
+_COLUMNS = {**TASK_COLUMNS, **_OWN_COLUMNS}
 
 COPIES = pl.col("count").fill_null(1) * pl.col("nodes").fill_null(1)
 DEFAULT_TASK = (COPIES.cum_sum() - COPIES).over("job")
@@ -66,21 +74,30 @@ class Recording:
         reasons = skipped.sort("count", SKIP, descending=True)
         return {reason: n for reason, n in (*self.not_jobs.items(), *reasons.iter_rows()) if n}
 
+    def still_running(self) -> int:
+        return count_records(self.rows.filter(STILL_RUNNING, pl.col(SKIP).is_null()))
+
+    def left_out(self) -> tuple[str, ...]:
+        """All that a replay does not model."""
+        count = self.still_running()
+        rest = f"the rest of jobs that were still running ({count:,} job{'s' * (count != 1)})"
+        return (*self.unmodelled, *[rest] * bool(count))
+
     def workload(self) -> Workload:
         rows, skipped = self.replayable(), self.skipped()
         if rows.is_empty():
             counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
             raise InputError(
                 f"{self.source}: it has no job to replay ({counts or 'it is empty'}). "
-                "Give it one that asks for something, and ran to an end."
+                "Give it one that asks for something, and has run."
             )
         copies = rows.select(COPIES).to_series().to_numpy()
         if (copies != 1).any():
             within = np.arange(copies.sum()) - np.repeat(copies.cumsum() - copies, copies)
             rows = rows[np.repeat(np.arange(len(copies)), copies)]
             rows = rows.with_columns(task=rows["task"] + within)
-        tasks = rows.drop("count", SKIP, RECORD)
-        return Workload(tasks, self.source, self.in_bytes, skipped, self.epoch, self.unmodelled)
+        tasks = rows.drop(*_OWN_COLUMNS)
+        return Workload(tasks, self.source, self.in_bytes, skipped, self.epoch, self.left_out())
 
     def own_cluster(self) -> Cluster:
         if self.machines is None:
@@ -88,6 +105,10 @@ class Recording:
                 f"{self.source} names no machines. Give some with --cluster machines.csv."
             )
         return self.machines()
+
+
+def count_records(rows: pl.DataFrame) -> int:
+    return rows[RECORD].null_count() or rows[RECORD].n_unique()
 
 
 def peak_use(rows: pl.DataFrame, resources: list[str], by: str) -> pl.DataFrame:

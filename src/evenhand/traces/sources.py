@@ -10,8 +10,11 @@ from evenhand.model import limits
 from evenhand.model.errors import InputError
 from evenhand.model.files import count_lines, read_text, reading
 from evenhand.traces.delimited import find_header, quoted_rows
+from evenhand.traces.json_files import Records, as_table, is_json, load_records
 from evenhand.traces.layout import Heading, Layout
-from evenhand.traces.slurm import parsable
+from evenhand.traces.slurm.fixed_width import find_ruled_header, fixed_rows
+from evenhand.traces.slurm.headings import HEADINGS, is_sacct
+from evenhand.traces.slurm.parsable import unquoted_rows
 from evenhand.traces.table import Row
 from evenhand.traces.workbook import read_sheet
 
@@ -52,22 +55,40 @@ class Source:
             limit.check(count_lines(self.path, limit.most + 1) - 1, self.name)
         return read_text(self.path)
 
+    @cached_property
+    def records(self) -> Records | None:
+        """None unless it is JSON."""
+        return load_records(self.text, self.name) if is_json(self.text) else None
+
     def rows(self, known: Collection[str]) -> tuple[Iterable[Row], list[Heading], str, str | None]:
-        """The arguments of a table's `of_rows`, from text or a workbook.
+        """The arguments of a table's `of_rows`, from text, JSON or a workbook.
 
         `known` names columns that the table may have, which is how its header is found.
         """
         if self.path and self.suffix in _WORKBOOK:
             cells, rows = read_sheet(self.path, known, self.layout)
             return rows, self.headings(cells, known), self.name, None
-        parsable.refuse_aligned_columns(self.text, self.name)
+        if self.records:
+            cells, rows = as_table(self.records)
+            if not cells:
+                raise InputError(f"{self.name} is JSON with no records in it. Export it again.")
+            return rows, self.headings(cells, known), self.name, None
+        ruled = find_ruled_header(self.text)
+        if ruled and (headings := self._of_sacct(ruled.cells, known)):
+            return fixed_rows(self.text, ruled, headings, self.name), headings, self.name, " "
         header = find_header(self.text, self.name, known, self.layout)
-        headings, split = self.headings(header.cells, known), quoted_rows
-        if parsable.is_sacct({each.name for each in headings}):
-            headings = [each for each in headings if each.name in parsable.HEADINGS]
-            if header.separator == "|" and not self.text.startswith('"'):
-                split = parsable.unquoted_rows
-        return split(self.text, header, self.name), headings, self.name, header.separator
+        headings = self._of_sacct(header.cells, known)
+        if headings and header.separator == "|" and not self.text.startswith('"'):
+            split = unquoted_rows(self.text, header, self.name, {e.position for e in headings})
+        else:
+            split = quoted_rows(self.text, header, self.name)
+        return split, headings or self.headings(header.cells, known), self.name, header.separator
+
+    def _of_sacct(self, header: Sequence[str], known: Collection[str]) -> list[Heading]:
+        """The headings that are read if it is sacct's header, and otherwise none."""
+        if not is_sacct({each.name for each in self.layout.headings(header, known)}):
+            return []
+        return [each for each in self.headings(header, known) if each.name in HEADINGS]
 
     def headings(self, header: Sequence[str], known: Collection[str]) -> list[Heading]:
         self.layout.settle(header, self.name, last_table=self.holds != "machines")

@@ -6,11 +6,13 @@ from functools import partial
 import polars as pl
 
 from evenhand.model.errors import InputError
+from evenhand.model.limits import MOST_SECONDS
 from evenhand.model.machines import Cluster, Machine
 from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.traces.recording import SKIP, Recording
 
 _FIELD_COUNT = 18
+_NUMBER = r"-?[0-9]{1,30}(?:\.[0-9]*)?(?:[eE][+-]?[0-9]{1,2})?"
 _FIELDS = {
     "job": 0,
     "submit": 1,
@@ -33,10 +35,10 @@ def read_swf(text: str, source: str) -> Recording:
     memory = {MEMORY: pl.col("kilobytes").fill_null(0) * 1024 * cpu} if has_memory else {}
     ran = ((pl.col("submit") >= 0) & (pl.col("duration") >= 0)).fill_null(False)
     rows = fields.select(
-        pl.col("job", "user").cast(pl.Int64).cast(pl.String).fill_null("unknown"),
+        pl.col("job", "user").fill_null("unknown"),
         "submit",
         "duration",
-        pl.when(pl.col("time_limit") > 0).then("time_limit"),
+        pl.when(pl.col("time_limit").is_between(0, MOST_SECONDS, "right")).then("time_limit"),
         pl.when(~ran).then(pl.lit("never ran")).alias(SKIP),
         cpu.alias(CPU),
         start=pl.col("submit") + pl.col("wait").clip(0),
@@ -61,14 +63,37 @@ def _fields(text: str, source: str) -> pl.DataFrame:
     rows = lines.filter(~pl.col("text").str.contains(r"^\s*(;|$)"))
     if rows.is_empty():
         raise InputError(f"{source}: there are no jobs, only comments. Give a whole SWF log.")
-    whole = rf"^\s*(?:-?[0-9]{{1,11}}(?:\.[0-9]*)?(?:\s+|$)){{{_FIELD_COUNT}}}$"
-    for line in rows.filter(~pl.col("text").str.contains(whole))["line"].head(1):
+    record = rf"^\s*(?:{_NUMBER}(?:\s+|$)){{{_FIELD_COUNT}}}"
+    wrong = ~rows["text"].str.contains(record)
+    # Some logs add fields of their own. A number too many on a few lines is a slip.
+    longer = rows["text"].str.contains(rf"{record}{_NUMBER}(?:\s|$)")
+    if 2 * rows["text"].str.contains(rf"{record}$").sum() >= rows.height:
+        wrong |= longer
+    for line in rows["line"].filter(wrong).head(1):
         raise InputError(f"{source}, line {line}: an SWF record is 18 numbers. Mend or remove it.")
-    numbers = rows["text"].str.extract_all(r"\S+")
-    return pl.DataFrame(
-        numbers.list.get(index).cast(pl.Float64).replace(-1, None).alias(name)
+    texts = rows["text"].str.extract_all(r"\S+")
+    fields = pl.DataFrame(
+        (_names if name in ("job", "user") else _numbers)(texts.list.get(index)).alias(name)
         for name, index in _FIELDS.items()
     )
+    too_late = fields.select(pl.max_horizontal("submit", "wait", "duration") > MOST_SECONDS)
+    for line in rows["line"].filter(too_late.to_series()).head(1):
+        raise InputError(
+            f"{source}, line {line}: a time is past the limit of {MOST_SECONDS:,.0f} seconds. "
+            "Write it in seconds, or as -1 if it is unknown."
+        )
+    return fields
+
+
+def _numbers(texts: pl.Series) -> pl.Series:
+    return texts.cast(pl.Float64).replace(-1, None)
+
+
+def _names(texts: pl.Series) -> pl.Series:
+    """A float would round long ids together."""
+    rounded = texts.cast(pl.Float64).cast(pl.Int64, strict=False)
+    whole = texts.cast(pl.Int64, strict=False).fill_null(rounded)
+    return whole.cast(pl.String).fill_null(texts).replace("-1", None)
 
 
 def _pool(processors: float | None, source: str) -> Cluster:

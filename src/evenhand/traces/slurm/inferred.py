@@ -1,4 +1,4 @@
-"""Machines for an sacct export that came without any."""
+"""Machines for an export of jobs that came without any."""
 
 import math
 
@@ -13,11 +13,11 @@ from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.recording import RECORD, peak_use
 
 
-def infer_machines(rows: pl.DataFrame, source: str) -> Cluster:
+def infer_machines(rows: pl.DataFrame, source: str, format: str) -> Cluster:
     """The least that the record shows to have been there."""
     if rows.is_empty() or rows["start"].null_count():
         raise InputError(
-            f"{source} has no ended jobs with start times to tell the machines from. "
+            f"{source} has no jobs with start times to tell the machines from. "
             "Give them with --cluster."
         )
     resources = [name for name in (CPU, MEMORY, GPU) if rows[name].sum()]
@@ -27,12 +27,16 @@ def infer_machines(rows: pl.DataFrame, source: str) -> Cluster:
     else:
         machines = _named_machines(rows, resources, source)
         how = "each with the most that its jobs held there at once"
+    is_slurm = format.startswith("sacct")
+    fix = "save `scontrol show nodes`" if is_slurm else "write a machines.csv"
     notice(
         f"{source}: the {len(machines):,} machines are inferred, {how}. "
-        "For the real ones, save `scontrol show nodes` and give it as --cluster."
+        f"For the real ones, {fix} and give it as --cluster."
     )
     in_bytes = frozenset({MEMORY} & {*resources})
-    return Cluster(tuple(machines), source, in_bytes, "inferred from sacct")
+    return Cluster(
+        tuple(machines), source, in_bytes, f"inferred from {'sacct' if is_slurm else format}"
+    )
 
 
 def _named_machines(rows: pl.DataFrame, resources: list[str], source: str) -> list[Machine]:

@@ -1,62 +1,154 @@
 """The lines of `sacct --parsable`, which has no quoting."""
 
 import re
-from collections.abc import Collection, Iterator
-from itertools import islice
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from itertools import islice, pairwise
 
 from evenhand.model.errors import InputError
-from evenhand.model.resource_names import CPU
 from evenhand.traces.delimited import Header, lines_of
 from evenhand.traces.table import Row
 
-CPU_HEADINGS = ("alloctres", "reqtres", "alloccpus", "ncpus", "reqcpus")
-_OWN_HEADINGS = (*CPU_HEADINGS, "jobid", "jobidraw", "elapsedraw", "timelimitraw", "nnodes")
-HEADINGS = (
-    *_OWN_HEADINGS,
-    *("user", "uid", "account", "state", "cluster", "partition", "qos", "reservation"),
-    *("submit", "eligible", "start", "end", "elapsed", "suspended", "time_limit"),
-    *("allocnodes", "reqnodes", "nodelist", "reqmem", "allocgres", "reqgres"),
-)
 _FREE_TEXT = (
     *("jobname", "submitline", "constraints", "comment", "admincomment", "systemcomment"),
     *("workdir", "extra", "stdout", "stderr", "stdin"),
 )
-_ALIGNED = re.compile(r"\s*(?=.*\b(?:JobID|Submit)\b)[\w +]+\n-{3,} -[- ]+\n")
+_NO_VALUE = "unknown|none|unlimited|partition_limit|invalid"
+_NAMES = ("user", "account", "cluster", "partition", "qos", "nodelist")
+_FORMS = {
+    name: re.compile(form, re.IGNORECASE)
+    for form, names in {
+        r"\d[\d_+.,%\[\]-]*\w*(?:\+\d+)?": "jobid jobidraw",
+        rf".*\d[-/:.]\d.*|\d{{9,}}|{_NO_VALUE}": "submit eligible start end",
+        rf"|[\d-]+:[\d:.]+|{_NO_VALUE}": "elapsed suspended timelimit cputime usercpu totalcpu",
+        rf"|[\d.]+[kmg]?|{_NO_VALUE}": "elapsedraw timelimitraw uid gid priority cputimeraw "
+        "alloccpus ncpus reqcpus nnodes allocnodes reqnodes",
+        r"|[\d.]*[kmgtp]?[cn]?\??": "reqmem",
+        r"|(?:\S+,)?(?:billing|cpu|mem|node)=\S*": "alloctres reqtres",
+        r"|\d+:\d+": "exitcode derivedexitcode",
+        r"(?-i:[A-Z_]+)(?: by \d+|\+)?": "state",
+        r"[^:=/]*": " ".join(_NAMES),
+    }.items()
+    for name in names.split()
+}
+_MOST_READINGS = 50
+
+_Shifts = tuple[int, ...]
+"""For each stretch of columns, how many stray bars come before it."""
 
 
-def is_sacct(columns: Collection[str]) -> bool:
-    has_own = any(name in columns for name in _OWN_HEADINGS)
-    return has_own and CPU not in columns and "duration" not in columns
-
-
-def refuse_aligned_columns(text: str, source: str) -> None:
-    if _ALIGNED.match(text):
-        raise InputError(
-            f"{source}: sacct cuts long values short in these aligned columns. "
-            "Run it again with --parsable2."
-        )
-
-
-def unquoted_rows(text: str, header: Header, source: str) -> Iterator[Row]:
-    """A job's name and the like may hold `|` or a line break. No such column is read."""
-    names = [cell.strip().lower() for cell in header.cells]
-    free = [index for index, name in enumerate(names) if name in _FREE_TEXT]
-    between = names[free[0] : free[-1]] if free else []
-    can_mend = bool(free) and not any(name in (*HEADINGS, "timelimit") for name in between)
-    lines = islice(enumerate(lines_of(text), start=1), header.line, None)
-    for number, line in lines:
-        cells = line.rstrip("\n").split("|")
-        if not line.strip("| \t\n") or cells == header.cells:
-            continue
-        while free and free[0] < len(cells) < header.width and (more := next(lines, None)):
-            line += more[1]
-            cells = line.rstrip("\n").split("|")
-        extra = len(cells) - len(names)
-        if extra > 0 and can_mend and line.count("\n") <= 1:
-            del cells[free[0] : free[0] + extra]
-        elif extra > 0 or len(cells) < header.width:
+def unquoted_rows(text: str, header: Header, source: str, read: Collection[int]) -> Iterator[Row]:
+    """A job's name and the like may hold `|` or a line break. Only the columns `read` are right."""
+    columns = _Columns(text, header, read)
+    for number, cells in _records(text, header, columns):
+        found = cells if header.width <= len(cells) <= len(header.cells) else columns.mend(cells)
+        if found is None:
             raise InputError(
-                f"{source}, line {number}: there are {len(cells)} cells, not {len(names)}. "
+                f"{source}, line {number}: there are {len(cells)} cells, not {len(header.cells)}. "
                 "If the line is whole, export again without JobName and other free text."
             )
-        yield number, cells
+        yield number, found
+
+
+def _records(text: str, header: Header, columns: "_Columns") -> Iterator[tuple[int, list[str]]]:
+    first = 0
+    held: list[str] = []
+    for number, line in islice(enumerate(lines_of(text), start=1), header.line, None):
+        cells = _split(line)
+        is_empty = not line.strip("| \t\n") or cells == header.cells
+        if is_empty and not 0 < len(held) < header.width:
+            continue
+        if held and columns.runs_on(held, cells):
+            held[-1:] = [f"{held[-1]}\n{cells[0]}", *cells[1:]]
+            continue
+        if held:
+            yield first, held
+        first, held = number, cells
+    if held:
+        yield first, held
+
+
+def _split(line: str) -> list[str]:
+    return line.rstrip("\n").split("|")
+
+
+class _Columns:
+    """Free text divides them into stretches. A stray bar shifts every stretch after it."""
+
+    def __init__(self, text: str, header: Header, read: Collection[int]) -> None:
+        self._text, self._header, self._read = text, header, sorted(read)
+        self._names = [cell.strip().lower() for cell in header.cells]
+        self._free = [n for n, name in enumerate(self._names) if name in _FREE_TEXT]
+        edges = pairwise([-1, *self._free, len(self._names)])
+        first, *rest = (range(before + 1, after) for before, after in edges)
+        between = (each for each in rest[:-1] if any(n in read for n in each))
+        self._stretches = [first, *between, *rest[-1:]]
+
+    def runs_on(self, held: Sequence[str], following: Sequence[str]) -> bool:
+        """Whether the line break between these is in free text."""
+        width = self._header.width
+        if not self._free or len(held) <= self._free[0]:
+            return False
+        if len(following) >= width:
+            return len(held) < width and not self._readings(following)
+        if len(held) < width or not self._readings(held):
+            return True
+        starts_with_id = self._names[0] in ("jobid", "jobidraw")
+        return width - 1 in self._free and starts_with_id and not following[0][:1].isdigit()
+
+    def mend(self, cells: Sequence[str]) -> list[str] | None:
+        """The row without its stray bars, unless it can be read in several ways."""
+        extra = len(cells) - len(self._names)
+        if extra < 0 or not self._free:
+            return None
+        is_plain = len(self._stretches) == 2 and not any("\n" in cell for cell in cells)
+        options = [(0, extra)] if is_plain else self._readings(cells)
+        rows = {
+            tuple(row[n] for n in self._read): row
+            for row in (self._shifted(cells, shifts) for shifts in options)
+        }
+        # A blank fits most columns, so it is weaker evidence than a value of the right form.
+        most = max(map(self._count_values, rows.values()), default=0)
+        found = [row for row in rows.values() if self._count_values(row) == most]
+        if len(found) > 1 and all(map(self._is_step, found)):
+            return found[0]
+        if len(found) > 1:
+            found = [row for row in found if self._named(row) <= self._names_in_whole_rows]
+        return found[0] if len(found) == 1 and len(options) < _MOST_READINGS else None
+
+    def _readings(self, cells: Sequence[str]) -> list[_Shifts]:
+        extra = max(len(cells) - len(self._names), 0)
+        found: list[_Shifts] = [(0,)] if self._fits(cells, self._stretches[0], 0) else []
+        for number, stretch in enumerate(self._stretches[1:], start=2):
+            options = [extra] if number == len(self._stretches) else range(extra + 1)
+            fitting = [shift for shift in options if self._fits(cells, stretch, shift)]
+            longer = ((*each, n) for each in found for n in fitting if n >= each[-1])
+            found = list(islice(longer, _MOST_READINGS))
+        return found
+
+    def _fits(self, cells: Sequence[str], stretch: range, shift: int) -> bool:
+        forms = ((_FORMS.get(self._names[n]), n + shift) for n in stretch)
+        return all(form.fullmatch(cells[n].strip()) for form, n in forms if form)
+
+    def _shifted(self, cells: Sequence[str], shifts: _Shifts) -> list[str]:
+        row = [""] * len(self._names)
+        for stretch, shift in zip(self._stretches, shifts, strict=True):
+            row[stretch.start : stretch.stop] = cells[stretch.start + shift : stretch.stop + shift]
+        return row
+
+    def _count_values(self, row: Sequence[str]) -> int:
+        cells = zip(self._names, row, strict=True)
+        return sum(bool(cell) for name, cell in cells if name in _FORMS and name not in _NAMES)
+
+    def _is_step(self, row: Sequence[str]) -> bool:
+        return "jobid" in self._names and "." in row[self._names.index("jobid")]
+
+    def _named(self, row: Sequence[str]) -> set[tuple[str, str]]:
+        cells = zip(self._names, row, strict=True)
+        return {(name, cell) for name, cell in cells if name in _NAMES}
+
+    @cached_property
+    def _names_in_whole_rows(self) -> set[tuple[str, str]]:
+        rows = map(_split, islice(lines_of(self._text), self._header.line, None))
+        whole = (row for row in rows if len(row) == len(self._names) and not self._is_step(row))
+        return {each for row in whole for each in self._named(row)}

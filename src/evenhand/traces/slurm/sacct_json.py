@@ -35,8 +35,9 @@ def _at(*path: str) -> Any:
 
 class _Job(BaseModel):
     job_id: int
-    user: str
     time: _Times
+    user: str | None = None
+    associated_user: str | None = _at("association", "user")
     account: str | None = None
     cluster: str | None = None
     partition: str | None = None
@@ -62,7 +63,7 @@ class _Job(BaseModel):
         times = {key: 0 if (n or 0) >= _NO_VALUE else n for key, n in self.time}
         return {
             "jobid": name,
-            "user": self.user,
+            "user": self.user or self.associated_user,
             "account": self.account,
             "cluster": self.cluster,
             "partition": self.partition,
@@ -73,7 +74,7 @@ class _Job(BaseModel):
             "eligible": times["eligible"],
             "start": times["start"],
             "end": times["end"],
-            "elapsedraw": str(self.time.elapsed),
+            "elapsedraw": str(self.time.elapsed) if 0 <= self.time.elapsed < _NO_VALUE else None,
             "timelimitraw": times["limit"],
             "nodelist": self.nodes,
             "nnodes": self.allocation_nodes,
@@ -87,9 +88,9 @@ class _Export(BaseModel):
     jobs: list[_Job]
 
 
-def read_sacct_json(content: dict[str, Any], source: str) -> Recording:
-    jobs = validated(_Export, content, source).jobs
-    names = _Job(job_id=0, user="", time=_Times(submission=0, elapsed=0)).cells()
+def read_sacct_json(entries: list[dict[str, Any]], source: str) -> Recording:
+    jobs = validated(_Export, {"jobs": entries}, source).jobs
+    names = _Job(job_id=0, time=_Times(submission=0, elapsed=0)).cells()
     headings = [Heading(position, name, None) for position, name in enumerate(names)]
     rows = ([str(cell or "") for cell in job.cells().values()] for job in jobs)
     table = FrameTable.of_rows(enumerate(rows, 1), headings, source, None)

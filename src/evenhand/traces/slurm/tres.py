@@ -11,6 +11,7 @@ from evenhand.model.units import parse_amount
 MEGABYTE = 2**20
 # Old versions of sacct print memory for each CPU as megabytes with this bit set.
 _PER_CPU = 2**31 * MEGABYTE
+_PER_CPU_IN_64_BITS = 2**63
 _NOT_HELD = ("billing", "energy", "pages", "vmem", "fs/disk", "gres/gpumem", "gres/gpuutil")
 
 
@@ -102,6 +103,8 @@ def _models(gpus: Counter[str]) -> str | None:
 def _requested_memory(cells: Mapping[str, str | None], nodes: int, cpus: float) -> float:
     """`c` is for each CPU and `n` for each node. Since Slurm 21.08 it is the job's total."""
     text = (cells.get("reqmem") or "0").lower().rstrip("?")
+    if re.fullmatch(r"9223372\d{12}m?[cn]?", text) and int(text[:19]) > _PER_CPU_IN_64_BITS:
+        return (int(text[:19]) - _PER_CPU_IN_64_BITS) * MEGABYTE * cpus
     amount = parse_memory(text.rstrip("cn"))
     if text.endswith(("c", "n")) and amount > _PER_CPU:
         return (amount - _PER_CPU) * cpus

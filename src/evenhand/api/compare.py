@@ -23,7 +23,7 @@ from evenhand.engine.policy import POLICIES, Policy
 from evenhand.replay.driver import Progress
 from evenhand.replay.parallel import replay_all
 from evenhand.replay.recorded import Fidelity, measure_fidelity, recorded_run
-from evenhand.replay.setup import Setup, fit_to_cluster, fit_to_rules
+from evenhand.replay.setup import fitted
 from evenhand.replay.simulation import Run, warn_of_unplaceable
 from evenhand.report.comparison import verdicts
 from evenhand.report.comparison_page import write_comparison_page
@@ -81,7 +81,7 @@ def compare(
     """
     sources, files, rules = _several(clusters), _several(configs), _several(policies)
     if rules == [None] and len(sources) == len(files) == 1:
-        rules = [*POLICIES]
+        rules = [name for name in POLICIES if name != "slurm"]
     settings = [load_config(file, slot) for file in files]
     mixes = [
         (name, config, load_policy(rule, config))
@@ -96,11 +96,8 @@ def compare(
         check_config(config, workload, [policy for _, own, policy in mixes if own is config])
     setups, names = [], []
     for cluster_name, cluster in zip(_names(sources, "cluster"), machines, strict=True):
-        fitted = fit_to_cluster(workload, cluster)
         for config_name, config, policy in mixes:
-            setups.append(
-                Setup(fit_to_rules(fitted, cluster, config), cluster, policy, config, changes)
-            )
+            setups.append(fitted(workload, cluster, policy, config, changes))
             names.append((policy.name, config_name, cluster_name or cluster.source))
     results = zip(setups, replay_all(setups, progress), _labels(names), names, strict=True)
     runs = [Run(setup, ran, label, name[2], name[1]) for setup, ran, label, name in results]

@@ -14,7 +14,7 @@ from evenhand.api.inputs import (
 )
 from evenhand.engine.policy import Policy
 from evenhand.replay.driver import Progress, replay
-from evenhand.replay.setup import Setup, fit_to_cluster, fit_to_rules
+from evenhand.replay.setup import Setup, fitted
 from evenhand.replay.simulation import Simulation, warn_of_unplaceable
 from evenhand.traces.frame_table import TableSource
 from evenhand.traces.layout import Layout
@@ -54,8 +54,7 @@ def simulate(
     workload, (machines,) = load_trace(jobs, [cluster], layout, sample_machines, seed)
     workload, changes = reshape(workload, events, load, since, until)
     check_config(settings, workload, [rules])
-    workload = fit_to_rules(fit_to_cluster(workload, machines), machines, settings)
-    setup = Setup(workload, machines, rules, settings, changes, why)
+    setup = fitted(workload, machines, rules, settings, changes, why)
     plain = None
     if consolidate:
         plain = replay(replace(_consolidating(setup, 0), why=None), progress)

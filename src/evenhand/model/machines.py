@@ -1,9 +1,9 @@
 """Machines, in the units that the user wrote."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from evenhand.model.resource_names import CPU, GPU, MEMORY
 
@@ -23,6 +23,21 @@ class Machine:
     capacity: Mapping[str, float]
     gpu_model: str | None = None
     features: tuple[str, ...] = ()
+    partitions: tuple[str, ...] | None = None
+    """None where its file does not say."""
+
+
+class MachineRow(NamedTuple):
+    """A row of machines.csv: `number` machines like `model`, which has the row's name."""
+
+    model: Machine
+    number: int
+
+    def machines(self) -> list[Machine]:
+        name = self.model.name
+        if self.number == 1:
+            return [self.model]
+        return [replace(self.model, name=f"{name}-{n + 1}") for n in range(self.number)]
 
 
 @dataclass(frozen=True)
@@ -34,6 +49,10 @@ class Cluster:
     format: str = "machines table"
     skipped: Mapping[str, int] = field(default_factory=dict)
     """The file's other machines, counted by the reason for leaving them out."""
+    rows: tuple[MachineRow, ...] = ()
+    """If it came from a table. A row may have no machines."""
+    rules: Mapping[str, Any] = field(default_factory=dict)
+    """What its file says of scheduling, as the content of an evenhand.toml."""
 
     @cached_property
     def totals(self) -> dict[str, float]:

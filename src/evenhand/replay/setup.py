@@ -148,3 +148,16 @@ def fit_to_rules(workload: Workload, cluster: Cluster, config: Config) -> Worklo
     if workload.epoch is None and any(each.start.is_date for each in config.windows.values()):
         notice(f"{workload.source} has no dates, so the windows that have one are left out.")
     return workload if tasks is workload.tasks else replace(workload, tasks=tasks)
+
+
+def fitted(
+    workload: Workload,
+    cluster: Cluster,
+    policy: Policy,
+    config: Config,
+    events: tuple[Event, ...] = (),
+    why: str | None = None,
+) -> Setup:
+    """The setup for a workload as it was read."""
+    workload = fit_to_rules(fit_to_cluster(workload, cluster), cluster, config)
+    return Setup(workload, cluster, policy, config, events, why)

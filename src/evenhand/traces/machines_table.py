@@ -4,7 +4,7 @@ import re
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError
-from evenhand.model.machines import Cluster, Machine
+from evenhand.model.machines import Cluster, Machine, MachineRow
 from evenhand.model.notices import notice
 from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.cells import Cells, read_name
@@ -39,16 +39,18 @@ def read_machines_table(table: ListTable) -> Cluster:
     )
     rows = zip(labels, counts, capacities, gpu_models, features, strict=True)
     machines: dict[str, Machine] = {}
+    kinds = []
     for row, (label, count, values, gpu_model, own) in enumerate(rows):
         capacity = dict(zip(amounts, values, strict=True))
         if not any(values):
             table.fail(row, "machine", f"{label!r} has no resources. Give it some, or remove it.")
-        for name in [label] if count == 1 else (f"{label}-{n + 1}" for n in range(int(count))):
-            if name in machines:
+        kinds.append(MachineRow(Machine(label, capacity, gpu_model, own), int(count)))
+        for machine in kinds[-1].machines():
+            if (name := machine.name) in machines:
                 table.fail(row, "machine", f"a machine is already named {name!r}. Rename one.")
-            machines[name] = Machine(name, capacity, gpu_model, own)
+            machines[name] = machine
     in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
-    return Cluster(tuple(machines.values()), table.source, in_bytes)
+    return Cluster(tuple(machines.values()), table.source, in_bytes, rows=tuple(kinds))
 
 
 def _resource_columns(table: ListTable, cells: Cells[list[float]]) -> list[str]:

@@ -18,6 +18,7 @@ NAMES = (
     "spare_work",
     "consolidation",
     "market_live",
+    "slurm_order",
 )
 
 if not TRACES.is_dir():

@@ -1,16 +1,18 @@
 """`evenhand inspect` and `evenhand convert`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from evenhand.model.errors import InputError
 from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
-from evenhand.model.spreadsheets import write_csv, write_rows
+from evenhand.model.spreadsheets import write_csv, write_rows, write_text
 from evenhand.traces.formats import read_either
 from evenhand.traces.inspection import Inspection, total_jobs, total_machines
 from evenhand.traces.layout import Layout
 from evenhand.traces.own_jobs import jobs_table
 from evenhand.traces.own_machines import machine_rows
+from evenhand.traces.slurm.to_config import carry_site, config_text
 
 
 def inspect(path: Path, layout: Layout) -> Inspection:
@@ -20,6 +22,13 @@ def inspect(path: Path, layout: Layout) -> Inspection:
         return Inspection(found.format, in_bytes, None, total_machines(found))
     machines = total_machines(found.own_cluster()) if found.lists_machines else None
     return Inspection(found.format, in_bytes, total_jobs(found), machines)
+
+
+def convert_site(paths: Sequence[Path], out: Path | None) -> None:
+    carried = carry_site(paths)
+    write_text(config_text(carried, ", ".join(map(str, paths))), out)
+    for line in carried.lost():
+        notice(f"Not carried over: {line}")
 
 
 def convert(path: Path, layout: Layout, out: Path | None, machines: bool) -> None:

@@ -15,13 +15,21 @@ from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.model.units import parse_duration
 from evenhand.model.workload import Workload
-from evenhand.replay.reshape import cut, sample_machines, scale_load
+from evenhand.replay.reshape import (
+    cut,
+    on_any_gpu,
+    sample_machines,
+    scale_load,
+    warn_of_a_thin_start,
+)
 from evenhand.replay.setup import teams_of
+from evenhand.replay.site_rules import as_change_to
 from evenhand.traces.dates import LOOKS_LIKE_A_DATE, DateReader
 from evenhand.traces.events_table import read_events
 from evenhand.traces.formats import read_cluster, read_recording
 from evenhand.traces.frame_table import TableSource
 from evenhand.traces.layout import Layout
+from evenhand.traces.slurm.associations import ROOT
 
 ConfigSource = str | Path | Mapping[str, Any]
 Duration = str | float
@@ -56,7 +64,8 @@ def load_trace(
     resources = dict.fromkeys(name for each in given if each for name in Resources.of(each).names)
     recording = read_recording(jobs, resources or None, layout, timed=timed)
     workload = recording.workload()
-    machines = [each or recording.own_cluster() for each in given]
+    first, *others = (each or recording.own_cluster() for each in given)
+    machines = [first, *(as_change_to(first, each) for each in others)]
     return workload, [m if sample is None else sample_machines(m, sample, seed) for m in machines]
 
 
@@ -66,6 +75,9 @@ def reshape(
     load: float,
     since: Duration | None,
     until: Duration | None,
+    *,
+    cold: bool = False,
+    any_gpu: bool = False,
 ) -> tuple[Workload, tuple[Event, ...]]:
     changes = () if events is None else read_events(events, workload)
     users = dict.fromkeys(workload.tasks["user"].unique().sort())
@@ -77,7 +89,10 @@ def reshape(
             )
     start = -math.inf if since is None else _load_time(since, "--from", workload)
     end = math.inf if until is None else _load_time(until, "--until", workload)
-    return scale_load(cut(workload, start, end), load), changes
+    if since is None:
+        warn_of_a_thin_start(workload)
+    workload = on_any_gpu(workload) if any_gpu else workload
+    return scale_load(cut(workload, start, end, cold=cold), load), changes
 
 
 def _load_time(time: Duration, option: str, workload: Workload) -> float:
@@ -95,7 +110,7 @@ def check_config(config: Config, workload: Workload, policies: Sequence[Policy])
     users, teams = set(workload.tasks["user"].unique()), set(teams_of(workload, config).unique())
     teams = {each for team in teams for each in config.lineage(team)}
     for kind, named, found in ("user", config.users, users), ("team", config.teams, teams):
-        if absent := sorted(named.keys() - found):
+        if absent := sorted(named.keys() - found - {ROOT}):
             more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
             fix = suggest(absent[0], sorted(found)) if found else f"The jobs name no {kind}s."
             names = ", ".join(map(repr, absent[:3]))

@@ -40,19 +40,22 @@ def simulate(
     columns: str | Sequence[str] | None = None,
     mapping: Mapping[str, str] | None = None,
     progress: Progress | None = None,
+    cold: bool = False,
+    any_gpu: bool = False,
 ) -> Simulation:
     """Replay `jobs` on `cluster`. Each is a path or a Polars table.
 
     `config` is the path of an evenhand.toml, or its content as a dict; `policy` and `slot` override
     it. `since`, `until` and `mapping` are the command's `--from`, `--until` and `--map`. With
     `why`, the result's `why` explains that job's wait. With `consolidate`, its `consolidation`
-    has the host-hours saved against a second replay without. Bad input raises `InputError`.
+    has the host-hours saved against a second replay without. `cold` and `any_gpu` are
+    `--cold` and `--any-gpu`. Bad input raises `InputError`.
     """
     settings = load_config(config, slot)
     rules = load_policy(policy, settings)
     layout = Layout.of(columns, mapping)
     workload, (machines,) = load_trace(jobs, [cluster], layout, sample_machines, seed)
-    workload, changes = reshape(workload, events, load, since, until)
+    workload, changes = reshape(workload, events, load, since, until, cold=cold, any_gpu=any_gpu)
     check_config(settings, workload, [rules])
     setup = fitted(workload, machines, rules, settings, changes, why)
     plain = None

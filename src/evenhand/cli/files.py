@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from evenhand.cli.options import Columns, Json, Map, Out, parse_map, print_json
+from evenhand.model.errors import InputError
 from evenhand.model.files import check_writable
 
 commands = typer.Typer()
@@ -27,17 +28,32 @@ def inspect(file: File, columns: Columns = None, map: Map = None, json: Json = F
 
 @commands.command()
 def convert(
-    file: File,
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE", help="Jobs or machines, or several files of Slurm's settings."
+        ),
+    ],
     out: Out = None,
     machines: Annotated[
         bool, typer.Option("--machines", help="Write a trace's machines, and not its jobs.")
     ] = False,
+    toml: Annotated[
+        bool, typer.Option("--toml", help="Write Slurm's settings. So does an output in .toml.")
+    ] = False,
     columns: Columns = None,
     map: Map = None,
 ) -> None:
-    """Write a file of any format as jobs.csv or machines.csv."""
-    from evenhand.api.files import convert
+    """Write any format as jobs.csv or machines.csv, or Slurm's settings as evenhand.toml."""
+    from evenhand.api.files import convert, convert_site
     from evenhand.traces.layout import Layout
 
-    check_writable(out, inputs=[file])
-    convert(file, Layout.of(columns, parse_map(map)), out, machines)
+    check_writable(out, inputs=files)
+    if toml or (out and out.suffix.lower() == ".toml"):
+        if machines or columns or map:
+            raise InputError("--machines, --columns and --map are for tables. Leave them out.")
+        convert_site(files, out)
+    elif files[1:]:
+        raise InputError("Give one file, or add -o evenhand.toml if these are Slurm's settings.")
+    else:
+        convert(files[0], Layout.of(columns, parse_map(map)), out, machines)

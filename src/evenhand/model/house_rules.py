@@ -1,5 +1,6 @@
 """The tables of evenhand.toml that say where and when jobs may run."""
 
+import re
 from datetime import date, datetime
 from typing import Annotated, NamedTuple, Self
 
@@ -11,6 +12,7 @@ from evenhand.model.hostlist import expand_hosts
 from evenhand.model.units import parse_duration
 
 ALL = "ALL"
+_LIKE_A_LIST = re.compile(r"[\s,=\[\]]")
 
 
 def _one_or_many(value: object) -> object:
@@ -94,5 +96,7 @@ class WindowConfig(Document):
 
 
 def names_in(hosts: list[str], everyones: list[str]) -> list[str]:
-    names = expand_hosts(",".join(hosts))
+    """A machine's own name stands for it, though it looks like a list."""
+    odd = [each for each in hosts if _LIKE_A_LIST.search(each) and each in everyones]
+    names = odd + expand_hosts(",".join(each for each in hosts if each not in odd))
     return everyones if ALL in names and ALL not in everyones else names

@@ -24,7 +24,7 @@ class Machine:
     gpu_model: str | None = None
     features: tuple[str, ...] = ()
     partitions: tuple[str, ...] | None = None
-    """None where its file does not say."""
+    """None where its file does not say. `ALL` stands for every one."""
 
 
 class MachineRow(NamedTuple):

@@ -31,9 +31,13 @@ def csv_text(rows: Iterable[Iterable[Cell]]) -> str:
 
 
 def write_rows(rows: Iterable[Iterable[Cell]], path: Path | None) -> None:
+    write_text(csv_text(rows), path)
+
+
+def write_text(text: str, path: Path | None) -> None:
     """With no path, to stdout."""
     with _output(path) as file:
-        file.write(csv_text(rows).encode())
+        file.write(text.encode())
 
 
 def write_csv(table: "pl.DataFrame", path: Path | None) -> None:

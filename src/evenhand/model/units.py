@@ -153,3 +153,15 @@ def date_of(epoch: float | None, time: Seconds) -> str | None:
 def describe_amounts(amounts: Mapping[str, float], in_bytes: frozenset[str]) -> str:
     parts = (f"{format_amount(n, name in in_bytes)} {name}" for name, n in amounts.items() if n)
     return ", ".join(parts) or "nothing"
+
+
+def parse_slurm_time(text: str) -> float | None:
+    """A bare number is minutes, and `1:30` is minutes and seconds."""
+    if text.lower() in ("unlimited", "infinite", "-1"):
+        return None
+    if not (clock := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})?", text or "?")):
+        return parse_duration(text, bare_seconds=False)
+    parts = (clock[2] or "0").split(":")
+    units = "hms" if clock[1] or len(parts) == 3 else "ms"
+    spelt = "".join(part + unit for part, unit in zip(parts, units, strict=False))
+    return parse_duration(f"{clock[1] or 0}d{spelt}") or None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import polars as pl
 
@@ -27,6 +27,13 @@ TASK_COLUMNS: dict[str, pl.DataType] = {
 }
 
 
+class Earlier(NamedTuple):
+    """The tasks submitted before a replay's period `begins`. No figure counts them."""
+
+    tasks: pl.DataFrame
+    begins: float
+
+
 @dataclass(frozen=True)
 class Workload:
     tasks: pl.DataFrame
@@ -41,6 +48,7 @@ class Workload:
     epoch: float | None = None
     """Where the trace has dates, the seconds from 1970 to its time zero."""
     unmodelled: tuple[str, ...] = ()
+    earlier: Earlier | None = None
 
     def __post_init__(self) -> None:
         absent = (

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from evenhand.engine.explain.why import explain
 from evenhand.model.explanation import Explanation
 from evenhand.replay.loop import Arrivals, Loop, Move
 from evenhand.replay.setup import Setup, demands_of, on_the_traces_clock
+from evenhand.replay.warm_start import WarmStart, warm_start
 
 Progress = Callable[[int, int], None]
 """Called now and then with the steps done and the number there are."""
@@ -46,26 +47,34 @@ def replay(setup: Setup, progress: Progress | None = None) -> Replayed:
 
 def begin(setup: Setup) -> tuple[Engine, Loop]:
     """For a caller that steps through the replay, and looks at the engine on the way."""
-    config, tasks = on_the_traces_clock(setup.config, setup.workload), setup.workload.tasks
+    return _begin(setup, warm_start(setup.workload))
+
+
+def _begin(setup: Setup, warm: WarmStart) -> tuple[Engine, Loop]:
+    config, tasks = on_the_traces_clock(setup.config, setup.workload), warm.workload.tasks
     engine = Engine(setup.cluster, setup.policy, config)
     if not setup.why:
         engine.expect_no_forecasts()
+    warm.remind(engine)
     arrivals = Arrivals(
         _shared_strings(tasks["user"]),
         _shared_strings(tasks["team"].fill_null("")),
-        demands_of(setup.workload, engine.resources),
+        demands_of(warm.workload, engine.resources),
         tasks["submit"].to_list(),
         tasks["duration"].to_list(),
         set(tasks["first"].arg_true()),
+        warm.carried,
+        warm.submitted,
     )
     return engine, Loop(engine, arrivals, setup.events)
 
 
 def _replay(setup: Setup, progress: Progress | None) -> Replayed:
-    (engine, loop), tasks = begin(setup), setup.workload.tasks
+    warm = warm_start(setup.workload)
+    (engine, loop), tasks = _begin(setup, warm), warm.workload.tasks
     # The first of the job's tasks that the cycle at its submission leaves waiting is explained.
     to_explain = (tasks["job"] == setup.why).arg_true().to_list()[::-1] if setup.why else []
-    explained = None
+    to_explain, explained = [row for row in to_explain if row >= warm.carried], None
     while loop.run(to_explain[-1] if to_explain else tasks.height, _next_report(loop)):
         while to_explain and to_explain[-1] < loop.arrived:
             if engine.is_waiting(row := to_explain.pop()):
@@ -74,13 +83,30 @@ def _replay(setup: Setup, progress: Progress | None) -> Replayed:
             progress(len(loop.machines), tasks.height)
     schema = {"row": pl.Int64, "time": pl.Float64, "outcome": pl.String}
     refusal = loop.first_refusal
-    return Replayed(
+    whole = Replayed(
         _runs(loop, tasks["duration"]),
         pl.DataFrame(loop.dropped, schema, orient="row"),
         refusal and f"Job {tasks['job'][refusal[0]]!r}: {refusal[1]}",
         explained,
         loop.moves,
         loop.past_limit,
+    )
+    return _without_first(whole, warm.carried) if warm.carried else whole
+
+
+def _without_first(whole: Replayed, rows: int) -> Replayed:
+    is_kept = whole.runs["row"] >= rows
+    renumbered, explained = is_kept.cum_sum(), whole.explained
+    runs, dropped = (
+        each.filter(pl.col("row") >= rows).with_columns(pl.col("row") - rows)
+        for each in (whole.runs, whole.dropped)
+    )
+    return replace(
+        whole,
+        runs=runs,
+        dropped=dropped,
+        explained=explained and (explained[0] - rows, explained[1]),
+        moves=[m._replace(run=renumbered[m.run] - 1) for m in whole.moves if is_kept[m.run]],
     )
 
 

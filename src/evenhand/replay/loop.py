@@ -41,8 +41,13 @@ class Arrivals:
         submits: Iterable[float],
         durations: Iterable[float],
         firsts: set[int],
+        carried: int,
+        submitted: dict[int, Seconds],
     ) -> None:
+        """The first rows are `carried` over from before, and may have been `submitted` earlier."""
         self.firsts = firsts
+        self.carried: i64 = carried
+        self.submitted = submitted
         self.users = users
         self.teams = teams
         self.demands = demands
@@ -128,10 +133,11 @@ class Loop:
             if self._has_defaults or demand.is_spare or demand.where is not ANYWHERE:
                 demand = self._complete(row, demand)
             priority = FIRST if tasks.firsts and row in tasks.firsts else 0
-            self._engine.submit(row, tasks.users[row], demand, now, tasks.teams[row], priority)
+            since = tasks.submitted.get(row, now) if row < tasks.carried else now
+            self._engine.submit(row, tasks.users[row], demand, since, tasks.teams[row], priority)
         except UnplaceableError as error:
             self._drop(row, now, "unplaceable")
-            if self.first_refusal is None:
+            if self.first_refusal is None and row >= tasks.carried:
                 self.first_refusal = int(row), str(error)
 
     def _complete(self, row: i64, asked: Demand) -> Demand:
@@ -142,7 +148,7 @@ class Loop:
             self._completed[key] = self._engine.complete(key[0], asked, key[1], True)
         limit = self._completed[key].time_limit
         if limit is not None and limit != asked.time_limit and limit < tasks.durations[row]:
-            self.past_limit += asked.nodes
+            self.past_limit += asked.nodes if row >= tasks.carried else 0
         return self._completed[key]
 
     def _start(self, start: Start, now: Seconds) -> None:

@@ -9,12 +9,16 @@ import polars as pl
 from evenhand.model.errors import InputError
 from evenhand.model.limits import MOST_SECONDS
 from evenhand.model.machines import Cluster
+from evenhand.model.notices import notice
 from evenhand.model.units import Seconds, date_of
-from evenhand.model.workload import Workload
+from evenhand.model.workload import Earlier, Workload
+
+_HOUR = 3600.0
+_ENOUGH_ENDS = 20
 
 
-def cut(workload: Workload, start: Seconds, end: Seconds) -> Workload:
-    """The tasks submitted at or after `start` and before `end`."""
+def cut(workload: Workload, start: Seconds, end: Seconds, *, cold: bool = False) -> Workload:
+    """The tasks submitted at or after `start` and before `end`. `cold` forgets the past."""
     submit = workload.tasks["submit"]
     inside = submit.is_between(start, end, closed="left")
     if not inside.any():
@@ -23,7 +27,30 @@ def cut(workload: Workload, start: Seconds, end: Seconds) -> Workload:
             f"from {_spelt(submit[0], workload)} to {_spelt(submit[-1], workload)}; "
             "choose times in that range."
         )
-    return workload.keep(inside, "submitted outside the window")
+    period = workload.keep(inside, "submitted outside the window")
+    if cold or submit[0] >= start:
+        return period
+    return replace(period, earlier=Earlier(workload.tasks.filter(submit < start), start))
+
+
+def warn_of_a_thin_start(workload: Workload) -> None:
+    """Of the jobs from before its period, an export has only those that lasted into it."""
+    tasks = workload.tasks
+    ends = (tasks["start"] + tasks["duration"]).drop_nulls().sort()
+    if ends.len() < _ENOUGH_ENDS:
+        return
+    quiet, early = ends[0] - tasks["submit"][0], int((tasks["submit"] < ends[0]).sum())
+    if quiet > max(_HOUR, 10 * (ends[_ENOUGH_ENDS - 1] - ends[0])):
+        notice(
+            f"{workload.source}: no job ends before {_spelt(ends[0], workload)}, though {early:,} "
+            "came earlier. If the export begins there, give that time as --from, and they start "
+            "as they really did."
+        )
+
+
+def on_any_gpu(workload: Workload) -> Workload:
+    untied = pl.lit(None, pl.String).alias("gpu_model")
+    return replace(workload, tasks=workload.tasks.with_columns(untied))
 
 
 def _spelt(time: Seconds, workload: Workload) -> str:

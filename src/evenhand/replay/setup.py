@@ -6,18 +6,21 @@ from typing import Any
 import polars as pl
 
 from evenhand.engine.policy import Policy
-from evenhand.engine.tasks import ANYWHERE, Demand, Where, where_of
+from evenhand.engine.tasks import Demand, where_of
 from evenhand.model.amounts import Resources
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located, suggest
 from evenhand.model.events import Event
+from evenhand.model.gpu_models import models_named
+from evenhand.model.hostlist import compress_hosts
 from evenhand.model.house_rules import Moment
 from evenhand.model.machines import WHERE_COLUMNS, Cluster
 from evenhand.model.notices import notice
-from evenhand.model.resource_names import parse_gpu_models
+from evenhand.model.resource_names import GPU, parse_gpu_models
 from evenhand.model.workload import ASKS_FOR_NOTHING, Workload
+from evenhand.replay.site_rules import with_site_rules
 
-_RULE_COLUMNS = *WHERE_COLUMNS, "exclusive", "preemptible"
+_RULE_COLUMNS = *WHERE_COLUMNS, "exclusive", "preemptible", "qos"
 
 
 @dataclass(frozen=True)
@@ -104,19 +107,42 @@ def demands_of(workload: Workload, resources: Resources) -> list[Demand]:
                 time_limit,
                 parse_gpu_models(models),
                 nodes or 1,
-                *_where_and_spare(dict(zip(rules, rest, strict=False))),
+                **_rules_of(dict(zip(rules, rest, strict=False))),
             )
             for _, time_limit, models, nodes, *rest in shapes.iter_rows()
         ]
     return [demands[shape] for shape in rows["index"].to_list()]
 
 
-def _where_and_spare(cells: dict[str, Any]) -> tuple[Where, bool]:
+def _rules_of(cells: dict[str, Any]) -> dict[str, Any]:
     if not cells:
-        return ANYWHERE, False
+        return {}
     partitions, *texts = (cells.get(name) or "" for name in WHERE_COLUMNS)
     names = [name.strip() for name in partitions.split(",") if name.strip()]
-    return where_of([names, *texts, bool(cells.get("exclusive"))]), bool(cells.get("preemptible"))
+    return {
+        "where": where_of([names, *texts, bool(cells.get("exclusive"))]),
+        "is_spare": bool(cells.get("preemptible")),
+        "qos": (cells.get("qos") or "").lower(),
+    }
+
+
+def _warn_of_tied_gpus(workload: Workload, cluster: Cluster) -> None:
+    """If little can use a machine's GPUs, buying it would change nothing, for no plain reason."""
+    if GPU not in workload.resources:
+        return
+    asked = workload.tasks.filter(pl.col(GPU) > 0)["gpu_model"]
+    if asked.count() * 2 <= asked.len():
+        return
+    models = sorted({m for text in asked.drop_nulls().unique() for m in parse_gpu_models(text)})
+    present = {machine.gpu_model or "" for machine in cluster.machines}
+    usable = {each for model in models for each in models_named(model, present)}
+    others = [m.name for m in cluster.machines if m.capacity.get(GPU) and m.gpu_model not in usable]
+    if others:
+        notice(
+            f"{workload.source}: {asked.count():,} of {asked.len():,} GPU tasks are tied to "
+            f"{', '.join(models):.80}, so they cannot use {compress_hosts(others):.80} of "
+            f"{cluster.source}. --any-gpu lets them."
+        )
 
 
 def on_the_traces_clock(config: Config, workload: Workload) -> Config:
@@ -145,6 +171,8 @@ def fit_to_rules(workload: Workload, cluster: Cluster, config: Config) -> Worklo
                 f"{workload.source}: ignored the column {column!r}, since no {what} are configured."
             )
             tasks = tasks.with_columns(pl.lit(None, pl.String).alias(column))
+    if tasks["qos"].count() and not config.slurm.qos:
+        tasks = tasks.with_columns(qos=pl.lit(None, pl.String))
     if workload.epoch is None and any(each.start.is_date for each in config.windows.values()):
         notice(f"{workload.source} has no dates, so the windows that have one are left out.")
     return workload if tasks is workload.tasks else replace(workload, tasks=tasks)
@@ -159,5 +187,7 @@ def fitted(
     why: str | None = None,
 ) -> Setup:
     """The setup for a workload as it was read."""
+    config = with_site_rules(config, cluster, workload)
     workload = fit_to_rules(fit_to_cluster(workload, cluster), cluster, config)
+    _warn_of_tied_gpus(workload, cluster)
     return Setup(workload, cluster, policy, config, events, why)

@@ -9,7 +9,7 @@ from typing import Any
 from evenhand.model import limits
 from evenhand.model.errors import InputError, located
 from evenhand.model.network import is_address
-from evenhand.model.units import parse_amount, parse_duration
+from evenhand.model.units import parse_amount, parse_slurm_time
 from evenhand.protocol.slurm_variables import CLUSTER
 from evenhand.slurm.getopt import Option, RefusalError, options_of, read_line, refusal_of
 
@@ -189,18 +189,6 @@ def parse_memory(text: str) -> float:
     return amount.value if amount.in_bytes else amount.value * 2**20
 
 
-def parse_time(text: str) -> float | None:
-    """A bare number is minutes, and `1:30` is minutes and seconds."""
-    if text.lower() in ("unlimited", "infinite", "-1"):
-        return None
-    if not (clock := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})?", text or "?")):
-        return parse_duration(text, bare_seconds=False)
-    parts = (clock[2] or "0").split(":")
-    units = "hms" if clock[1] or len(parts) == 3 else "ms"
-    spelt = "".join(part + unit for part, unit in zip(parts, units, strict=False))
-    return parse_duration(f"{clock[1] or 0}d{spelt}") or None
-
-
 def whole_minutes(seconds: float | None) -> int | None:
     """In seconds, rounded up as Slurm does."""
     return 60 * math.ceil(seconds / 60) if seconds else None
@@ -303,7 +291,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(MEMORIES, parse_memory),
     **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task"), parse_gpus),
     **dict.fromkeys(("gres", "licenses"), _gres),
-    **dict.fromkeys(("time", "time-min"), parse_time),
+    **dict.fromkeys(("time", "time-min"), parse_slurm_time),
     "nodes": _nodes,
     "dependency": lambda text: (text, parse_dependencies(text)),
     "nice": parse_nice,

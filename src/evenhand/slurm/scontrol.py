@@ -12,6 +12,7 @@ from evenhand.model.errors import InputError, UnknownError, located
 from evenhand.model.hostlist import compress_hosts, expand_hosts
 from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.model.text import printable
+from evenhand.model.units import parse_slurm_time
 from evenhand.protocol.connection import Connection
 from evenhand.slurm import descriptions, listing
 from evenhand.slurm.columns import naturally, write_lines
@@ -194,7 +195,7 @@ def _edit(key: str, value: str, row: Listed) -> dict[str, Any]:
         # `TimeLimit+=5` and `TimeLimit=+5` both add, and -1 is no limit.
         change = key[-1] + value if key.endswith(("+", "-")) else value
         sign = change[0] if change.startswith(("+", "-")) and value != "-1" else ""
-        seconds = job_options.whole_minutes(job_options.parse_time(change.removeprefix(sign))) or 0
+        seconds = job_options.whole_minutes(parse_slurm_time(change.removeprefix(sign))) or 0
         if not sign:
             return seconds
         if not row.job.time_limit:

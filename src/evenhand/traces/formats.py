@@ -21,6 +21,7 @@ from evenhand.traces.layout import Layout
 from evenhand.traces.machines_table import MACHINE_HEADINGS, read_machines_table
 from evenhand.traces.pbs.records import is_pbs
 from evenhand.traces.slurm import nodes
+from evenhand.traces.slurm.conf import is_conf
 from evenhand.traces.slurm.headings import HEADINGS, is_sacct
 from evenhand.traces.slurm.sinfo import find_sinfo_header, read_sinfo
 from evenhand.traces.sources import Source
@@ -115,7 +116,7 @@ def _read_text(source: Source) -> Recording | Cluster | None:
         from evenhand.traces.pbs.jobs import read_pbs
 
         return read_pbs(text, source.name)
-    if nodes.lists_nodes(text):
+    if is_conf(text):
         return nodes.read_node_text(text, Path(source.name))
     refuse_other_schedulers(text, source.name)
     # With --map, a table that borrowed sinfo's headings is read as a table.

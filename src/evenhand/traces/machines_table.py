@@ -1,9 +1,11 @@
 """machines.csv, and the same table in Parquet or in memory."""
 
 import re
+from collections.abc import Iterator
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError
+from evenhand.model.house_rules import ALL
 from evenhand.model.machines import Cluster, Machine, MachineRow
 from evenhand.model.notices import notice
 from evenhand.model.resource_names import CPU, GPU, MEMORY
@@ -11,7 +13,9 @@ from evenhand.traces.cells import Cells, read_name
 from evenhand.traces.layout import JOB_COLUMNS
 from evenhand.traces.table import ListTable
 
-_TEXT = ("machine", "gpu_model", "features")
+NO_PARTITION = "none"
+
+_TEXT = ("machine", "gpu_model", "features", "partitions")
 _NOT_RESOURCES = (*_TEXT, "count")
 
 
@@ -37,20 +41,29 @@ def read_machines_table(table: ListTable) -> Cluster:
     features = (
         tuple(re.findall(r"[^\s,;|]+", (text or "").lower())) for text in table.column("features")
     )
-    rows = zip(labels, counts, capacities, gpu_models, features, strict=True)
+    rows = zip(labels, counts, capacities, gpu_models, features, _partitions(table), strict=True)
     machines: dict[str, Machine] = {}
     kinds = []
-    for row, (label, count, values, gpu_model, own) in enumerate(rows):
+    for row, (label, count, values, gpu_model, own, partitions) in enumerate(rows):
         capacity = dict(zip(amounts, values, strict=True))
         if not any(values):
             table.fail(row, "machine", f"{label!r} has no resources. Give it some, or remove it.")
-        kinds.append(MachineRow(Machine(label, capacity, gpu_model, own), int(count)))
+        kinds.append(MachineRow(Machine(label, capacity, gpu_model, own, partitions), int(count)))
         for machine in kinds[-1].machines():
             if (name := machine.name) in machines:
                 table.fail(row, "machine", f"a machine is already named {name!r}. Rename one.")
             machines[name] = machine
     in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
     return Cluster(tuple(machines.values()), table.source, in_bytes, rows=tuple(kinds))
+
+
+def _partitions(table: ListTable) -> Iterator[tuple[str, ...] | None]:
+    for text in table.column("partitions"):
+        names = tuple(re.findall(r"[^\s,;|*]+", text or "")) or (ALL,)
+        if "partitions" not in table:
+            yield None
+        else:
+            yield {NO_PARTITION: (), "all": (ALL,)}.get(" ".join(names).lower(), names)
 
 
 def _resource_columns(table: ListTable, cells: Cells[list[float]]) -> list[str]:

@@ -1,7 +1,8 @@
 """Building a cluster from another scheduler's list of its nodes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError
@@ -19,19 +20,30 @@ class NodeList:
         self._machines: dict[str, Machine] = {}
         self._unavailable: list[str] = []
         self._mixed: list[str] = []
+        self._partitions: dict[str, dict[str, None]] = {}
 
     def add(
-        self, names: Iterable[str], cpus: float, memory: float, gpus: Counter[str], available: bool
+        self,
+        names: Iterable[str],
+        cpus: float,
+        memory: float,
+        gpus: Counter[str],
+        available: bool,
+        features: Sequence[str] = (),
     ) -> None:
         """`gpus` counts each model. A node that is listed again keeps its first entry."""
         capacity = {CPU: float(cpus), MEMORY: float(memory), GPU: float(gpus.total())}
         model = gpus.most_common(1)[0][0] if gpus else None
         for name in names:
             if name not in self._machines:
-                self._machines[name] = Machine(name, capacity, model or None)
+                self._machines[name] = Machine(name, capacity, model or None, tuple(features))
                 self._unavailable += [name] * (not available)
                 self._mixed += [name] * (len(gpus) > 1)
         limits.MACHINES.check(len(self._machines), self.source)
+
+    def put_in(self, partition: str, names: Iterable[str]) -> None:
+        for name in names:
+            self._partitions.setdefault(name, {})[partition] = None
 
     def cluster(self) -> Cluster:
         if not self._machines:
@@ -46,9 +58,14 @@ class NodeList:
         machines = self._machines.values()
         had = [name for name in (CPU, MEMORY, GPU) if any(m.capacity[name] for m in machines)]
         return Cluster(
-            tuple(Machine(m.name, {n: m.capacity[n] for n in had}, m.gpu_model) for m in machines),
+            tuple(self._finished(machine, had) for machine in machines),
             self.source,
             frozenset({MEMORY} & {*had}),
             self._format,
             dict(+self.skipped),
         )
+
+    def _finished(self, machine: Machine, resources: list[str]) -> Machine:
+        partitions = tuple(self._partitions.get(machine.name, ())) if self._partitions else None
+        capacity = {name: machine.capacity[name] for name in resources}
+        return replace(machine, capacity=capacity, partitions=partitions)

@@ -1,23 +1,27 @@
 """A cluster as machines.csv, which reads back as the same."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from evenhand.model.machines import Cluster, Machine
 from evenhand.model.spreadsheets import Cell
 from evenhand.model.units import exact_amount
+from evenhand.traces.machines_table import NO_PARTITION
 
 
 def machine_rows(cluster: Cluster) -> Iterator[list[Cell]]:
     """The header comes first."""
     has_models = any(machine.gpu_model is not None for machine in cluster.machines)
     has_features = any(machine.features for machine in cluster.machines)
+    has_partitions = any(machine.partitions is not None for machine in cluster.machines)
     yield [
         "machine",
         "count",
         *cluster.totals,
         *["gpu_model"] * has_models,
         *["features"] * has_features,
+        *["partitions"] * has_partitions,
     ]
     for name, count, machine in _numbered(cluster.machines):
         amounts = (
@@ -25,14 +29,15 @@ def machine_rows(cluster: Cluster) -> Iterator[list[Cell]]:
             for resource in cluster.totals
         )
         features = [" ".join(machine.features)] * has_features
-        yield [name, count, *amounts, *[machine.gpu_model] * has_models, *features]
+        partitions = [" ".join(machine.partitions or [NO_PARTITION])] * has_partitions
+        yield [name, count, *amounts, *[machine.gpu_model] * has_models, *features, *partitions]
 
 
 def _numbered(machines: Sequence[Machine]) -> Iterator[tuple[str, int, Machine]]:
     """Equal machines named big-1, big-2 and so on are one row."""
     for (stem, *_), group in groupby(
         machines,
-        lambda each: (each.name.rpartition("-")[0], each.capacity, each.gpu_model, each.features),
+        lambda each: (each.name.rpartition("-")[0], replace(each, name="")),
     ):
         alike = list(group)
         if stem and alike[1:] and all(m.name == f"{stem}-{n}" for n, m in enumerate(alike, 1)):

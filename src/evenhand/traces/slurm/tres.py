@@ -33,6 +33,12 @@ def parse_count(text: str) -> float:
     return parse_amount(text).value
 
 
+def parse_whole(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text.strip()):
+        raise InputError(f"{text!r:.80} is not a whole number. Write it like 1000.")
+    return int(text)
+
+
 def parse_memory(text: str) -> float:
     amount = parse_amount(text)
     return amount.value if amount.in_bytes else amount.value * MEGABYTE

@@ -60,7 +60,7 @@ class BackfillPlan:
         self._past_horizon.add(shape)
 
     def _ready_times(self, shape: Shape) -> tuple[list[MachineState], list[float]]:
-        """When the limits of the running tasks leave it room, on the machines where that is near."""
+        """When the running tasks' limits leave it room, on the machines where that is near."""
         if shape not in self._ready:
             machines, times = list[MachineState](), list[float]()
             for machine in self._state.pool.machines:

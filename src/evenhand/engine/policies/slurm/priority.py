@@ -79,7 +79,7 @@ class Priorities:
         return priority
 
     def _size(self, shape: Shape) -> float:
-        nodes = float(shape.need.nodes) / len(self._state.pool.machines)
+        nodes = float(shape.need.nodes) / float(len(self._state.pool.machines))
         size = (nodes + self._part_of(CPU, shape, self._state.shapes.zones.everywhere)) / 2
         return max(1 - size, 0.0) if self._site.settings.favor_small else size
 

@@ -32,7 +32,7 @@ def run_slurm(root):
         folder.mkdir()
         command = beside_slurm(folder, sys.executable, slurm_site.__file__, str(seed), str(JOBS))
         running.append(subprocess.Popen(command, env=environment))
-    if any(each.wait() for each in running):
+    if sum(each.wait() != 0 for each in running):
         raise SystemExit("A run of Slurm failed.")
 
 

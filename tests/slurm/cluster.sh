@@ -53,8 +53,8 @@ ready() { timeout 120 sh -c "until $1; do sleep 0.2; done" > /dev/null 2>&1; }
 mungekey --create --keyfile=key
 munged --force --key-file="$PWD/key" --log-file="$PWD/log" --pid-file="$PWD/pid" --seed-file="$PWD/seed"
 # Slurm reads associations through a stored procedure, which needs the system's tables.
-mariadb-install-db --no-defaults --user=root --force --datadir="$PWD/db" > install.log
-mariadbd --no-defaults --user=root --skip-grant-tables --bind-address=127.0.0.1 --datadir="$PWD/db" 2> db.log &
+mariadb-install-db --no-defaults --user=root --force --datadir="$PWD/db" --tmpdir="$PWD" &> install.log
+mariadbd --no-defaults --user=root --skip-grant-tables --bind-address=127.0.0.1 --datadir="$PWD/db" --tmpdir="$PWD" 2> db.log &
 ready 'mariadb --no-defaults --execute="select 1"'
 slurmdbd
 ready 'sacctmgr list cluster'

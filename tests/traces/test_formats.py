@@ -70,6 +70,9 @@ def test_a_null_user_in_saccts_json(write):
         ("# Version: 8\nall.q:n1:lab:ana:fit:7:sge:0:10:20:30" + ":0" * 34, "Grid Engine's acc"),
         ("=" * 62 + "\nqname        all.q\nhostname     n1\n", "Grid Engine's qacct"),
         ("job_id,user,sent,ran,ncpus\n1,ana,0,60,2\n", "no column 'submit'.*--map submit="),
+        ("USER|SUBMIT_TIME|NODELIST|CPUS\nana|0|n1|2\n", "no column 'submit'"),
+        ("user,submit,elapsed,ncpus,ngpus\nana,0,60,2,1\n", "no column 'duration'"),
+        (json.dumps({f"k{n}": n for n in range(50)}), r"no column 'user'.*k39, \.\.\.$"),
     ],
 )
 def test_a_file_that_is_not_read_is_called_what_it_is(write, text, complaint):
@@ -81,3 +84,22 @@ def test_a_table_with_some_of_saccts_headings_is_a_table(write):
     text = "[March]\njob_id,user,submit,start,end,ncpus,gpu\n1,ana,0,0,60,2,1\n"
     found = read_either(write("j.csv", text), Layout())
     assert (found.format, found.resources) == ("jobs table", ["ncpus", "gpu"])
+
+
+JOB = {"user": "ana", "submit": 0, "duration": 60, "cpu": 2}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "submit;team;user;duration;cpu\n" + "03/21/2024 07:00:00;A;ana;60;2\n" * 2,
+        json.dumps({"items": [{**JOB, "metadata": {"name": "fit"}}] * 2}),
+        json.dumps([{**JOB, "kind": "batch", "metadata": {"name": "fit"}}] * 2),
+        f"{json.dumps({**JOB, 'nodes': []})}\n{json.dumps({**JOB, 'nodes': 1})}",
+        f"{json.dumps({**JOB, 'items': [{'file': 'a'}]})}\n" * 2,
+        f"{json.dumps({'jobs': []})}\n" + f"{json.dumps({'jobs': [JOB]})}\n" * 2,
+    ],
+)
+def test_a_table_that_resembles_another_format_is_a_table(write, text):
+    found = read_either(write("jobs", text), Layout())
+    assert (found.format, found.rows["cpu"].to_list()) == ("jobs table", [2, 2])

@@ -58,7 +58,7 @@ def test_reruns_arrays_and_jobs_that_did_not_end(read):
         record(9, "E", "2[0].srv", "exec_host=a/0", start=8, end=9),
         record(9, "E", "2[].srv", "exec_host=a/0", start=8, end=9),
         record(10, "S", "3.srv", "exec_host=a/0", start=10),
-        record(11, "Q", "4.srv", "queue=short"),
+        record(11, "Q", "4[1].srv", "queue=short"),
         record(12, "Q", "5.srv", "queue=short"),
         record(20, "D", "5.srv", "requestor=ana@login"),
     )
@@ -86,4 +86,4 @@ def test_reruns_arrays_and_jobs_that_did_not_end(read):
 )
 def test_a_damaged_record_is_named(read, line, complaint):
     with pytest.raises(InputError, match=f"line 2: .*{complaint}"):
-        read(record(0, "Q"), line)
+        read(record(0, "Q", text="queue=short"), line)

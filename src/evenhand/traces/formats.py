@@ -16,7 +16,7 @@ from evenhand.model.notices import notice
 from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.alibaba.nodes import AMOUNTS, NODE_HEADINGS, is_alibaba, read_nodes
 from evenhand.traces.json_files import Records
-from evenhand.traces.kubernetes import read_kubernetes_nodes
+from evenhand.traces.kubernetes import is_kubernetes, read_kubernetes_nodes
 from evenhand.traces.layout import Layout
 from evenhand.traces.machines_table import MACHINE_HEADINGS, read_machines_table
 from evenhand.traces.pbs.records import is_pbs
@@ -137,8 +137,7 @@ def _read_json(records: Records, source: str) -> Recording | Cluster | None:
     if records.key == "sinfo" or empty == "nodes" or records.have("name", "real_memory"):
         key = "sinfo" if records.key == "sinfo" else "nodes"
         return nodes.read_node_json({**records.envelope, key: records.entries}, source)
-    is_listed = records.key == "items" or records.have("kind", "metadata")
-    if empty == "items" or (is_listed and records.have("metadata")):
+    if empty == "items" or is_kubernetes(records):
         return read_kubernetes_nodes(records, source)
     return None
 

@@ -30,10 +30,10 @@ def is_json(text: str) -> bool:
 def load_records(text: str, source: str) -> Records:
     """From an array of objects, an object on each line, or an object that holds such an array."""
     documents = list(_documents(text, source))
-    key = _key_of_list(documents[0], is_alone=len(documents) == 1)
+    key = _key_of_list(documents)
     entries = []
     for document in documents:
-        held = document.get(key, document) if isinstance(document, dict) else document
+        held = document[key] if key else document
         entries += held if isinstance(held, list) else [held]
     for number, entry in enumerate(entries, start=1):
         if not isinstance(entry, dict):
@@ -63,17 +63,20 @@ def _documents(text: str, source: str) -> Iterator[Any]:
         raise InputError(f"{source} is not JSON that can be read. Export it again.") from None
 
 
-def _key_of_list(document: Any, is_alone: bool) -> str | None:
-    if not isinstance(document, dict):
+def _key_of_list(documents: Sequence[Any]) -> str | None:
+    """None if the documents are themselves records, which may have a list of `nodes` too."""
+    if not all(isinstance(each, dict) and "submit" not in each for each in documents):
         return None
-    lists = [
-        key
-        for key, value in document.items()
-        if isinstance(value, list) and all(isinstance(each, dict) for each in value[:1])
-    ]
-    filled = [key for key in lists if document[key]]
-    only = filled[0] if is_alone and len(filled) == 1 and "user" not in document else None
-    return next((key for key in _LISTS if key in lists), only)
+    lists = [key for key in documents[0] if all(_holds_objects(d.get(key)) for d in documents)]
+    filled = [key for key in lists if any(each[key] for each in documents)]
+    if len(documents) == 1 and len(filled) == 1 and not {*lists} & {*_LISTS}:
+        return None if "user" in documents[0] else filled[0]
+    usual = filled if len(documents) > 1 else lists
+    return next((key for key in _LISTS if key in usual), None)
+
+
+def _holds_objects(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(each, dict) for each in value[:1])
 
 
 def _simplified(content: dict[str, Any]) -> Any:

@@ -27,6 +27,7 @@ _MODEL_LABELS = (
     "cloud.google.com/gke-accelerator",
 )
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_OBJECT_KEYS = {"kind", "metadata", "spec", "status", "api_version"}
 
 
 class _Node(BaseModel):
@@ -46,6 +47,12 @@ class _Node(BaseModel):
 
 class _Export(BaseModel):
     items: list[_Node]
+
+
+def is_kubernetes(records: Records) -> bool:
+    """Anyone's records may have a `kind` and `metadata`, but then among keys of their own."""
+    are_bare = all(entry.keys() <= _OBJECT_KEYS for entry in records.entries)
+    return records.have("apiVersion", "metadata") or (are_bare and records.have("metadata"))
 
 
 def read_kubernetes_nodes(records: Records, source: str) -> Cluster:

@@ -17,6 +17,7 @@ Numbers = TypeVar("Numbers")
 """The form in which a kind of table gives a column of numbers."""
 
 MOST_TITLE_LINES = 100
+_MOST_LISTED = 40
 _SUM = r"(?i)^(grand |sub)?(totals?|sum):?$"
 
 
@@ -70,9 +71,10 @@ class Table(ABC, Generic[Numbers]):
         """Each of the columns must be there, with no blank cell."""
         for name in columns:
             if name not in self:
+                more = ", ..." if len(self.columns) > _MOST_LISTED else "."
                 raise InputError(
-                    f"{self.source}: there is no column {name!r}. Add it, or give "
-                    f"--map {name}=COLUMN with one of: {', '.join(self.columns)}."
+                    f"{self.source}: there is no column {name!r}. Add it, or give --map "
+                    f"{name}=COLUMN with one of: {', '.join(self.columns[:_MOST_LISTED])}{more}"
                 )
         for name in columns:
             self.refuse_texts([None], name, "the cell is blank. Fill it in.")

@@ -71,7 +71,8 @@ def _rows(records: list[Record], last_written: int, source: str) -> Iterator[Row
             cells = (
                 number,
                 server,
-                fields.get("user"),
+                # A row with no user would pass for a step of Slurm's.
+                fields.get("user", "unknown"),
                 fields.get("account") or project or fields.get("group"),
                 fields.get("queue"),
                 run.state,

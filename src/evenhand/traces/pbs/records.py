@@ -31,7 +31,9 @@ class Record(NamedTuple):
 
 
 def is_pbs(text: str) -> bool:
-    return any(map(_RECORD.match, islice(lines_of(text), MOST_TITLE_LINES)))
+    """A table with semicolons may start its rows alike, but it has no `key=value`."""
+    records = filter(None, map(_RECORD.match, islice(lines_of(text), MOST_TITLE_LINES)))
+    return any(_PAIR.search(each[9]) or each[8] == "license" for each in records)
 
 
 def read_records(text: str, source: str) -> Iterator[Record]:

@@ -1,8 +1,9 @@
 """The columns of sacct that are read, and how its output is told from other tables."""
 
+import re
 from collections.abc import Collection
 
-from evenhand.model.resource_names import CPU, GPU, MEMORY
+from evenhand.model.resource_names import CPU
 
 CPU_HEADINGS = ("alloctres", "reqtres", "alloccpus", "ncpus", "reqcpus")
 HEADINGS = (
@@ -13,6 +14,8 @@ HEADINGS = (
 )
 # Any table of jobs may have a job_id or an ncpus.
 _ONLY_SACCT = ("alloctres", "reqtres", "alloccpus", "jobidraw", "elapsedraw", "timelimitraw")
+# Amounts that sacct does not have, and that would be lost if the table were read as its output.
+_NEVER_SACCT = re.compile(r"gpu|^(?:mem|memory|nodes)$")
 
 
 def is_sacct(columns: Collection[str]) -> bool:
@@ -20,7 +23,7 @@ def is_sacct(columns: Collection[str]) -> bool:
         return False
     if any(name in columns for name in _ONLY_SACCT):
         return True
-    return not (missing_columns(columns) or GPU in columns or MEMORY in columns)
+    return not (missing_columns(columns) or any(map(_NEVER_SACCT.search, columns)))
 
 
 def missing_columns(columns: Collection[str]) -> list[str]:

@@ -23,7 +23,7 @@ _CPU_STATES = "CPUS(A/I/O/T)"
 _LAYOUT = ("SOCKETS", "CORES", "THREADS")
 _SIZES = ("CPUS", "S:C:T", _CPU_STATES, *_LAYOUT, "MEMORY", "GRES")
 _OTHERS = ("PARTITION", "STATE", "NODES", "AVAIL", "REASON")
-_OF_OTHER_TABLES = ("JOBID", "JOB_ID", "JOB", "SUBMIT", "MACHINE")
+_OF_OTHER_TABLES = re.compile("JOB(?!_SIZE)|SUBMI|START|DURATION|ELAPSED|MACHINE", re.IGNORECASE)
 _WITH_SPACES = ("REASON", "COMMENT", "EXTRA", "OS")
 _LONG_FORMAT = "S:C:T MEMORY TMP_DISK WEIGHT"
 _NOT_A_ROW = re.compile(r"CLUSTER: .*|\w{3} \w{3} +\d+ [\d:]{8} \d{4}|[\s|,;]*")
@@ -47,7 +47,7 @@ def find_sinfo_header(text: str) -> SinfoHeader | None:
             if (
                 found & {*_HOSTS}
                 and found & {*_SIZES, *_OTHERS}
-                and not found & {*_OF_OTHER_TABLES}
+                and not any(map(_OF_OTHER_TABLES.match, names))
             ):
                 return SinfoHeader(names, separator, line.rstrip("\n"), number)
     return None

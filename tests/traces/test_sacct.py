@@ -167,6 +167,39 @@ def test_numbers_that_wrapped_round(read):
     assert amounts(recording, "duration", "time_limit", "memory") == [(60, None, 6 * 2**20)]
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("12,000;1,024", (12_000, 1024)),
+        ("12.000;1.024", (12_000, 1024)),
+        ("12 000;1\N{NO-BREAK SPACE}024", (12_000, 1024)),
+        ("60;4.000", (60, 4)),
+    ],
+)
+def test_counts_that_a_spreadsheet_grouped(read, cells, expected):
+    recording = read(f"1;ana;0;{cells}", header="JobID;User;Submit;ElapsedRaw;NCPUS")
+    assert amounts(recording, "duration", "cpu") == [expected]
+
+
+def test_times_that_a_spreadsheet_made_days(read):
+    recording = read(
+        "1;ana;45352,5;45352,75;0,041666667;1-00:00:00;1",
+        "2;ana;45353;45353;6,9444E-04;0,5;1",
+        header="JobID;User;Submit;Start;Elapsed;Timelimit;NCPUS",
+    )
+    assert recording.epoch == 1_709_294_400
+    assert amounts(recording, "submit", "start", "duration", "time_limit") == [
+        (0, 21_600, 3600, 86_400),
+        (43_200, 43_200, 60, 43_200),
+    ]
+
+
+def test_a_line_break_in_the_last_column(read):
+    header = "User|Submit|Elapsed|AllocTRES|SubmitLine"
+    recording = read("ana|0|01:00|cpu=2|sbatch --wrap a\nb", "ben|0|01:00|cpu=1|", header=header)
+    assert amounts(recording, "user", "cpu") == [("ana", 2), ("ben", 1)]
+
+
 WIDE = "JobID|Constraints|User|JobName|Submit|Elapsed|SubmitLine|AllocTRES|WorkDir"
 
 

@@ -68,7 +68,8 @@ def test_parquet_keeps_its_own_types(tmp_path):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("", "found no header"),
+        ("", "is empty"),
+        ("ana,0,1,1\n", "found no header"),
         (CLEAN.split("\n")[0], "no jobs below the header"),
         (CLEAN.replace("duration", "length"), "no column 'duration'"),
         (CLEAN.replace("cpu,memory", "cpus,ram"), "Did you mean 'cpu'"),
@@ -135,7 +136,25 @@ def test_amounts_for_the_whole_job(write, caplog, headings, mapping):
 )
 def test_amounts_that_may_be_totals_get_a_notice(write, caplog, heading, mapping, doubted):
     assert gangs(write, f"{heading},memory (GB)", **mapping) == [(6, 8), (6, 8), (4, 8)]
-    assert ("--map gpu=COLUMN:total" in caplog.text) == doubted
+    assert (f"give --map gpu={heading}:total;" in caplog.text) == doubted
+
+
+def test_totals_are_doubted_under_their_own_heading_too(write, caplog):
+    read_recording(write("j.csv", "user,submit,duration,nodes,cores\nana,0,1,2,8\nben,0,1,1,4\n"))
+    assert "--map cores=cores:total" in caplog.text
+
+
+def test_a_last_row_that_may_be_a_sum_gets_a_notice(write, caplog):
+    read_recording(write("j.csv", "user,submit,duration,cpu\nsum,0,1,2\nTotal,0,1,2\n"))
+    assert "line 3, column user: 'Total' counts as a user" in caplog.text
+
+
+def test_a_time_in_milliseconds_is_refused_with_the_option_that_reads_it(write):
+    path = write("j.csv", "user,submit,duration,cpu\nana,1709294400000,1,1\n")
+    with pytest.raises(InputError, match=r"line 2, column submit: .*--map submit=COLUMN:ms"):
+        read_recording(path)
+    layout = Layout.of(None, {"submit": "submit:ms"})
+    assert read_recording(path, None, layout).rows["submit"][0] == 1_709_294_400
 
 
 def test_a_total_of_gpus_that_does_not_divide_loses_none(write):

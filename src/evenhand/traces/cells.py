@@ -81,7 +81,16 @@ class Cells(Generic[Numbers]):
 
     def durations(self, column: str) -> Numbers:
         unit = self._table.units.get(column, "")
-        values = self._parse(column, parse_duration, unit, most=MOST_SECONDS)
+
+        def parse(text: str) -> float:
+            if text.isdecimal() and float(text) > MOST_SECONDS:
+                raise InputError(
+                    f"{text!r} is past the limit of {MOST_SECONDS:,.0f} seconds. If it is in ms, "
+                    f"us or ns, say so in the heading, or as in --map {column}=COLUMN:ms."
+                )
+            return parse_duration(text)
+
+        values = self._parse(column, parse, unit, most=MOST_SECONDS)
         return self._table.numbers(column, values, BLANK)
 
     @cached_property

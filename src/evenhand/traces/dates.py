@@ -12,6 +12,8 @@ LOOKS_LIKE_A_DATE = (
     r"(?i)\d[-/]\d{1,2}[-/]\d|\d\.\s?\d{1,2}\.\s?(?:\d{4}|\d\d\b)|^\d{8}T"
     r"|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 )
+SERIAL_DAYS = (36_526, 54_789)
+"""The years 2000 to 2050, as a spreadsheet numbers its days."""
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.])\s?(\d{1,2})\2\s?\d{2,4}")
 _NO_YEAR = datetime(1, 1, 1)
 

@@ -179,7 +179,7 @@ def _jobs(
         return read_pods(table, timed)
     if source.records and "user" in table:
         table = table.with_users()
-    return read_jobs_table(table, resources, timed, [n.lower() for n in source.layout.renames])
+    return read_jobs_table(table, resources, timed, source.layout.renames)
 
 
 def _machines(table: ListTable) -> Cluster:

@@ -8,11 +8,8 @@ import polars as pl
 from evenhand.model.notices import notice
 from evenhand.model.spreadsheets import GUARDED
 from evenhand.traces.cells import BLANK, Cells
-from evenhand.traces.dates import LOOKS_LIKE_A_DATE, DateReader
+from evenhand.traces.dates import LOOKS_LIKE_A_DATE, SERIAL_DAYS, DateReader
 from evenhand.traces.frame_table import FrameTable
-
-# The years 2000 to 2050, as a spreadsheet numbers its days.
-_SERIAL_DAYS = (36_526, 54_789)
 
 
 class FrameCells(Cells[pl.Series]):
@@ -42,7 +39,7 @@ class FrameCells(Cells[pl.Series]):
         is_date = [table.column(name).str.contains(LOOKS_LIKE_A_DATE) for name in columns]
         if not any(each.any() for each in is_date):
             seconds = [self.durations(column) for column in columns]
-            if seconds[0].is_between(*_SERIAL_DAYS).all() and (seconds[0] % 1).sum():
+            if seconds[0].is_between(*SERIAL_DAYS).all() and (seconds[0] % 1).sum():
                 notice(
                     f"{table.source}, column {columns[0]}: read as seconds, though these look "
                     "like a spreadsheet's day numbers. If they are, format them as dates."

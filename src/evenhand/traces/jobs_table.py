@@ -1,6 +1,8 @@
 """jobs.csv, and the same table in Parquet or in memory."""
 
-from collections.abc import Collection
+import re
+import shlex
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -16,6 +18,7 @@ from evenhand.traces.frame_table import FrameTable
 from evenhand.traces.gangs import spread_over_nodes
 from evenhand.traces.layout import JOB_COLUMNS, TOTAL, unit_and_scope
 from evenhand.traces.recording import STILL_RUNNING, Recording
+from evenhand.traces.table import SUM
 
 _REQUIRED = ("user", "submit", "duration")
 _LABELS, _YES_OR_NO = (*WHERE_COLUMNS, "qos"), (*FLAG_COLUMNS, STILL_RUNNING)
@@ -32,11 +35,11 @@ def job_headings(resources: Collection[str]) -> tuple[str, ...]:
 
 
 def read_jobs_table(
-    table: FrameTable, resources: Collection[str] | None, timed: bool, mapped: Collection[str] = ()
+    table: FrameTable, resources: Collection[str] | None, timed: bool, renames: Mapping[str, str]
 ) -> Recording:
     """Unless `timed`, the times may be left out. With no `resources`, any amounts are one.
 
-    `mapped` are the columns that had other headings.
+    `renames` are those of `--map`.
     """
     scopes = {name: unit_and_scope(unit)[1] for name, unit in table.units.items()}
     units = {name: unit_and_scope(unit)[0] for name, unit in table.units.items()}
@@ -87,7 +90,12 @@ def read_jobs_table(
     )
     in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
     rows = rows.filter(counts > 0)
-    _doubt_totals(rows, [name for name in amounts if not scopes.get(name)], mapped, table.source)
+    _doubt_totals(rows, [name for name in amounts if not scopes.get(name)], renames, table.source)
+    if re.match(SUM, last := table.column("user")[-1]):
+        notice(
+            f"{table.place(len(table) - 1, 'user')}: {last!r} counts as a user. "
+            "If the row is a sum of the others, remove it."
+        )
     if totals := [name for name in amounts if scopes.get(name) == TOTAL]:
         rows = spread_over_nodes(rows, totals, pl.lit(True))
     return Recording("jobs table", table.source, rows, in_bytes, epoch)
@@ -103,24 +111,28 @@ def _without_endless_limits(table: FrameTable) -> FrameTable:
 
 
 def _doubt_totals(
-    rows: pl.DataFrame, names: list[str], mapped: Collection[str], source: str
+    rows: pl.DataFrame, names: list[str], renames: Mapping[str, str], source: str
 ) -> None:
     """Other schedulers record totals. In evenhand's own headings, only the amounts can tell."""
+    mapped = {name.lower(): heading for name, heading in renames.items()}
     gangs, single = rows.filter(pl.col("nodes") > 1), rows.filter(pl.col("nodes") == 1)
 
     def may_be_totals(name: str) -> bool:
         asking = gangs.filter(pl.col(name) > 0)
         if asking.is_empty() or name in mapped or "nodes" in mapped:
             return not asking.is_empty()
-        if name not in (CPU, GPU) or single.is_empty():
+        if not re.search("cpu|gpu|core|proc", name) or single.is_empty():
             return False
         divides = (asking[name] % asking["nodes"] == 0).sum() >= 0.9 * asking.height
         return divides and (asking[name] > single[name].max()).any()
 
     if doubted := list(filter(may_be_totals, names)):
+        options = " ".join(
+            "--map " + shlex.quote(f"{name}={mapped.get(name, name)}:{TOTAL}") for name in doubted
+        )
         notice(
             f"{source}: read {', '.join(doubted)} as the amount on each of a job's nodes. If it is "
-            f"for the whole job, give --map {doubted[0]}=COLUMN:total; if not, COLUMN:each."
+            f"for the whole job, give {options}; if not, the same with :each."
         )
 
 

@@ -73,6 +73,8 @@ class Source:
             if not cells:
                 raise InputError(f"{self.name} is JSON with no records in it. Export it again.")
             return rows, self.headings(cells, known), self.name, None
+        if not self.text or self.text.isspace():
+            raise InputError(f"{self.name} is empty. Export or save it again.")
         ruled = find_ruled_header(self.text)
         if ruled and (headings := self._of_sacct(ruled.cells, known)):
             return fixed_rows(self.text, ruled, headings, self.name), headings, self.name, " "

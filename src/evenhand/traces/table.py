@@ -18,7 +18,7 @@ Numbers = TypeVar("Numbers")
 
 MOST_TITLE_LINES = 100
 _MOST_LISTED = 40
-_SUM = r"(?i)^(grand |sub)?(totals?|sum):?$"
+SUM = r"(?i)^(grand |sub)?(totals?|sum):?$"
 
 
 @dataclass
@@ -93,7 +93,7 @@ class Table(ABC, Generic[Numbers]):
                 self.fail(row, column, message.replace("{}", repr(text)))
 
     def refuse_sums(self, column: str) -> None:
-        sums = self.distinct(column, _SUM)
+        sums = self.distinct(column, SUM)
         self.refuse_texts(sums, column, "{} looks like a sum of other rows. Remove it.")
 
 

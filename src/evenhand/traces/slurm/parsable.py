@@ -94,7 +94,8 @@ class _Columns:
         if len(held) < width or not self._readings(held):
             return True
         starts_with_id = self._names[0] in ("jobid", "jobidraw")
-        return width - 1 in self._free and starts_with_id and not following[0][:1].isdigit()
+        is_no_row = not following[0][:1].isdigit() if starts_with_id else len(following) == 1
+        return width - 1 in self._free and is_no_row
 
     def mend(self, cells: Sequence[str]) -> list[str] | None:
         """The row without its stray bars, unless it can be read in several ways."""

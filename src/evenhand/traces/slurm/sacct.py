@@ -14,15 +14,15 @@ from evenhand.traces.frame_cells import FrameCells
 from evenhand.traces.frame_table import FrameTable
 from evenhand.traces.gangs import spread_over_nodes
 from evenhand.traces.recording import SKIP, STILL_RUNNING, Recording
-from evenhand.traces.slurm.headings import CPU_HEADINGS, HEADINGS, missing_columns
+from evenhand.traces.slurm.headings import CLOCKS, CPU_HEADINGS, HEADINGS, missing_columns
 from evenhand.traces.slurm.ids import are_repeats, are_steps, job_names
 from evenhand.traces.slurm.inferred import infer_machines
+from evenhand.traces.slurm.resaved import as_exported
 from evenhand.traces.slurm.tres import request_of
 
 _NOTHING = ("unknown", "none", "none assigned", "unlimited", "partition_limit", "invalid")
 _MAY_BE_NOTHING = ("start", "end", "eligible", "nodelist", "time_limit", "timelimitraw", "elapsed")
 _RUNNING, _WAITING, _NO_END = "still running", "still waiting", "no end recorded"
-_CLOCKS = ("elapsed", "suspended", "time_limit")
 _AMOUNTS = (*CPU_HEADINGS, "nnodes", "allocnodes", "reqnodes", "reqmem", "allocgres", "reqgres")
 _REQUEST: dict[str, pl.DataType] = {
     "nodes": pl.Int64(),
@@ -44,7 +44,8 @@ def read_sacct(records: FrameTable, format: str = "sacct") -> Recording:
         )
     table = records.filter(~are_steps(records))
     steps, status = len(records) - len(table), _unless_ended(table)
-    table = _in_plain_spellings(table).with_users(status.is_null() | (status == _RUNNING))
+    table = as_exported(_in_plain_spellings(table))
+    table = table.with_users(status.is_null() | (status == _RUNNING))
     jobs = _jobs(table, status)
     is_final = ~status.is_in([_RUNNING, _WAITING, _NO_END]).fill_null(False)
     kept = ~are_repeats(table, jobs, is_final & table.first_of("end", "state").is_not_null())
@@ -144,7 +145,7 @@ def _in_plain_spellings(table: FrameTable) -> FrameTable:
         )
     if table.separator in ("|", " "):
         # Straight from sacct, 12:30 is minutes and seconds. From a spreadsheet it could be hours.
-        clocks = (pl.col(name) for name in _CLOCKS if name in table)
+        clocks = (pl.col(name) for name in CLOCKS if name in table)
         cells = cells.with_columns(each.str.replace(r"^(\d+:\d\d)$", "0:$1") for each in clocks)
     return replace(table, cells=cells)
 

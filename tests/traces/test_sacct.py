@@ -137,6 +137,7 @@ def test_without_elapsed_a_running_job_lasts_until_the_last_recorded_time(read):
         ([row("7"), row("7.0"), row("7.batch")], ["7"]),
         ([row("7.0"), row("7.0", end="00:20"), row("7.1")], ["7"]),
         ([row("7"), row("7", user="")], ["7"]),
+        ([row("6.0"), row("6.1"), row("7.batch"), row("8")], ["6", "8"]),
         ([row("1.23E+07"), row("1.23E+07"), row("1.23E+07", user="")], ["1.23E+07"] * 2),
         ([row("1,23E+07"), row("1,23E+07")], ["1,23E+07"] * 2),
         ([row("1.2345678E+07"), row("12345678")], ["12345678"]),
@@ -154,11 +155,18 @@ def test_ids_that_went_through_a_spreadsheet(read, rows, names):
         (row(user="ben"), 0),
         (row(hosts="n2"), 0),
         (row(tres="cpu=2,mem=8G,node=1"), 0),
+        (row(tres="cpu=4,mem=9G,node=1"), 0),
     ],
 )
 def test_a_row_is_dropped_only_if_it_repeats_another(read, other, repeats):
     recording = read(row(), other)
     assert (recording.not_jobs["repeated rows"], recording.still_running()) == (repeats, 0)
+
+
+@pytest.mark.parametrize("ids", [["7.oak", "8.oak"], ["6", "7.1", "7.2"]])
+def test_another_schedulers_ids_are_not_steps(read, ids):
+    recording = read(*(f"{id},ana,0,60,2" for id in ids), header="job_id,user,submit,elapsed,ncpus")
+    assert recording.replayable()["job"].to_list() == ids
 
 
 def test_numbers_that_wrapped_round(read):

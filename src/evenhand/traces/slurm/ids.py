@@ -3,11 +3,13 @@
 import polars as pl
 
 from evenhand.model.notices import notice
+from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.frame_table import FrameTable
 
 _POINT_ZERO = r"^(\d+)[.,]0+$"
 _EXPONENT = r"^\d(?:[.,]\d+)?[eE]\+?\d+$"
 _GROUPED = r"^\d{1,3}(?:\.\d{3})+$"
+_NAMED_STEP = r"\.(?:batch|extern|interactive)$"
 _WHOLE_JOB = r"^\d+(?:[_+]\d+|_\[.*)?$"
 
 
@@ -19,10 +21,14 @@ def are_steps(table: FrameTable) -> pl.Series:
     as_number = ids.str.contains(f"{_POINT_ZERO}|{_GROUPED}")
     rounded = ids.str.contains(_EXPONENT)
     jobs = ids.filter(has_user & ~dotted).implode()
-    follows_job = ids.str.extract(r"^([^.]+)\.").is_in(jobs).fill_null(False)
-    if (has_user & dotted & ~as_number & ~rounded).any():
-        follows_job |= ~ids.is_first_distinct()
-    with_user = dotted & ~rounded & (~as_number | follows_job)
+    parents = ids.str.extract(r"^([^.]+)\.")
+    follows_job = parents.is_in(jobs).fill_null(False)
+    suffixed = has_user & dotted & ~as_number & ~rounded
+    follows_float = parents.is_in(parents.filter(has_user & as_number).implode())
+    with_user = as_number & follows_job
+    # Other schedulers call jobs 12.server or 12.1, so one row must show that steps have users.
+    if (suffixed & (follows_job | follows_float | ids.str.contains(_NAMED_STEP))).any():
+        with_user |= suffixed | (as_number & dotted & ~ids.is_first_distinct())
     # A spreadsheet also turns the step 12.0 into 12.
     without_user = ~ids.str.contains(_WHOLE_JOB) | ids.is_in(jobs)
     return with_user.zip_with(has_user, without_user).fill_null(~has_user)
@@ -53,7 +59,8 @@ def are_repeats(table: FrameTable, jobs: pl.DataFrame, ended: pl.Series) -> pl.S
         return pl.repeat(False, len(table), eager=True)
     rows = jobs.with_columns(id=ids, cluster=table.column("cluster"), ended=ended)
     run = ("id", "cluster", "user", "submit", "start")
-    outcome = (*run, "ended", "duration", "hosts", "team", "partition", "nodes", "cpu", "gpu")
+    request = ("team", "partition", "qos", "nodes", CPU, MEMORY, GPU)
+    outcome = (*run, *request, "job", "ended", "duration", "hosts")
     latest = pl.col("duration").fill_null(0).rank("ordinal").over(run) == pl.len().over(run)
     repeats = (
         pl.when("ended")

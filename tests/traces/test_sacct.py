@@ -137,6 +137,7 @@ def test_without_elapsed_a_running_job_lasts_until_the_last_recorded_time(read):
         ([row("7"), row("7.0"), row("7.batch")], ["7"]),
         ([row("7.0"), row("7.0", end="00:20"), row("7.1")], ["7"]),
         ([row("7"), row("7", user="")], ["7"]),
+        ([row("6.0"), row("6.1"), row("7.batch"), row("8")], ["6", "8"]),
         ([row("1.23E+07"), row("1.23E+07"), row("1.23E+07", user="")], ["1.23E+07"] * 2),
         ([row("1,23E+07"), row("1,23E+07")], ["1,23E+07"] * 2),
         ([row("1.2345678E+07"), row("12345678")], ["12345678"]),
@@ -154,6 +155,7 @@ def test_ids_that_went_through_a_spreadsheet(read, rows, names):
         (row(user="ben"), 0),
         (row(hosts="n2"), 0),
         (row(tres="cpu=2,mem=8G,node=1"), 0),
+        (row(tres="cpu=4,mem=9G,node=1"), 0),
     ],
 )
 def test_a_row_is_dropped_only_if_it_repeats_another(read, other, repeats):
@@ -161,10 +163,49 @@ def test_a_row_is_dropped_only_if_it_repeats_another(read, other, repeats):
     assert (recording.not_jobs["repeated rows"], recording.still_running()) == (repeats, 0)
 
 
+@pytest.mark.parametrize("ids", [["7.oak", "8.oak"], ["6", "7.1", "7.2"]])
+def test_another_schedulers_ids_are_not_steps(read, ids):
+    recording = read(*(f"{id},ana,0,60,2" for id in ids), header="job_id,user,submit,elapsed,ncpus")
+    assert recording.replayable()["job"].to_list() == ids
+
+
 def test_numbers_that_wrapped_round(read):
     header = "JobID|User|Submit|Start|End|ElapsedRaw|TimelimitRaw|NCPUS|ReqMem"
     recording = read(f"1|ana|0|10|70|{2**64 - 5}|{2**32 - 1}|2|{2**63 + 3}Mn", header=header)
     assert amounts(recording, "duration", "time_limit", "memory") == [(60, None, 6 * 2**20)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("12,000;1,024", (12_000, 1024)),
+        ("12.000;1.024", (12_000, 1024)),
+        ("12 000;1\N{NO-BREAK SPACE}024", (12_000, 1024)),
+        ("60;4.000", (60, 4)),
+    ],
+)
+def test_counts_that_a_spreadsheet_grouped(read, cells, expected):
+    recording = read(f"1;ana;0;{cells}", header="JobID;User;Submit;ElapsedRaw;NCPUS")
+    assert amounts(recording, "duration", "cpu") == [expected]
+
+
+def test_times_that_a_spreadsheet_made_days(read):
+    recording = read(
+        "1;ana;45352,5;45352,75;0,041666667;1-00:00:00;1",
+        "2;ana;45353;45353;6,9444E-04;0,5;1",
+        header="JobID;User;Submit;Start;Elapsed;Timelimit;NCPUS",
+    )
+    assert recording.epoch == 1_709_294_400
+    assert amounts(recording, "submit", "start", "duration", "time_limit") == [
+        (0, 21_600, 3600, 86_400),
+        (43_200, 43_200, 60, 43_200),
+    ]
+
+
+def test_a_line_break_in_the_last_column(read):
+    header = "User|Submit|Elapsed|AllocTRES|SubmitLine"
+    recording = read("ana|0|01:00|cpu=2|sbatch --wrap a\nb", "ben|0|01:00|cpu=1|", header=header)
+    assert amounts(recording, "user", "cpu") == [("ana", 2), ("ben", 1)]
 
 
 WIDE = "JobID|Constraints|User|JobName|Submit|Elapsed|SubmitLine|AllocTRES|WorkDir"

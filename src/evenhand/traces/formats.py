@@ -16,7 +16,7 @@ from evenhand.model.notices import notice
 from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.traces.alibaba.nodes import AMOUNTS, NODE_HEADINGS, is_alibaba, read_nodes
 from evenhand.traces.json_files import Records
-from evenhand.traces.kubernetes import read_kubernetes_nodes
+from evenhand.traces.kubernetes import is_kubernetes, read_kubernetes_nodes
 from evenhand.traces.layout import Layout
 from evenhand.traces.machines_table import MACHINE_HEADINGS, read_machines_table
 from evenhand.traces.pbs.records import is_pbs
@@ -138,8 +138,7 @@ def _read_json(records: Records, source: str) -> Recording | Cluster | None:
     if records.key == "sinfo" or empty == "nodes" or records.have("name", "real_memory"):
         key = "sinfo" if records.key == "sinfo" else "nodes"
         return nodes.read_node_json({**records.envelope, key: records.entries}, source)
-    is_listed = records.key == "items" or records.have("kind", "metadata")
-    if empty == "items" or (is_listed and records.have("metadata")):
+    if empty == "items" or is_kubernetes(records):
         return read_kubernetes_nodes(records, source)
     return None
 
@@ -181,7 +180,7 @@ def _jobs(
         return read_pods(table, timed)
     if source.records and "user" in table:
         table = table.with_users()
-    return read_jobs_table(table, resources, timed, [n.lower() for n in source.layout.renames])
+    return read_jobs_table(table, resources, timed, source.layout.renames)
 
 
 def _machines(table: ListTable) -> Cluster:

@@ -40,7 +40,7 @@ EXPORTS = {
     "nodes.txt": "scontrol show nodes",
     "partitions.txt": "scontrol show partitions",
     "config.txt": "scontrol show config",
-    "accounts.txt": "sacctmgr -P show associations",
+    "accounts.txt": "sacctmgr -P show assoc tree",
     "qos.txt": "sacctmgr -P show qos",
     "sshare.txt": "sshare -a -P",
 }

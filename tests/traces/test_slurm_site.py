@@ -221,3 +221,15 @@ def test_a_name_stays_a_name_in_the_toml(convert):
 def test_what_cannot_be_read_is_named(convert, text, message):
     with pytest.raises(InputError, match=message):
         convert(text)
+
+
+def test_sinfo_gives_partitions_and_features(write):
+    text = "NODELIST|CPUS|PARTITION|AVAIL_FEATURES\nn1|4|main*|IB,new\nn1|4|long|IB,new\n"
+    (machine,) = read_cluster(write("sinfo.txt", text)).machines
+    assert (machine.partitions, machine.features) == (("main", "long"), ("ib", "new"))
+
+
+@pytest.mark.parametrize("text", [TREE, SSHARE, DUMP, "PartitionName=p Nodes=n1\n"])
+def test_settings_given_as_a_cluster_point_to_convert(write, text):
+    with pytest.raises(InputError, match=r"convert .* -o evenhand\.toml"):
+        read_cluster(write("site.txt", text))

@@ -20,7 +20,7 @@ OrderName = Literal[
     "submission", "slots", "share", "share_drw", "history", "share_history", "multifactor"
 ]
 PlacementName = Literal[
-    "first_fit", "best_fit", "entropy", "fragmentation", "entropy_fragmentation"
+    "first_fit", "best_fit", "entropy", "fragmentation", "entropy_fragmentation", "fewest_cpus"
 ]
 WhenBlocked = Literal["skip", "wait", "reserve", "promise", "backfill"]
 
@@ -83,7 +83,7 @@ _TABLE: tuple[tuple[str, OrderName, PlacementName, WhenBlocked], ...] = (
     ("easy", "submission", "first_fit", "reserve"),
     ("fairshare", "history", "first_fit", "reserve"),
     ("fgd", "share", "fragmentation", "skip"),
-    ("slurm", "multifactor", "first_fit", "backfill"),
+    ("slurm", "multifactor", "fewest_cpus", "backfill"),
 )
 POLICIES = {
     name: Policy(name, order=order, placement=placement, when_blocked=when_blocked)

@@ -167,9 +167,11 @@ def fit_to_rules(workload: Workload, cluster: Cluster, config: Config) -> Worklo
         ("constraint", has_features, "features"),
     ):
         if tasks[column].count() and not has_meaning:
-            notice(
-                f"{workload.source}: ignored the column {column!r}, since no {what} are configured."
-            )
+            if column != "partition" or tasks[column].n_unique() > 1:
+                notice(
+                    f"{workload.source}: ignored the column {column!r}, since no {what} are "
+                    "configured, and the machines name none."
+                )
             tasks = tasks.with_columns(pl.lit(None, pl.String).alias(column))
     if tasks["qos"].count() and not config.slurm.qos:
         tasks = tasks.with_columns(qos=pl.lit(None, pl.String))
@@ -190,4 +192,7 @@ def fitted(
     config = with_site_rules(config, cluster, workload)
     workload = fit_to_rules(fit_to_cluster(workload, cluster), cluster, config)
     _warn_of_tied_gpus(workload, cluster)
-    return Setup(workload, cluster, policy, config, events, why)
+    modelled = ("partitions",) * bool(config.partitions)
+    modelled += ("kinds of QOS",) * (policy.order == "multifactor" and bool(config.slurm.qos))
+    unmodelled = tuple(each for each in workload.unmodelled if not each.endswith(modelled))
+    return Setup(replace(workload, unmodelled=unmodelled), cluster, policy, config, events, why)

@@ -23,6 +23,7 @@ from evenhand.traces.pbs.records import is_pbs
 from evenhand.traces.slurm import nodes
 from evenhand.traces.slurm.conf import is_conf
 from evenhand.traces.slurm.headings import HEADINGS, is_sacct
+from evenhand.traces.slurm.listings import is_listing
 from evenhand.traces.slurm.sinfo import find_sinfo_header, read_sinfo
 from evenhand.traces.sources import Source
 from evenhand.traces.table import ListTable
@@ -119,6 +120,11 @@ def _read_text(source: Source) -> Recording | Cluster | None:
     if is_conf(text):
         return nodes.read_node_text(text, Path(source.name))
     refuse_other_schedulers(text, source.name)
+    if is_listing(text):
+        raise InputError(
+            f"{source.name} lists Slurm's accounts or QOS. `evenhand convert {source.name} -o "
+            "evenhand.toml` makes a configuration of it."
+        )
     # With --map, a table that borrowed sinfo's headings is read as a table.
     is_mapped = "machine" in layout.renames if source.holds == "machines" else bool(layout.renames)
     if not (is_mapped or layout.columns) and (header := find_sinfo_header(text)):

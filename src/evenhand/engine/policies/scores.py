@@ -38,8 +38,9 @@ class Scorer:
             and need.allowed is None
         )
         self._by_distance: bool = rule == "best_fit"
-        self._takes_first: bool = rule == "first_fit"
-        self._pivot = _pivot(need, pool) if self._by_distance else 0
+        self._takes_first: bool = rule in ("first_fit", "fewest_cpus")
+        self._by_cpus: bool = rule == "fewest_cpus"
+        self._pivot = _pivot(need, pool) if self._by_distance or self._by_cpus else 0
         # The need's proportions, and their logarithms.
         self._parts, self._logs = pool.per_unit[:], pool.per_unit[:]
         total = 0.0
@@ -57,6 +58,8 @@ class Scorer:
             score = self._log_entropy(machine.index)
         elif self._by_distance:
             score = -self._distance(machine)
+        elif self._by_cpus:
+            score = -float(machine.free.amounts[self._pivot]) * self._pool.per_unit[self._pivot]
         if self._fragmentation is not None:
             score = _ENTROPY_WEIGHT * score - self._fragmentation.growth(self.need, machine)
         return -rounded(score)

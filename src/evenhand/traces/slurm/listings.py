@@ -10,6 +10,11 @@ from evenhand.model.errors import InputError
 _RULE = re.compile(r"[- ]*--[- ]*")
 _DUMPED = re.compile(r"\s*(Cluster|Parent|Account|User|QOS)\s+-\s+'?([^':]*)'?(.*)", re.IGNORECASE)
 _DUMPED_PAIR = re.compile(r":(\w+)=('[^']*'|.*?)(?=:[A-Z]\w+=|$)")
+_AS_PRINTED = re.compile(
+    r"^(Cluster\|Account\|User\|Partition\|Share|Name\|Priority\|GraceTime|Cluster - '"
+    r"|Account\|User\|Share\b| *Account[| ]+User[| ]+(Partition[| ]+)?RawShares)",
+    re.MULTILINE,
+)
 _ALIASES = {
     "fairshare": "share",
     "shares": "share",
@@ -49,6 +54,11 @@ def listed_rows(text: str, source: str) -> Iterator[Listed]:
             header = found
         elif header and line.strip("|,;\t ") and not _RULE.fullmatch(line):
             yield header.row(line, place)
+
+
+def is_listing(text: str) -> bool:
+    """Only as Slurm prints it, since a table of jobs may have such headings too."""
+    return bool(_AS_PRINTED.search(text[:2000]))
 
 
 def _key(heading: str) -> str:

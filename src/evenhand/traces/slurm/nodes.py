@@ -30,10 +30,10 @@ def read_node_text(text: str, path: Path) -> Cluster:
     found = list(statements(text, path))
     site = Site(found)
     nodes = NodeList(str(path), "scontrol show nodes" if is_from_scontrol(text) else "slurm.conf")
-    if site.partitions and not site.nodes:
+    if not site.nodes:
         raise InputError(
-            f"{path} lists partitions, but not their nodes. Give it to `evenhand convert` with "
-            "-o evenhand.toml, and give the output of `scontrol show nodes` as the cluster."
+            f"{path} lists no nodes. Give the output of `scontrol show nodes` as the cluster. "
+            f"`evenhand convert {path} -o evenhand.toml` takes its settings."
         )
     for each in found:
         if each.kind == "nodename":

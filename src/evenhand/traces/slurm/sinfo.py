@@ -13,8 +13,9 @@ from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.traces.delimited import lines_of
 from evenhand.traces.node_list import NodeList
+from evenhand.traces.slurm.conf import listed
 from evenhand.traces.slurm.tres import gpus_of_gres, parse_memory
-from evenhand.traces.table import MOST_TITLE_LINES
+from evenhand.traces.table import MOST_TITLE_LINES, SUM
 
 _COMMAND = "sinfo --Node --format '%N|%c|%m|%G|%T'"
 _EXPORT = f"Export it with {_COMMAND}."
@@ -71,7 +72,10 @@ def read_sinfo(text: str, header: SinfoHeader, source: str) -> Cluster:
             if re.match("futr|future", state := cells.get("STATE", "").lower()):
                 future.update(hosts)
             else:
-                nodes.add(hosts, *size, not _UNAVAILABLE.search(state))
+                features = cells.get("AVAIL_FEATURES") or cells.get("FEATURES", "")
+                nodes.add(hosts, *size, not _UNAVAILABLE.search(state), listed(features.lower()))
+                for partition in listed(cells.get("PARTITION")):
+                    nodes.put_in(partition.removesuffix("*"), hosts)
         memory_may_be_cut |= _LONG_FORMAT in header.text and len(cells["MEMORY"]) == 6
     nodes.skipped["not yet installed"] = len(future)
     if "GRES" not in names:
@@ -90,11 +94,11 @@ def _split(line: str, separator: str | None) -> list[str]:
 
 
 def _rows(text: str, header: SinfoHeader, source: str) -> Iterator[tuple[int, dict[str, str]]]:
-    listed: set[tuple[str, str]] = set()
+    seen: set[tuple[str, str]] = set()
     for number, line in islice(enumerate(lines_of(text), start=1), header.line, None):
         cells = _split(line, header.separator)
         if cells == header.names:
-            listed.clear()
+            seen.clear()
         if cells == header.names or _NOT_A_ROW.fullmatch(line.strip()):
             continue
         is_empty_partition = "n/a" in cells[: len(header.names)] and "0" in cells
@@ -105,9 +109,9 @@ def _rows(text: str, header: SinfoHeader, source: str) -> Iterator[tuple[int, di
             if row.get("NODES") == "0":
                 continue
             entry = _host_list(row), row.get("PARTITION", "")
-            if entry[1] and entry in listed:
+            if entry[1] and entry in seen:
                 raise InputError(f"{entry[0]} is in {entry[1]} twice. Is a name cut? {_EXPORT}")
-            listed.add(entry)
+            seen.add(entry)
         yield number, row
 
 
@@ -144,6 +148,8 @@ def _host_list(cells: Mapping[str, str]) -> str:
 
 
 def _hosts(cells: Mapping[str, str]) -> list[str]:
+    if re.search(SUM, _host_list(cells)):
+        raise InputError(f"{_host_list(cells)!r} looks like a sum of other rows. Remove it.")
     hosts = expand_hosts(_host_list(cells))
     if not hosts or cells.get("NODES", str(len(hosts))) != str(len(hosts)):
         raise InputError(f"{_host_list(cells)!r} does not name all the row's nodes. {_EXPORT}")

@@ -106,7 +106,7 @@ class Site:
         if any(billings):
             _carry_billing(billings, carried)
         if len({each.keys.get("weight", "1") for each in self.nodes}) > 1:
-            carried.lose("The nodes' Weight", why="a job goes to the first machine that has room")
+            carried.lose("The nodes' Weight", why="a job goes where fewest CPUs are free")
         return carried
 
     def _carry_settings(self, carried: Carried) -> None:

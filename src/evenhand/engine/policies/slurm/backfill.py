@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import final
+from typing import Final, final
 
 from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.shapes import Shape
 from evenhand.engine.state.state import State
 from evenhand.model.units import Seconds
+
+# Slurm rounds the start of a reservation down to the minute.
+_RESOLUTION: Final = 60.0
 
 
 @final
@@ -76,7 +79,7 @@ class BackfillPlan:
         edges = self._reserved[machine.index]
         if edges is not None:
             for n in range(0, len(edges), 2):
-                if start + length <= edges[n] or start == math.inf:
+                if start + length < edges[n] // _RESOLUTION * _RESOLUTION or start == math.inf:
                     break
                 start = max(start, edges[n + 1])
         return start

@@ -74,15 +74,15 @@ lab|   vision|ben||1|||1-00:00:00
 lab| speech|||10|||
 lab|  speech|ana||2||5|
 """
-SSHARE = """Account                    User  RawShares  NormShares    RawUsage
--------------------- ---------- ---------- ----------- -----------
-root                                          0.000000           0
- science                                30    0.750000           0
-  vision                                 3    1.000000           0
-   vision                   ana          2    0.666667           0
-   vision                   ben          1    0.333333           0
- speech                                 10    0.250000           0
-  speech                    ana          2    1.000000           0
+SSHARE = """Account                    User  RawShares    RawUsage  FairShare
+-------------------- ---------- ---------- ----------- ----------
+root                                                 0
+ science                                30           0
+  vision                                 3           0
+   vision                   ana          2           0   1.000000
+   vision                   ben          1           0   0.500000
+ speech                                 10           0
+  speech                    ana          2           0   0.250000
 """
 DUMP = """# A comment
 Cluster - 'lab':Fairshare=1:QOS='normal'
@@ -211,6 +211,7 @@ def test_a_name_stays_a_name_in_the_toml(convert):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "holds none of Slurm's settings"),
         ("user,cpu\nana,1\n", "holds none of Slurm's settings"),
         ("ClusterName=a\nPriorityWeightAge=lots\n", "line 2, PriorityWeightAge: 'lots' is not"),
         ("PartitionName=p Nodes=n1 MaxTime=soon\n", "line 1: 'soon'"),

@@ -80,7 +80,7 @@ def carry_associations(rows: Sequence[Listed], carried: Carried, *, with_limits:
     for team in list(carried.rules.get("teams", {}).values()):
         if "parent" in team:
             carried.table("teams", team["parent"])
-    shows_tree = any(row.depth or "parentname" in row.cells for row in rows)
+    shows_tree = any(row.depth != rows[0].depth or "parentname" in row.cells for row in rows)
     if len(team_shares) > 2 and not shows_tree:
         carried.lose("Accounts inside accounts", why="only `sacctmgr show assoc tree` shows them")
 

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from evenhand.model.errors import InputError
@@ -45,7 +46,7 @@ def listed_rows(text: str, source: str) -> Iterator[Listed]:
     lines = text.splitlines()
     header: _Header | None = None
     parent = "root"
-    for number, (line, below) in enumerate(zip(lines, [*lines[1:], ""], strict=True), start=1):
+    for number, (line, below) in enumerate(pairwise([*lines, ""]), start=1):
         place = f"{source}, line {number}"
         if dumped := _DUMPED.fullmatch(line):
             parent = dumped[2] if dumped[1].lower() == "parent" else parent
@@ -84,7 +85,9 @@ class _Header:
         is_ruled = _RULE.fullmatch(below) and not self._separator
         self._spans = [each.span() for each in re.finditer("-+", below)] if is_ruled else []
         headings = self._split(line)
-        self.keys = [_key(each) for each in headings]
+        keys = [_key(each) for each in headings]
+        # sshare has RawShares, and later a FairShare that is the factor worked out from them.
+        self.keys = ["" if key in keys[:place] else key for place, key in enumerate(keys)]
         self._spelt = {key: each.strip() for key, each in zip(self.keys, headings, strict=True)}
         self._kind: Kind = "association" if "account" in self.keys else "qos"
 

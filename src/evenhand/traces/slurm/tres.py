@@ -34,9 +34,9 @@ def parse_count(text: str) -> float:
 
 
 def parse_whole(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text.strip()):
+    if not (match := re.fullmatch(r"([0-9]{1,18})(\.0{1,2})?", text.strip())):
         raise InputError(f"{text!r:.80} is not a whole number. Write it like 1000.")
-    return int(text)
+    return int(match[1])
 
 
 def parse_memory(text: str) -> float:

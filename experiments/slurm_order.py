@@ -19,7 +19,7 @@ from experiments.results import write_table
 from tests.slurm.real import beside_slurm
 
 JOBS = 300
-SEEDS = (1, 2, 3)
+SEEDS = (4, 5, 6)
 SETTINGS = "nodes.txt", "partitions.txt", "config.txt", "accounts.txt", "qos.txt"
 OTHERS = "easy", "fairshare"
 

@@ -36,7 +36,7 @@ until [ "$(sshare -a -h | wc -l)" -ge 8 ]; do sleep 0.5; done
 """
 COLUMNS = "JobID,JobName,User,Account,Partition,QOS,State,Submit,Start,End,Timelimit,AllocTRES"
 EXPORTS = {
-    "sacct.txt": f"sacct -aXP --format={COLUMNS}",
+    "sacct.txt": f"sacct -aXP -S now-1days --format={COLUMNS}",
     "nodes.txt": "scontrol show nodes",
     "partitions.txt": "scontrol show partitions",
     "config.txt": "scontrol show config",
@@ -73,7 +73,7 @@ def main(seed, count):
     for arrival, options in jobs(seed, count):
         time.sleep(max(began + arrival - time.monotonic(), 0))
         subprocess.run(["sbatch", "-Q", "-D", "/", "-o", "/dev/null", *options], check=True)
-    while subprocess.check_output("squeue -h; sacct -aXn -s R,PD", shell=True):
+    while subprocess.check_output(EXPORTS["sacct.txt"].split()).count(b"COMPLETED") < count:
         time.sleep(2)
     for name, command in EXPORTS.items():
         Path(name).write_bytes(subprocess.check_output(command.split()))

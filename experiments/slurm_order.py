@@ -111,5 +111,6 @@ def report(root):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
         run_slurm(Path(folder))
         report(Path(folder))

@@ -73,7 +73,11 @@ def main(seed, count):
     for arrival, options in jobs(seed, count):
         time.sleep(max(began + arrival - time.monotonic(), 0))
         subprocess.run(["sbatch", "-Q", "-D", "/", "-o", "/dev/null", *options], check=True)
-    while subprocess.check_output(EXPORTS["sacct.txt"].split()).count(b"COMPLETED") < count:
+    while (done := subprocess.check_output(EXPORTS["sacct.txt"].split())).count(
+        b"COMPLETED"
+    ) < count:
+        if b"FAILED" in done:
+            sys.exit("A job failed. Its user must be able to reach this folder.")
         time.sleep(2)
     for name, command in EXPORTS.items():
         Path(name).write_bytes(subprocess.check_output(command.split()))

@@ -1,62 +1,76 @@
 """`evenhand.compare`."""
 
-import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from evenhand.api.inputs import (
-    ConfigSource,
-    Duration,
-    check_config,
-    load_config,
-    load_policy,
-    load_trace,
-    reshape,
-)
+from evenhand.api.inputs import ConfigSource, Duration, check_config, load_config, load_policy
+from evenhand.api.trace_options import TraceOptions
 from evenhand.engine.policy import POLICIES, Policy
-from evenhand.replay.driver import Progress
-from evenhand.replay.parallel import replay_all
-from evenhand.replay.recorded import Fidelity, measure_fidelity, recorded_run
+from evenhand.model.notices import notices_once
+from evenhand.replay.differences import (
+    Findings,
+    RunRanges,
+    change_between,
+    shortest,
+    unlike,
+    wait_ranges,
+)
+from evenhand.replay.doubts import excesses
+from evenhand.replay.driver import Progress, replay
+from evenhand.replay.parallel import Workers
+from evenhand.replay.recorded import measure_fidelity, recorded_run
+from evenhand.replay.repeats import Moves, Sample, check_repeats, sample
 from evenhand.replay.setup import fitted
 from evenhand.replay.simulation import Run, warn_of_unplaceable
-from evenhand.report.comparison import verdicts
 from evenhand.report.comparison_page import write_comparison_page
+from evenhand.report.verdicts import verdicts
 from evenhand.traces.frame_table import TableSource
 from evenhand.traces.layout import Layout
 
+_REPEATS, _REPEATS_IF_LARGE, _LARGE = 8, 4, 100_000
+
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Findings):
     """Each of `runs` is a `Simulation` that also has a `label`, a `cluster` and a `config`.
 
-    If the trace has real start times, the last is `recorded`, and `fidelity` says how near to it
+    Those have the submissions unmoved, while `ranges` and `changes` are over the repeats too. If
+    the trace has real start times, the last run is `recorded`, and `fidelity` says how near to it
     the replays come.
     """
 
-    runs: list[Run]
-    fidelity: Fidelity | None
     _command: str = field(repr=False)
 
     def __str__(self) -> str:
-        found = verdicts(self.runs, self.fidelity)
-        return "\n".join("\n  ".join((each.headline, *each.details)) for each in found)
+        return "\n".join(map(str, verdicts(self)))
 
     def write_report(self, path: str | Path) -> None:
         """Write one HTML file that works offline."""
-        write_comparison_page(self.runs, self.fidelity, self._command, Path(path))
+        write_comparison_page(self, self._command, Path(path))
 
     def to_dict(self) -> dict[str, Any]:
         """What `evenhand compare --json` prints."""
-        fidelity = self.fidelity and asdict(self.fidelity)
-        return {"runs": [run.to_dict() for run in self.runs], "fidelity": fidelity}
+        return {
+            "runs": [run.to_dict() for run in self.runs],
+            "fidelity": self.fidelity and asdict(self.fidelity),
+            "repeats": self.repeats,
+            "moved_by": self.moved_by,
+            "ranges": [asdict(each) for each in self.ranges],
+            "changes": [asdict(each) for each in self.changes],
+            "shortest": self.shortest,
+            "excesses": [asdict(each) for each in self.excesses],
+            "ignored": self.ignored,
+        }
 
 
+@notices_once()
 def compare(
     jobs: TableSource,
     clusters: TableSource | Sequence[TableSource] = (),
@@ -70,15 +84,18 @@ def compare(
     until: Duration | None = None,
     sample_machines: int | None = None,
     seed: int = 0,
+    repeats: int | None = None,
     columns: str | Sequence[str] | None = None,
     mapping: Mapping[str, str] | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
     """Replay `jobs` under every mix of the clusters, configurations and policies.
 
-    If none of the three varies and no policy is named, all built-in policies are compared. The
-    other arguments are those of `simulate`.
+    If none of the three varies and no policy is named, all built-in policies are compared. Each
+    run is repeated with the submissions slightly moved, to tell a real difference from noise:
+    `repeats` is 8 by default, or 4 past 100,000 tasks. The other arguments are those of `simulate`.
     """
+    check_repeats(repeats)
     sources, files, rules = _several(clusters), _several(configs), _several(policies)
     if rules == [None] and len(sources) == len(files) == 1:
         rules = [name for name in POLICIES if name != "slurm"]
@@ -90,38 +107,52 @@ def compare(
         )
     ]
     layout = Layout.of(columns, mapping)
-    workload, machines = load_trace(jobs, sources, layout, sample_machines, seed)
-    workload, changes = reshape(workload, events, load, since, until)
+    trace = TraceOptions(jobs, layout, events, load, since, until, sample_machines, seed)
+    workload, machines, timed = trace.read(sources)
     for config in settings:
         check_config(config, workload, [policy for _, own, policy in mixes if own is config])
     setups, names = [], []
     for cluster_name, cluster in zip(_names(sources, "cluster"), machines, strict=True):
         for config_name, config, policy in mixes:
-            setups.append(fitted(workload, cluster, policy, config, changes))
+            setups.append(fitted(workload, cluster, policy, config, timed))
             names.append((policy.name, config_name, cluster_name or cluster.source))
-    results = zip(setups, replay_all(setups, progress), _labels(names), names, strict=True)
+    own = {"--cluster": sources, "--config": files, "--policy": rules, "--slot": [slot]}
+    command = trace.command("compare", own | {"--repeats": [repeats]})
+
+    moves, size = Moves.of(workload), workload.tasks.height
+    if repeats is None:
+        repeats = _REPEATS if size <= _LARGE else _REPEATS_IF_LARGE
+    with Workers(size, progress, len(setups) * (repeats + 1)) as workers:
+        replayed = workers.run([partial(replay, setup) for setup in setups])
+        moved = workers.run(
+            [partial(sample, setup, moves, n + 1) for n in range(repeats) for setup in setups]
+        )
+    results = zip(setups, replayed, _labels(names), names, strict=True)
     runs = [Run(setup, ran, label, name[2], name[1]) for setup, ran, label, name in results]
     warn_of_unplaceable(*runs)
-    fidelity = None
-    # Under another load, or on a sample of the machines, the record is of something else.
-    if load == 1 and sample_machines is None and (record := recorded_run(runs[0])):
-        fidelity = measure_fidelity(record, runs)
-        runs += [record] if fidelity else []
-    options: dict[str, list[Any]] = {
-        "--columns": [",".join(layout.columns) or None],
-        "--map": [f"{name}={column}" for name, column in layout.renames.items()],
-        "--cluster": sources,
-        "--config": files,
-        "--policy": rules,
-        "--slot": [slot],
-        "--events": [events],
-        "--load": [None if load == 1 else load],
-        "--from": [since],
-        "--until": [until],
-        "--sample-machines": [sample_machines],
-        "--seed": [None if sample_machines is None else seed],
-    }
-    return Comparison(runs, fidelity, _command(jobs, options))
+    samples = [[Sample.of(run.summary), *moved[n :: len(runs)]] for n, run in enumerate(runs)]
+    return _conclude(runs, samples, moves, trace, command)
+
+
+def _conclude(
+    runs: list[Run], samples: list[list[Sample]], moves: Moves, trace: TraceOptions, command: str
+) -> Comparison:
+    first, *others = pairs = list(zip(runs, samples, strict=True))
+    changes, ignored = [change_between(*first, *other) for other in others], unlike(runs)
+    record = recorded_run(runs[0]) if trace.is_as_recorded else None
+    fidelity = measure_fidelity(record, runs) if record else None
+    return Comparison(
+        [*runs, record] if record and fidelity else runs,
+        fidelity,
+        len(samples[0]) - 1,
+        moves.longest,
+        [RunRanges(run.label, wait_ranges(own)) for run, own in pairs],
+        changes,
+        shortest(runs, samples, changes, ignored),
+        excesses(runs, whole_cluster=trace.sample_machines is None),
+        ignored,
+        command,
+    )
 
 
 def _several(given: Any) -> list[Any]:
@@ -153,17 +184,3 @@ def _labels(names: Sequence[tuple[str | None, ...]]) -> list[str]:
         seen[label] += 1
         numbered.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
     return numbered
-
-
-def _command(jobs: TableSource, options: Mapping[str, Sequence[Any]]) -> str:
-    words = ["evenhand", "compare", _word(jobs)]
-    for flag, values in options.items():
-        words += [word for value in values if value is not None for word in (flag, _word(value))]
-    return shlex.join([*words, "--report", "report.html"])
-
-
-def _word(value: object) -> str:
-    """What only Python can pass has no spelling on a command line."""
-    if isinstance(value, Policy):
-        return value.name if value in POLICIES.values() else f"<{value.name}, given in Python>"
-    return "<given in Python>" if isinstance(value, pl.DataFrame | Mapping) else str(value)

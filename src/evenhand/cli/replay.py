@@ -116,6 +116,14 @@ def compare(
     until: Until = None,
     sample_machines: SampleMachines = None,
     seed: Seed = 0,
+    repeats: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Repeat each run with the submissions slightly moved, to measure the noise. "
+            "Default: 8, or 4 past 100,000 tasks.",
+        ),
+    ] = None,
     report: Report = None,
     columns: Columns = None,
     map: Map = None,
@@ -140,15 +148,14 @@ def compare(
             until=until,
             sample_machines=sample_machines,
             seed=seed,
+            repeats=repeats,
             columns=columns,
             mapping=parse_map(map),
             progress=progress,
         )
     if report:
         comparison.write_report(report)
-    print_json(comparison.to_dict()) if json else print_comparison(
-        comparison.runs, comparison.fidelity
-    )
+    print_json(comparison.to_dict()) if json else print_comparison(comparison)
 
 
 @commands.command()

@@ -41,6 +41,10 @@ class Spread:
     p50: float
     p95: float
     max: float
+    p99: float = 0.0
+
+
+STATISTICS = "mean", "p50", "p95", "p99", "max"
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,12 @@ def task_times(workload: Workload, replayed: Replayed) -> pl.DataFrame:
     )
 
 
+def task_keys(workload: Workload) -> pl.DataFrame:
+    """What tells each task from the rest in any run, though other machines may leave rows out."""
+    names = "job", "task", "user", "submit"
+    return workload.tasks.select(*names, copy=pl.int_range(pl.len()).over(names))
+
+
 def window_of(workload: Workload) -> Window:
     submit = pl.col("submit")
     start, end = workload.tasks.select(submit.min(), end=(submit + pl.col("duration")).max()).row(0)
@@ -199,10 +209,10 @@ def _spread(name: str) -> pl.Expr:
         mean=values.mean(),
         p50=values.quantile(0.5, "linear"),
         p95=values.quantile(0.95, "linear"),
+        p99=values.quantile(0.99, "linear"),
         max=values.max(),
     ).alias(name)
 
 
 def _filled(figures: dict[str, float | None], otherwise: float) -> Spread:
-    keys = ("mean", "p50", "p95", "max")
-    return Spread(*(round(figures.get(key) or otherwise, 6) for key in keys))
+    return Spread(**{key: round(figures.get(key) or otherwise, 6) for key in STATISTICS})

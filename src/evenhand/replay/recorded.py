@@ -9,7 +9,7 @@ import polars as pl
 from evenhand.engine.policy import Policy
 from evenhand.model.units import Seconds
 from evenhand.replay.driver import Replayed
-from evenhand.replay.metrics import task_times
+from evenhand.replay.metrics import task_keys, task_times
 from evenhand.replay.simulation import Run
 
 RECORDED = "recorded"
@@ -71,7 +71,9 @@ def measure_fidelity(record: Run, runs: Sequence[Run]) -> Fidelity | None:
 
 
 def _distance(record: Run, run: Run) -> Distance | None:
-    both = _waits(run).join(_waits(record), ["job", "task", "copy"], maintain_order="left")
+    waits = _waits(run)
+    keys = waits.drop("wait").columns
+    both = waits.join(_waits(record), keys, nulls_equal=True, maintain_order="left")
     if both.is_empty():
         return None
     ours, theirs = both["wait"], both["wait_right"]
@@ -81,8 +83,6 @@ def _distance(record: Run, run: Run) -> Distance | None:
 
 
 def _waits(run: Run) -> pl.DataFrame:
-    """Keyed by name, since runs on different clusters may have dropped different rows."""
     workload = run._setup.workload
     times = task_times(workload, run._replayed)
-    keys = workload.tasks.select("job", "task", copy=pl.int_range(pl.len()).over("job", "task"))
-    return keys[times["row"]].with_columns(times["wait"])
+    return task_keys(workload)[times["row"]].with_columns(times["wait"])

@@ -13,11 +13,11 @@ import numpy as np
 import polars as pl
 
 from evenhand.model.arrays import Floats
+from evenhand.replay.differences import Findings
 from evenhand.replay.metrics import task_times
-from evenhand.replay.recorded import Fidelity
 from evenhand.replay.simulation import Run
 from evenhand.replay.timeline import Timeline
-from evenhand.report.comparison import caveats, figures, resources_of, verdicts
+from evenhand.report.comparison import caveats, figures, resources_of
 from evenhand.report.page import (
     Chart,
     Section,
@@ -31,7 +31,8 @@ from evenhand.report.page import (
     time_unit,
     write_page,
 )
-from evenhand.report.user_changes import gains_section, user_label, user_tables
+from evenhand.report.user_changes import gains_section, mean_waits, user_label, user_tables
+from evenhand.report.verdicts import verdicts
 from evenhand.report.wording import full_duration
 
 _MOST_STEPS = 90
@@ -46,21 +47,20 @@ _GREY = "#c4c9cf"
 _NO_LEGEND = {"showlegend": False}
 
 
-def write_comparison_page(
-    runs: Sequence[Run], fidelity: Fidelity | None, command: str, path: Path
-) -> None:
-    gains = gains_section(runs[:-1] if fidelity else runs)
-    sections = [gains, _by_user(runs), _by_size(runs), *_OverTime(runs).sections()]
+def write_comparison_page(found: Findings, command: str, path: Path) -> None:
+    runs = found.runs
+    sections = [gains_section(found), _by_user(found), _by_size(runs), *_OverTime(runs).sections()]
     write_page(
         "comparison.html",
         path,
         [section for section in sections if section.charts],
         source=Path(runs[0]._setup.workload.source).name,
         first=runs[0].summary,
-        verdicts=verdicts(runs, fidelity),
-        figures_table=figures(runs),
-        caveats=caveats(runs),
-        user_tables=user_tables(runs, runs[-1] if fidelity else None),
+        repeats=found.repeats,
+        verdicts=verdicts(found),
+        figures_table=figures(found),
+        caveats=caveats(found),
+        user_tables=user_tables(found),
         command=command,
     )
 
@@ -80,16 +80,16 @@ def _scales(peaks: Sequence[float]) -> list[tuple[float, str]]:
     return [(shared, "") if peak <= shared else (peak, "On a larger scale.") for peak in peaks]
 
 
-def _by_user(runs: Sequence[Run]) -> Section:
+def _by_user(found: Findings) -> Section:
+    runs = found.runs
     busiest = sorted(runs[0].summary.users, key=lambda user: -user.tasks)[:_USERS_AS_BARS]
-    waits = [{u.user: u.wait.mean for u in run.summary.users if u.finished} for run in runs]
     cut = len(busiest) < len(runs[0].summary.users)
     return _wait_section(
         "Waits by user",
         f"The {len(busiest)} users with most tasks." * cut,
         runs,
         {user.user: user_label(user.user) for user in busiest},
-        waits,
+        mean_waits(found),
     )
 
 

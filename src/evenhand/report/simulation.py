@@ -22,7 +22,8 @@ def print_simulation(simulation: Simulation) -> None:
     say(*left_out(summary))
     say(
         f"Wait: mean {format_duration(wait.mean)}, median {format_duration(wait.p50)}, "
-        f"95th percentile {format_duration(wait.p95)}, longest {format_duration(wait.max)}.",
+        f"95th percentile {format_duration(wait.p95)}, 99th {format_duration(wait.p99)}, "
+        f"longest {format_duration(wait.max)}.",
         f"Mean bounded slowdown: {summary.bounded_slowdown.mean:,.2f}. "
         f"The last task ends after {format_duration(summary.last_end - summary.window.start)}.",
         "",

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from evenhand.model.text import shorten
 from evenhand.model.units import Seconds
+from evenhand.replay.differences import Findings
 from evenhand.replay.metrics import UserSummary
+from evenhand.replay.noise import Difference
 from evenhand.replay.simulation import Run
 from evenhand.report.page import Chart, Section, axis, colour, compact, plain, row_axis, time_unit
 from evenhand.report.terminal import counted
-from evenhand.report.wording import full_duration, is_numeric, named
+from evenhand.report.wording import full_duration, is_numeric, named, rough_duration
 
 _NAMED_LOSERS = 10
 _NAMED_GAINERS = 5
@@ -28,9 +31,13 @@ class Change:
 
     user: UserSummary
     lost: int
-    """How many fewer of its tasks finish. Negative if more do."""
-    longer: Seconds
-    """The rise in its mean wait, or 0 if one of the runs finishes none of its tasks."""
+    """How many of its tasks no longer finish. Negative if it loses none, and more finish."""
+    wait: Difference
+    """In its mean wait. There is none if one of the runs finishes none of its tasks."""
+
+    @property
+    def longer(self) -> Seconds:
+        return round(self.wait.rise, 2)
 
     @property
     def shut_out(self) -> bool:
@@ -60,8 +67,13 @@ class Change:
             return f"{'loses' if self.lost > 0 else 'gains'} {counted(abs(self.lost), 'task')}"
         if self.never_runs:
             return "unfinished in both"
-        size = full_duration(abs(self.longer))
-        return "same" if size == "0s" else f"{'+' if self.longer > 0 else '-'}{size}"
+        if full_duration(abs(self.wait.after - self.wait.before)) == "0s":
+            return "same"
+        if self.wait.real is False:
+            return "within noise"
+        size, error = abs(self.longer), self.wait.error
+        written = rough_duration(size, error) if error >= 60 else full_duration(size)
+        return f"{'+' if self.longer > 0 else '-'}{written}"
 
 
 def user_label(user: str) -> str:
@@ -70,21 +82,37 @@ def user_label(user: str) -> str:
     return name if len(name) <= 20 else shorten(name, 13) + name[-7:]
 
 
-def changes(first: Run, run: Run) -> dict[str, Change]:
-    before = {user.user: user for user in first.summary.users}
-    after = {user.user: user for user in run.summary.users}
-    found = {}
-    for name, old in before.items():
-        new = after.get(name) or replace(old, finished=0)
-        longer = new.wait.mean - old.wait.mean if old.finished and new.finished else 0.0
-        found[name] = Change(new, old.finished - new.finished, round(longer, 2))
-    return found
+def mean_waits(found: Findings) -> list[dict[str, Seconds]]:
+    """For each run, the mean wait over its replays of each user who finishes a task."""
+    waits = [{u.user: u.wait.mean for u in run.summary.users if u.finished} for run in found.runs]
+    for own, change in zip(waits[1:], found.changes, strict=False):
+        waits[0].update((user, each.before) for user, each in change.users.items())
+        own.update((user, each.after) for user, each in change.users.items())
+    return waits
 
 
-def gains_section(runs: Sequence[Run]) -> Section:
+def changes(found: Findings) -> list[dict[str, Change]]:
+    """For each run but the first. The record happened once, so its noise is not known."""
+    first, *others = found.runs
+    before, *waits = mean_waits(found)
+    changed = []
+    for run, after, tested in zip_longest(others, waits, found.changes):
+        users, own = {user.user: user for user in run.summary.users}, {}
+        lost, differences = (tested.lost, tested.users) if tested else ({}, {})
+        for old in first.summary.users:
+            name, new = old.user, users.get(old.user) or replace(old, finished=0)
+            both = (before[name], after[name]) if old.finished and new.finished else (0.0, 0.0)
+            wait = differences.get(name) or Difference(*both, 0.0, None)
+            own[name] = Change(new, lost.get(name) or old.finished - new.finished, wait)
+        changed.append(own)
+    return changed
+
+
+def gains_section(found: Findings) -> Section:
+    runs = found.runs[: len(found.ranges)]
     ranked = [
-        sorted(changes(runs[0], run).values(), key=lambda change: change.harm, reverse=True)
-        for run in runs[1:]
+        sorted(own.values(), key=lambda change: change.harm, reverse=True)
+        for own in changes(found)[: len(found.changes)]
     ]
     # One scale for all, since the question is which change helps more.
     waits = [0.0, *(change.longer for own in ranked for change in own if not change.lost)]
@@ -154,7 +182,9 @@ def _tally(ranked: Sequence[Change], shown: int) -> str:
     counts = {
         "Fewer tasks finish": sum(change.lost > 0 for change in ranked),
         "Longer wait": sum(change.loses and not change.lost for change in ranked),
-        "No change": sum(not (c.loses or c.gains or c.never_runs) for c in ranked),
+        "No change" + " beyond noise" * any(c.wait.real is False for c in ranked): sum(
+            not (c.loses or c.gains or c.never_runs) for c in ranked
+        ),
         "Shorter wait": sum(change.gains and not change.lost for change in ranked),
         "More tasks finish": sum(change.lost < 0 for change in ranked),
         "No task finishes in either run": sum(change.never_runs for change in ranked),
@@ -178,21 +208,23 @@ class UserTable(NamedTuple):
     rows: list[tuple[Cell, ...]]
 
 
-def user_tables(runs: Sequence[Run], record: Run | None) -> list[UserTable]:
+def user_tables(found: Findings) -> list[UserTable]:
     """Every table starts with the first run, so that each can be read alone."""
-    first, *others = runs
-    changed = [changes(first, run) for run in others]
-    users = _listed(first, [c for run, c in zip(others, changed, strict=True) if run is not record])
+    first, *others = found.runs
+    changed, (before, *waits) = changes(found), mean_waits(found)
+    record = others[-1] if found.fidelity else None
+    users = _listed(first, changed[: len(found.changes)])
     names = [user.user for user in users]
     leading = [
         list(map(Cell, (named("user", name) for name in names), _ranks(map(_natural, names)))),
         [Cell(f"{user.tasks:,}", user.tasks) for user in users],
-        _waits(users, recorded=False),
+        _waits(users, before, recorded=False),
     ]
     pairs = []
-    for run, own in zip(others, changed, strict=True):
+    for run, own, after in zip(others, changed, waits, strict=True):
         listed, recorded = [own[name] for name in names], run is record
-        pairs.append([_waits([c.user for c in listed], recorded), _changes(listed, recorded)])
+        theirs = [change.user for change in listed]
+        pairs.append([_waits(theirs, after, recorded), _changes(listed, recorded)])
     count = math.ceil(len(others) / _RUNS_IN_A_TABLE) or 1
     size = math.ceil(len(others) / count)
     tables = []
@@ -213,8 +245,8 @@ def _listed(first: Run, changed: Sequence[dict[str, Change]]) -> list[UserSummar
     return [user for n, user in enumerate(users) if n < _MOST_ROWS or user.user in charted]
 
 
-def _waits(users: Sequence[UserSummary], recorded: bool) -> list[Cell]:
-    ranks = _ranks(user.wait.mean if user.finished else math.inf for user in users)
+def _waits(users: Sequence[UserSummary], waits: dict[str, Seconds], recorded: bool) -> list[Cell]:
+    ranks = _ranks(waits.get(user.user, math.inf) for user in users)
     absent = "not recorded" if recorded else "unfinished"
     cells = []
     for user, rank in zip(users, ranks, strict=True):
@@ -222,7 +254,8 @@ def _waits(users: Sequence[UserSummary], recorded: bool) -> list[Cell]:
             cells.append(Cell(f"all {absent}", rank, alarming=not recorded))
             continue
         left = user.tasks - user.finished
-        cells.append(Cell(full_duration(user.wait.mean), rank, f"{left:,} {absent}" * (left > 0)))
+        note = f"{left:,} {absent}" * (left > 0)
+        cells.append(Cell(full_duration(waits[user.user]), rank, note))
     return cells
 
 

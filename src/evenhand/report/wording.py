@@ -1,12 +1,14 @@
 """Names and numbers, written for a reader who cannot ask what they mean."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
 from evenhand.model.units import Seconds, format_duration
 
 _NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,]*")
 _EXACT_BELOW = 1e15
+_ROUND_TIMES = (86400, 3600, 600, 60, 10, 1)
 
 
 def is_numeric(name: str) -> bool:
@@ -25,6 +27,18 @@ def full_duration(seconds: Seconds) -> str:
     hours, minutes = divmod(round(seconds / 60), 60)
     parts = zip((*divmod(hours, 24), minutes), "dhm", strict=True)
     return "".join(f"{count}{unit}" for count, unit in parts if count)
+
+
+def rough_duration(seconds: Seconds, error: Seconds) -> str:
+    """Without the digits that a standard error of `error` leaves meaningless."""
+    step = next((each for each in _ROUND_TIMES if each <= min(2 * error, seconds / 2)), 0)
+    return format_duration(round(seconds / step) * step if step else seconds)
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """Such as `a, b and c`, or `a, b, c and 2 more`."""
+    shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else names
+    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
 
 
 def full_number(value: float, digits: int = 6) -> str:

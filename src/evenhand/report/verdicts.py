@@ -1,0 +1,289 @@
+"""What a comparison found, in words. Whatever would make the waits mislead comes before them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from evenhand.model.text import shorten
+from evenhand.model.units import format_amount, format_duration
+from evenhand.replay.differences import Findings, RunChange
+from evenhand.replay.doubts import Excess
+from evenhand.replay.noise import Difference, Range
+from evenhand.replay.recorded import Distance, Fidelity
+from evenhand.replay.simulation import Run
+from evenhand.report.terminal import counted, say
+from evenhand.report.wording import listed, named, rough_duration
+
+_NAMED_USERS = 3
+_SMALL_GAP = 60.0
+_NEEDS = {"gpu_model": "GPU models", "constraint": "features"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    headline: str
+    details: list[str] = field(default_factory=list)
+    alarming: bool = False
+
+    def __str__(self) -> str:
+        return "\n  ".join((self.headline, *self.details))
+
+
+def print_verdicts(found: Iterable[Verdict]) -> None:
+    for verdict in found:
+        say(verdict.headline, *(f"  {line}" for line in verdict.details), "")
+
+
+def mean_of(wait: Range) -> str:
+    return rough_duration(wait.mean, wait.error)
+
+
+def span_of(wait: Range) -> str:
+    ends = (rough_duration(each, wait.error) for each in (wait.low, wait.high))
+    return " to ".join(dict.fromkeys(ends))
+
+
+def verdicts(found: Findings) -> list[Verdict]:
+    first = found.runs[0]
+    against = [_against(found, index) for index in range(1, len(found.ranges))]
+    own = [each for each in found.excesses if each.cluster == first.cluster]
+    return [
+        *impossible(own, first._setup.cluster.in_bytes),
+        *(verdict for verdict in against if verdict.alarming),
+        *_unlike(found.ignored),
+        *far_from_the_record(found.fidelity, "changes"),
+        *_shortest(found),
+        *(verdict for verdict in against if not verdict.alarming),
+        *_trust(found.fidelity),
+    ]
+
+
+def impossible(excesses: Sequence[Excess], in_bytes: frozenset[str]) -> Iterator[Verdict]:
+    if peaks := [each for each in excesses if each.kind == "peak"]:
+        used, had = _amounts(peaks, in_bytes)
+        yield Verdict(
+            f"These jobs cannot have run on {peaks[0].cluster}: the record has {used} in use at "
+            f"once, and it has {had}.",
+            [
+                "Check that it lists every machine, and that the jobs' amounts are for each task "
+                "and in its units. Until then, do not rely on what follows."
+            ],
+            alarming=True,
+        )
+    if loads := [each for each in excesses if each.kind == "load"]:
+        yield Verdict(
+            f"{loads[0].cluster} cannot keep up: {_overload(loads, in_bytes)}",
+            ["Its queue only grows, so its waits depend on how long the trace is."],
+            alarming=True,
+        )
+
+
+def _overload(loads: Sequence[Excess], in_bytes: frozenset[str]) -> str:
+    needed, had = _amounts(loads, in_bytes)
+    return f"the jobs need {needed} on average, and it has {had}."
+
+
+def _amounts(excesses: Sequence[Excess], in_bytes: frozenset[str]) -> tuple[str, str]:
+    def written(amount: float, name: str) -> str:
+        return f"{format_amount(round(amount, 1) or amount, name in in_bytes)} {name}"
+
+    return (
+        listed([written(each.amount, each.resource) for each in excesses]),
+        listed([written(each.capacity, each.resource) for each in excesses]),
+    )
+
+
+def _unlike(ignored: Mapping[str, list[str]]) -> Iterator[Verdict]:
+    for needs in dict.fromkeys(map(tuple, ignored.values())):
+        labels = listed([label for label, own in ignored.items() if tuple(own) == needs])
+        what = listed([_NEEDS.get(need, need) for need in needs])
+        yield Verdict(
+            f"The runs are not like for like: the machines of {labels} do not list {what}.",
+            ["No job waits for what is not listed. Give every cluster the same columns."],
+            alarming=True,
+        )
+
+
+def nearest(fidelity: Fidelity) -> Distance:
+    return next(each for each in fidelity.distances if each.label == fidelity.nearest)
+
+
+def far_from_the_record(fidelity: Fidelity | None, what: str) -> Iterator[Verdict]:
+    near = fidelity and nearest(fidelity)
+    if near and near.distribution_gap > max(near.recorded_mean_wait / 2, _SMALL_GAP):
+        yield Verdict(f"No replay is near what was recorded, so take these {what} as rough.")
+
+
+def _trust(fidelity: Fidelity | None) -> Iterator[Verdict]:
+    if not fidelity:
+        return
+    near = nearest(fidelity)
+    yield Verdict(
+        f"Nearest to what was recorded: {near.label}, with an unmoved mean wait of "
+        f"{format_duration(near.mean_wait)} against {format_duration(near.recorded_mean_wait)}.",
+        [
+            f"Waits of equal rank are {format_duration(near.distribution_gap)} apart on average, "
+            f"and a task's own two waits {format_duration(near.task_gap)}.",
+            f"Not modelled: {'; '.join(fidelity.not_modelled)}.",
+        ],
+    )
+
+
+def _shortest(found: Findings) -> Iterator[Verdict]:
+    if len(found.ranges) <= 2 or not found.shortest:
+        return
+    least = next(each.wait["mean"] for each in found.ranges if each.label == found.shortest[0])
+    wait = mean_of(least)
+    if found.repeats and len(found.shortest) == len(found.ranges):
+        yield Verdict(f"No run has the shortest mean wait: all are within noise of {wait}.")
+        return
+    among = ""
+    if any(change.loses_work or change.gained for change in found.changes):
+        among = " of the runs that lose no work"
+    elif found.ignored:
+        among = " of the runs that count every need"
+    tie = ", within noise of one another" * (found.repeats > 0 and len(found.shortest) > 1)
+    yield Verdict(f"Shortest mean wait{among}: {', '.join(found.shortest)} ({wait}){tie}.")
+
+
+def _against(found: Findings, index: int) -> Verdict:
+    first, other, change = found.runs[0], found.runs[index], found.changes[index - 1]
+    title = f"{other.label} against {first.label}"
+    was, now = found.ranges[0].wait, found.ranges[index].wait
+    if found.ignored.get(first.label) != found.ignored.get(other.label):
+        title += ", not like for like"
+    more = other.summary.jobs.finished - first.summary.jobs.finished
+    work = list(_work(found, index))
+    figures = (*change.wait.values(), *change.users.values(), *change.utilization.values())
+    if not (work or more or any(abs(each.after - each.before) > 1e-6 for each in figures)):
+        return Verdict(f"{title}: no difference in any user's mean wait or in utilisation.")
+    details = [*_added(found, index)]
+    if work:
+        headline, *rest = work
+        before, after = mean_of(was["mean"]), mean_of(now["mean"])
+        details[:0] = [
+            *(f"Also, {each}." for each in rest),
+            f"So the waits are not of the same tasks: their mean is {after} against {before}.",
+        ]
+    else:
+        shifts = {n: _shift(each, mean_of(was[n]), mean_of(now[n])) for n, each in change.wait.items()}
+        headline = f"mean wait {shifts['mean']}"
+        if more:
+            fewer = f"{counted(abs(more), 'task')} {'more' if more > 0 else 'fewer'}"
+            details.insert(0, f"It finishes {fewer}, so the waits are not of the same tasks.")
+        if " to " in (spans := f"{span_of(now['mean'])}, against {span_of(was['mean'])}"):
+            details.append(f"Over the replays the mean is {spans}.")
+        details.append("95th percentile wait {p95}; 99th {p99}; longest {max}.".format_map(shifts))
+    details += [_utilization(change), *_users(change, whole=not change.loses_work and more >= 0)]
+    return Verdict(f"{title}: {headline}.", [*details, *_teams(change)], change.loses_work)
+
+
+def _work(found: Findings, index: int) -> Iterator[str]:
+    first, other, change = found.runs[0], found.runs[index], found.changes[index - 1]
+    if change.lost:
+        yield f"{_whose(change.lost, first, 'loses')}, which {other.label} cannot run"
+    elif change.strands_more:
+        replays = counted(found.repeats + 1, "replay")
+        yield f"it strands more tasks in {change.strands_more} of {replays}"
+    if change.gained:
+        yield f"{_whose(change.gained, other, 'gains')}, which {first.label} cannot run"
+
+
+def _whose(tasks: Mapping[str, int], run: Run, verb: str) -> str:
+    """Those with all their work at stake are named first."""
+    total = {user.user: user.tasks for user in run.summary.users}
+
+    def part(user: str) -> str:
+        if tasks[user] < total[user]:
+            return f"{tasks[user]:,} of {counted(total[user], 'task')}"
+        return "their only task" if total[user] == 1 else f"all {total[user]:,} tasks"
+
+    users = sorted(tasks, key=lambda user: tasks[user] < total[user])
+    each = [f"{user_name(user)} {verb} {part(user)}" for user in users[:_NAMED_USERS]]
+    if rest := users[_NAMED_USERS:]:
+        count = counted(sum(tasks[user] for user in rest), "task")
+        each.append(f"{counted(len(rest), 'other user')} {count}")
+    return listed(each, len(each))
+
+
+def user_name(user: str) -> str:
+    return shorten(named("user", user), 24)
+
+
+def _added(found: Findings, index: int) -> Iterator[str]:
+    first, other = found.runs[0], found.runs[index]
+    before, after = first.summary, other.summary
+    sized = first._setup.cluster.in_bytes | other._setup.cluster.in_bytes
+    unlisted = {need for run in (first, other) for need in found.ignored.get(run.label, ())}
+    more: dict[str, float] = {"machines": after.machines - before.machines}
+    for name in before.capacity | after.capacity:
+        more[name] = after.capacity.get(name, 0) - before.capacity.get(name, 0)
+    parts = [
+        f"{'+' if n > 0 else '-'}{format_amount(abs(n), name in sized)} {name}"
+        for name, n in more.items()
+        if n and name not in unlisted
+    ]
+    if parts:
+        yield f"It has {', '.join(parts)}."
+    if loads := [each for each in found.excesses if each.cluster == other.cluster != first.cluster]:
+        yield f"It cannot keep up: {_overload(loads, sized)}"
+
+
+def _utilization(change: RunChange) -> str:
+    used = change.utilization
+    moved = [f"{n} {each.rise * 100:+.1f}" for n, each in used.items() if abs(each.rise) >= 0.0005]
+    if moved:
+        return f"Utilisation, in points: {', '.join(moved)}."
+    same = all(abs(each.after - each.before) < 0.0005 for each in used.values())
+    return f"Utilisation is {'the same' if same else 'within noise'}."
+
+
+def _users(change: RunChange, whole: bool) -> Iterator[str]:
+    """A user who loses work does not gain. Only a `whole` run can be one where nobody loses."""
+    for verb, sign in ("gain", -1), ("lose", 1):
+        waits = {
+            user: each
+            for user, each in change.users.items()
+            if sign * (each.after - each.before) > 1e-6 and (sign > 0 or user not in change.lost)
+        }
+        users = sorted((u for u in waits if waits[u].rise), key=lambda u: -abs(waits[u].rise))
+        most = ", ".join(
+            f"{user_name(user)} ({rough_duration(abs(waits[user].rise), waits[user].error)})"
+            for user in users[:_NAMED_USERS]
+        )
+        if len(users) == 1:
+            yield f"1 user {verb}s in mean wait: {most}."
+        elif users:
+            yield f"{counted(len(users), 'user')} {verb} in mean wait, most of all {most}."
+        elif whole and not (change.gained and sign < 0):
+            yield f"Nobody {verb}s{' beyond noise' * bool(waits)}."
+
+
+def _teams(change: RunChange) -> Iterator[str]:
+    for team, wait in sorted(change.teams.items(), key=lambda e: -abs(e[1].rise))[:_NAMED_USERS]:
+        if wait.rise:
+            ends = (rough_duration(each, wait.error) for each in (wait.before, wait.after))
+            yield f"Team {shorten(team, 24)}: mean wait {_shift(wait, *ends)}."
+
+
+def _shift(wait: Difference, before: str, after: str) -> str:
+    if wait.before == wait.after:
+        return f"stays {before}"
+    if not wait.rise:
+        return f"is within noise ({' against '.join(dict.fromkeys((after, before)))})"
+    verb = "rises" if wait.rise > 0 else "falls"
+    if before == after:
+        return f"{verb} by {rough_duration(abs(wait.rise), wait.error)} to {after}{_size(wait)}"
+    return f"{verb} from {before} to {after}{_size(wait)}"
+
+
+def _size(wait: Difference) -> str:
+    if not wait.before:
+        return ""
+    ratio, error = wait.after / wait.before, wait.error / wait.before
+    if ratio >= 3:
+        return f" ({ratio:,.{int(error < 0.5)}f} times)"
+    percent = 100 * (ratio - 1)
+    if wait.real is None or percent < -99:
+        return f" ({percent:+.1f}%)"
+    step = 5 if error > 0.025 and percent > -90 and abs(percent) > 5 else 1
+    return f" ({round(percent / step) * step:+}%)"

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from evenhand.api.compare import compare as compare
     from evenhand.api.market import MarketSolution as MarketSolution
     from evenhand.api.market import solve_market as solve_market
+    from evenhand.api.plan import Plan as Plan
+    from evenhand.api.plan import plan as plan
     from evenhand.api.simulate import simulate as simulate
     from evenhand.client import Client as Client
     from evenhand.client.executor import Executor as Executor
@@ -30,11 +32,13 @@ _HOMES = {
     "InputError": "model.errors",
     "JobError": "client.executor",
     "MarketSolution": "api.market",
+    "Plan": "api.plan",
     "Policy": "engine.policy",
     "ServiceError": "model.errors",
     "Simulation": "replay.simulation",
     "allocate": "api.allocate",
     "compare": "api.compare",
+    "plan": "api.plan",
     "simulate": "api.simulate",
     "solve_market": "api.market",
 }

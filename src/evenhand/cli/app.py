@@ -16,6 +16,7 @@ from evenhand.cli import (
     host,
     jobs,
     market,
+    plan,
     processes,
     queue,
     replay,
@@ -46,6 +47,7 @@ for group in (
     credits,
     demo,
     replay,
+    plan,
     files,
     market,
 ):

@@ -7,10 +7,12 @@ import polars as pl
 
 from evenhand.model.units import Seconds
 from evenhand.replay.doubts import Excess, ignored_needs
+from evenhand.replay.driver import Replayed
 from evenhand.replay.metrics import STATISTICS, task_keys
 from evenhand.replay.noise import Difference, Figures, Range, differences
 from evenhand.replay.recorded import Fidelity
 from evenhand.replay.repeats import Sample
+from evenhand.replay.setup import Setup
 from evenhand.replay.simulation import Run
 
 
@@ -98,10 +100,9 @@ def lost_tasks(first: Run, other: Run) -> dict[str, int]:
     return _by_user(lost["user"])
 
 
-def dropped_tasks(run: Run) -> dict[str, int]:
-    """For each user, the tasks that are unplaceable or stranded."""
-    rows = run._replayed.dropped.filter(pl.col("outcome") != "withdrawn")["row"]
-    return _by_user(run._setup.workload.tasks["user"][rows])
+def unplaceable_tasks(setup: Setup, replayed: Replayed) -> dict[str, int]:
+    rows = replayed.dropped.filter(outcome="unplaceable")["row"]
+    return _by_user(setup.workload.tasks["user"][rows])
 
 
 def _by_user(users: pl.Series) -> dict[str, int]:

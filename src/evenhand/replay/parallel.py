@@ -17,8 +17,8 @@ _Result = TypeVar("_Result")
 class Workers:
     """Processes that start once there is enough to do, and stay until the `with` block ends."""
 
-    def __init__(self, tasks: int, progress: Progress | None, expected: int = 0) -> None:
-        """Each replay has `tasks` tasks. `expected` is the number of replays, if that is known."""
+    def __init__(self, tasks: int, progress: Progress | None = None, expected: int = 0) -> None:
+        """Each replay has `tasks` tasks. `expected` is their number, for `progress`."""
         self._tasks = tasks
         self._progress = progress
         self._expected = expected

@@ -53,7 +53,7 @@ def verdicts(found: Findings) -> list[Verdict]:
         *far_from_the_record(found.fidelity, "changes"),
         *_shortest(found),
         *(verdict for verdict in against if not verdict.alarming),
-        *_trust(found.fidelity),
+        *against_the_record(found.fidelity, "Nearest to what was recorded"),
     ]
 
 
@@ -103,22 +103,22 @@ def _unlike(ignored: Mapping[str, list[str]]) -> Iterator[Verdict]:
         )
 
 
-def nearest(fidelity: Fidelity) -> Distance:
+def _nearest(fidelity: Fidelity) -> Distance:
     return next(each for each in fidelity.distances if each.label == fidelity.nearest)
 
 
 def far_from_the_record(fidelity: Fidelity | None, what: str) -> Iterator[Verdict]:
-    near = fidelity and nearest(fidelity)
+    near = fidelity and _nearest(fidelity)
     if near and near.distribution_gap > max(near.recorded_mean_wait / 2, _SMALL_GAP):
         yield Verdict(f"No replay is near what was recorded, so take these {what} as rough.")
 
 
-def _trust(fidelity: Fidelity | None) -> Iterator[Verdict]:
+def against_the_record(fidelity: Fidelity | None, title: str) -> Iterator[Verdict]:
     if not fidelity:
         return
-    near = nearest(fidelity)
+    near = _nearest(fidelity)
     yield Verdict(
-        f"Nearest to what was recorded: {near.label}, with an unmoved mean wait of "
+        f"{title}: {near.label}, with an unmoved mean wait of "
         f"{format_duration(near.mean_wait)} against {format_duration(near.recorded_mean_wait)}.",
         [
             f"Waits of equal rank are {format_duration(near.distribution_gap)} apart on average, "
@@ -165,7 +165,9 @@ def _against(found: Findings, index: int) -> Verdict:
             f"So the waits are not of the same tasks: their mean is {after} against {before}.",
         ]
     else:
-        shifts = {n: _shift(each, mean_of(was[n]), mean_of(now[n])) for n, each in change.wait.items()}
+        shifts = {
+            n: _shift(each, mean_of(was[n]), mean_of(now[n])) for n, each in change.wait.items()
+        }
         headline = f"mean wait {shifts['mean']}"
         if more:
             fewer = f"{counted(abs(more), 'task')} {'more' if more > 0 else 'fewer'}"

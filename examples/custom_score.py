@@ -14,7 +14,8 @@ def leave_it_balanced(demand, free, capacity):
 
 here = Path(__file__).parent
 policies = ["mdrf", "drfh", "drf", evenhand.Policy("mine", placement=leave_it_balanced)]
-for run in evenhand.compare(here / "jobs.csv", here / "machines.csv", policies=policies).runs:
+files = here / "jobs.csv", here / "machines.csv"
+for run in evenhand.compare(*files, policies=policies, repeats=0).runs:
     summary = run.summary
     print(
         f"{run.label:5} mean wait {summary.wait.mean:5.0f} s, GPUs {summary.utilization['gpu']:.1%}"

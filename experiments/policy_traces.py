@@ -13,7 +13,7 @@ CASES = {
 
 def main():
     compared = {
-        name: compare(TRACES / path, policies=policies, **options)
+        name: compare(TRACES / path, policies=policies, repeats=0, **options)
         for name, (path, policies, options) in CASES.items()
     }
     rows = [

@@ -65,6 +65,8 @@ def test_the_summary_shows_names_as_text(evenhand, write):
         ((*SIMULATE, "--sample-machines", "7"), "Cannot draw 7 machines from the 6"),
         ((*SIMULATE, "--schedule", "no/such/out.csv"), "Cannot write"),
         ((*SIMULATE, "--schedule", "jobs.csv"), "also an input"),
+        (("compare", *SIMULATE[1:], "--repeats", "-1"), "--repeats -1 is not a count"),
+        (("compare", *SIMULATE[1:], "--repeats", "1001"), "past the limit of 1,000"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(evenhand, arguments, complaint):
@@ -92,9 +94,21 @@ def test_a_terminal_gets_a_progress_bar_and_stdout_stays_json(tmp_path):
 
 def test_compare_leads_with_the_verdict(evenhand, write):
     write("few.csv", MACHINES.replace("big,2", "big,1"))
-    lines = evenhand("compare", *SIMULATE[1:], "--cluster", "few.csv").stdout.splitlines()
+    command = "compare", *SIMULATE[1:], "--cluster", "few.csv"
+    lines = evenhand(*command).stdout.splitlines()
     assert lines[0].startswith("few against machines: mean wait rises from 1h33m to 3h54m")
     assert "  1 user loses in mean wait: ana (2h24m)." in lines
+    result = json.loads(evenhand(*command, "--repeats", "2", "--json").stdout)
+    assert (result["repeats"], result["changes"][0]["wait"]["p99"]["real"]) == (2, True)
+
+
+def test_plan_prints_the_count(evenhand):
+    command = "plan", *SIMULATE[1:], "--vary", "big", "--target", "p95=2h"
+    assert evenhand(*command).stdout.startswith(
+        "The smallest count of big with a p95 wait of at most 2h is 3: 1 more than today's 2."
+    )
+    result = json.loads(evenhand(*command, "--target", "max=1h", "--price", "big=5", "--json").stdout)
+    assert (result["count"], result["cost"]) == (5, 15)
 
 
 def test_allocate_prints_each_witness(evenhand, write):

@@ -41,9 +41,11 @@ def test_commands_keep_the_keys_that_they_put_round_a_reply(served, command, key
 def test_offline_commands_print_the_attributes_that_the_snapshot_has():
     examples = reference.PAGE.parents[1] / "examples"
     files = examples / "jobs.csv", examples / "machines.csv"
-    comparison = evenhand.compare(*files, policies="fifo")
+    comparison = evenhand.compare(*files, policies="fifo", repeats=0)
     (run,) = comparison.runs
-    assert comparison.to_dict() == {"runs": [run.to_dict()], "fidelity": None}
+    assert (comparison.to_dict()["runs"], comparison.fidelity) == ([run.to_dict()], None)
     assert run.to_dict().keys() >= {"label", "cluster", "config", *vars(run.summary)}
     solution = evenhand.solve_market(examples / "market.toml")
-    assert solution.to_dict().keys() == {key for key in vars(solution) if key[0] != "_"}
+    plan = evenhand.plan(*files, vary="big", target="max=1w", until="1m", repeats=0)
+    for result in comparison, solution, plan:
+        assert result.to_dict().keys() == {key for key in vars(result) if key[0] != "_"}

@@ -26,7 +26,7 @@ def test_compare_gives_the_numbers_of_separate_runs(write, monkeypatch, worth_a_
         "events": write("e.csv", "time,event,machine\n1h,down,big-1"),
     }
 
-    runs = compare(JOBS, clusters, configs=configs, policies=policies, **options).runs
+    runs = compare(JOBS, clusters, configs=configs, policies=policies, repeats=1, **options).runs
 
     assert [run.label for run in runs[:2]] == [
         "slots + even + machines",
@@ -42,11 +42,11 @@ def test_compare_gives_the_numbers_of_separate_runs(write, monkeypatch, worth_a_
 
 
 def test_with_nothing_to_vary_all_policies_are_compared():
-    assert [run.label for run in compare(JOBS, MACHINES).runs] == list(POLICIES)
+    assert [run.label for run in compare(JOBS, MACHINES, repeats=0).runs] == list(POLICIES)
 
 
 def test_a_weight_for_a_user_with_no_jobs_gets_a_notice(caplog):
-    compare(JOBS, MACHINES, configs=[{}, {"users": {"anna": {"weight": 2}}}])
+    compare(JOBS, MACHINES, configs=[{}, {"users": {"anna": {"weight": 2}}}], repeats=0)
     assert "no job here: the user 'anna'" in caplog.text
 
 
@@ -57,20 +57,21 @@ def test_the_example_score_runs_beside_the_built_in_ones():
 
 def test_a_team_that_is_misspelt_or_does_not_count_is_named(caplog):
     config = {"teams": {"Speach": {"weight": 3}}}
-    compare(EXAMPLES / "sacct.txt", policies=["easy", "fairshare"], configs=config)
+    compare(EXAMPLES / "sacct.txt", policies=["easy", "fairshare"], configs=config, repeats=0)
     assert "the team 'Speach'. Did you mean 'speech'" in caplog.text
     assert "The weights of teams do not count under easy." in caplog.text
 
 
 def test_a_comparison_says_what_was_added_how_teams_fare_and_when_it_is_far_from_the_record():
     machines = [pl.DataFrame({"machine": "m", "count": n, "gpu": 4}) for n in (1, 2)]
-    comparison = compare(EXAMPLES / "sacct.txt", machines)
+    comparison = compare(EXAMPLES / "sacct.txt", machines, repeats=0)
     assert [(each.team, each.finished) for each in comparison.runs[-1].summary.teams] == [
         ("speech", 44),
         ("vision", 74),
     ]
     words = str(comparison)
-    assert words.startswith("No replay is near")
+    assert words.startswith("These jobs cannot have run on cluster 1: the record has 16 gpu")
+    assert words.index("No replay is near") < words.index("cluster 2 against")
     assert "It has +1 machines, +4 gpu." in words
     assert "Team vision: mean wait falls" in words
 

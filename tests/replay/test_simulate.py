@@ -104,7 +104,7 @@ def test_an_evicted_run_is_lost_unless_it_ends_within_the_grace(replay, duration
 
 @pytest.mark.slow
 def test_balanced_keeps_the_google_trace_within_a_point_of_mdrf(traces):
-    options = {"sample_machines": 1500, "seed": 1, "policies": ["mdrf", "balanced"]}
+    options = {"sample_machines": 1500, "seed": 1, "policies": ["mdrf", "balanced"], "repeats": 0}
     mdrf, balanced = (run.summary for run in compare(traces / "google-2011", **options).runs)
     assert mdrf.jobs.finished == balanced.jobs.finished == 695_149
     assert mdrf.utilization["cpu"] == pytest.approx(0.876, abs=0.02)

@@ -68,7 +68,7 @@ def test_eight_runs_with_long_labels_and_many_columns_print_whole(report, write,
     jobs = jobs_of(*((name, 0, 11 * DAY + 4321, 1) for name in names))
     label = "<b>{}" + "_more_machines_than_today" * 3
     clusters = [write(f"{label.format(n)}.csv", f"machine,cpu\nbox,{9 - n}\n") for n in range(8)]
-    page = on_a4(report(compare(jobs, clusters, policies="fifo")))
+    page = on_a4(report(compare(jobs, clusters, policies="fifo", repeats=0)))
 
     assert cut_off(page) == []
     assert page.get_by_role("columnheader", name="range").count() == 4
@@ -82,7 +82,7 @@ def test_eight_runs_with_long_labels_and_many_columns_print_whole(report, write,
 
 def test_the_users_sort_by_value_with_the_mouse_and_the_keyboard(report):
     jobs = jobs_of(("100", 0, 540, 1), ("9", 0, 6660, 1), ("10", 0, 81840, 1), ("ana", 0, 1, 1))
-    page = report(compare(jobs, [box(4), box(1)], policies="fifo"))
+    page = report(compare(jobs, [box(4), box(1)], policies="fifo", repeats=0))
     change = page.get_by_role("button", name="change")
 
     change.click()
@@ -98,7 +98,7 @@ def test_users_whose_tasks_do_not_finish_are_the_worst_losers(report):
     waiting = ((f"u{number}", 0, DAY, 1) for number in range(20))
     large = [("all", 0, 1, 4), ("some", 0, 1, 4), ("some", 0, 1, 4), ("some", 0, 1, 1)]
     jobs = jobs_of(*waiting, *large, ("never", 0, 1, 99))
-    page = report(compare(jobs, [box(40), box(2)], policies="fifo"))
+    page = report(compare(jobs, [box(40), box(2)], policies="fifo", repeats=0))
 
     chart = page.locator("figure").first
     assert named_in(chart)[:3] == ["all", "some", "u18"]
@@ -112,9 +112,20 @@ def test_users_whose_tasks_do_not_finish_are_the_worst_losers(report):
     assert column(page, 5)[:3] == ["loses 2 tasks", "loses every task", "unfinished in both"]
 
 
+def test_the_page_leads_with_lost_work_and_calls_noise_so(report):
+    jobs = jobs_of(("ana", 0, DAY, 1), ("ben", 600, 60, 1), ("cy", 1200, 60, 1), ("ola", 0, 1, 2))
+    wide, narrow = box(2), box(1, count=2)
+    page = report(compare(jobs, [wide, narrow], policies="fifo"))
+    assert "ola loses their only task" in page.locator(".verdict.alarming").first.inner_text()
+
+    jobs = jobs_of(("ana", 0, DAY, 1), ("ben", 600, 60, 1), ("cy", 1200, 90, 1))
+    page = report(compare(jobs, box(1), policies="fifo", configs=[{}, {"slot": "7s"}]))
+    assert column(page, 5)[1:] == ["within noise"] * 2
+
+
 def test_a_year_is_drawn_by_the_week_and_equal_runs_do_not_hide_each_other(report):
     jobs = jobs_of(*(("ana", day * DAY, DAY / 2, 1) for day in range(364)))
-    page = report(compare(jobs, box(1), policies=["fifo", "easy", "drf"]))
+    page = report(compare(jobs, box(1), policies=["fifo", "easy", "drf"], repeats=0))
 
     charts = page.locator("h2:text('Utilisation of cpu') + p + div .chart").all()
     drawn = [chart.evaluate("chart => chart.data") for chart in charts]
@@ -130,6 +141,7 @@ def test_a_report_of_many_users_stays_small(tmp_path):
     rng = np.random.default_rng(1)
     jobs = pl.DataFrame({"user": rng.integers(3000, size=9000), "submit": rng.uniform(0, 99, 9000)})
     machines = pl.DataFrame({"machine": ["box"], "cpu": [50]})
-    result = compare(jobs.with_columns(duration=1, cpu=1), machines, policies=["mdrf", "fifo"])
+    jobs = jobs.with_columns(duration=1, cpu=1)
+    result = compare(jobs, machines, policies=["mdrf", "fifo"], repeats=0)
     result.write_report(tmp_path / "r.html")
     assert (tmp_path / "r.html").stat().st_size < 6e6

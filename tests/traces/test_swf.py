@@ -59,7 +59,8 @@ def test_the_public_logs_have_their_known_totals(traces, name, totals):
 
 
 def test_kth_matches_the_reference_and_balanced_beats_easy(traces):
-    runs = compare(traces / "swf" / "KTH-SP2.swf", policies=["fifo", "easy", "balanced"]).runs
+    policies = ["fifo", "easy", "balanced"]
+    runs = compare(traces / "swf" / "KTH-SP2.swf", policies=policies, repeats=0).runs
     fifo, easy, balanced, _recorded = (
         (round(each.wait.mean, 2), each.wait.max, round(each.bounded_slowdown.mean, 2))
         for each in (run.summary for run in runs)

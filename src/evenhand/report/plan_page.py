@@ -15,6 +15,7 @@ from evenhand.report.wording import full_duration
 _TICKS = (1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
 _FINER_TICKS = (3, 30, 180, 1800, 2 * 3600, 12 * 3600, 3 * 86400)
 _LEAST_WAIT = 1.0
+_ROOM_FOR_LABELS = 0.2
 _FARTHEST = 2.5
 """Times the cost or count of the best choice. Galloping tries some far beyond it."""
 
@@ -65,7 +66,8 @@ class _Plot:
         )
         traces = [self._points(name, *group) for group in groups if group[-1]]
         ends = [most, *(end for t in trials for end in (t.wait[name].low, t.wait[name].high))]
-        low, high = _drawn(min(ends)) / 1.5, _drawn(max(ends)) * 2.5
+        low, high = _drawn(min(ends)) / 1.5, _drawn(max(ends)) * 1.2
+        high *= (high / low) ** _ROOM_FOR_LABELS
         ticks = sorted(_TICKS + _FINER_TICKS * (high < 300 * low))
         y = axis(
             f"{name} wait",

@@ -107,7 +107,9 @@ def test_plan_prints_the_count(evenhand):
     assert evenhand(*command).stdout.startswith(
         "The smallest count of big with a p95 wait of at most 2h is 3: 1 more than today's 2."
     )
-    result = json.loads(evenhand(*command, "--target", "max=1h", "--price", "big=5", "--json").stdout)
+    result = json.loads(
+        evenhand(*command, "--target", "max=1h", "--price", "big=5", "--json").stdout
+    )
     assert (result["count"], result["cost"]) == (5, 15)
 
 

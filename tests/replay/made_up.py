@@ -12,6 +12,10 @@ def machines_of(*rows, columns="machine count cpu"):
     return jobs_of(*rows, columns=columns)
 
 
+def box(cpu, count=1):
+    return machines_of(("box", count, cpu))
+
+
 def busy_day(seed, jobs=40, gap=120, sizes=(1, 2, 3, 5, 8)):
     rng = np.random.default_rng(seed)
     return pl.DataFrame(

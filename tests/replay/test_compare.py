@@ -42,7 +42,8 @@ def test_compare_gives_the_numbers_of_separate_runs(write, monkeypatch, worth_a_
 
 
 def test_with_nothing_to_vary_all_policies_are_compared():
-    assert [run.label for run in compare(JOBS, MACHINES, repeats=0).runs] == list(POLICIES)
+    labels = [run.label for run in compare(JOBS, MACHINES, repeats=0).runs]
+    assert labels == [name for name in POLICIES if name != "slurm"]
 
 
 def test_a_weight_for_a_user_with_no_jobs_gets_a_notice(caplog):

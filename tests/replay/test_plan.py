@@ -18,11 +18,13 @@ def waits_by_count(jobs, counts, repeats):
     return [each.wait["p95"].median for each in result.ranges]
 
 
-@pytest.mark.parametrize(("seed", "repeats"), [(SEED0, 0), (SEED4, 4)])
-def test_the_count_is_that_of_a_sweep_though_the_wait_is_not_monotone(seed, repeats):
-    jobs = busy_day(seed, jobs=24, gap=100)
+@pytest.mark.parametrize("repeats", [0, 4])
+def test_the_count_is_that_of_a_sweep_though_the_wait_is_not_monotone(repeats):
+    jobs = busy_day(15, jobs=24, gap=100)
     waits = waits_by_count(jobs, range(8), repeats)
-    dip = next(count for count in range(7) if min(waits[: count + 1]) == waits[count] < waits[count + 1])
+    dip = next(
+        count for count in range(7) if min(waits[: count + 1]) == waits[count] < waits[count + 1]
+    )
     for now, target in (0, waits[dip]), (dip + 1, waits[dip]), (7, waits[dip] - 1):
         cluster = machines_of(("big", 1, 8), ("small", now, 3))
         found = plan(

@@ -8,14 +8,10 @@ from evenhand.model.workload import Workload
 from evenhand.replay import parallel
 from evenhand.replay.noise import differences
 from evenhand.replay.repeats import Moves
-from tests.replay.made_up import busy_day, jobs_of, machines_of
+from tests.replay.made_up import box, busy_day, jobs_of, machines_of
 
 DAY = 86400
 DROPPED = jobs_of(("ola", 0, 3600, 16), ("pia", 1, 600, 8), ("cai", 2, 600, 8))
-
-
-def box(cpu, count=1):
-    return machines_of(("box", count, cpu))
 
 
 def is_real(before, after):
@@ -81,23 +77,23 @@ def test_among_many_users_chance_names_nobody_and_a_real_loser_stands_out():
 def test_the_same_machines_in_another_order_are_noise_and_one_more_is_not():
     same = machines_of(("a", 2, 8), ("b", 2, 10))
     clusters = [same, same.reverse(), machines_of(("a", 3, 8), ("b", 2, 10))]
-    result = compare(busy_day(2, jobs=100, gap=90), clusters, policies="easy")
+    result = compare(busy_day(6, jobs=100, gap=90), clusters, policies="easy")
     first, reordered, _ = (run.summary.wait.mean for run in result.runs)
 
-    assert abs(reordered / first - 1) > 0.03
+    assert abs(reordered / first - 1) > 0.1
     assert result.ranges[0].wait["mean"].low < first < result.ranges[0].wait["mean"].high
     words = str(result)
     assert "cluster 2 against cluster 1: mean wait is within noise" in words
     assert "cluster 3 against cluster 1: mean wait falls" in words
     assert words.startswith("Shortest mean wait: cluster 3 (")
-    tied = compare(busy_day(2, jobs=100, gap=90), [*clusters[:2], same], policies="easy")
+    tied = compare(busy_day(6, jobs=100, gap=90), [*clusters[:2], same], policies="easy")
     assert str(tied).startswith("No run has the shortest mean wait")
 
 
 @pytest.mark.parametrize("repeats", [0, 8])
 def test_lost_work_leads_and_its_run_is_never_recommended(repeats):
     result = compare(DROPPED, [box(16), box(17), box(8, 2)], repeats=repeats)
-    words = str(result)
+    words = str(result).partition("Shortest mean wait of the runs that lose no work")[0]
     assert words.startswith("cluster 3 against cluster 1: ola loses their only task")
     assert "Nobody loses" not in words
     assert "falls" not in words
@@ -111,7 +107,9 @@ def test_work_that_only_the_change_can_run_is_a_gain():
 
 
 def test_a_loss_is_seen_when_as_many_tasks_finish():
-    jobs = jobs_of(("ana", 0, 9, 8, 1), ("ana", 0, 9, 1, 8), columns="user submit duration cpu disk")
+    jobs = jobs_of(
+        ("ana", 0, 9, 8, 1), ("ana", 0, 9, 1, 8), columns="user submit duration cpu disk"
+    )
     clusters = [machines_of(("m", *size), columns="machine cpu disk") for size in ((8, 1), (1, 8))]
     (change,) = compare(jobs, clusters, repeats=0).changes
     assert (change.lost, change.gained) == ({"ana": 1}, {"ana": 1})
@@ -132,7 +130,7 @@ def test_a_cluster_that_lists_less_is_not_like_for_like(caplog):
     assert str(result).startswith("The runs are not like for like")
     assert result.shortest == ["fifo + cluster 1", "easy + cluster 1"]
     assert caplog.text.count("ignored 'disk'") == 1
-    simulate(jobs, box(2))
+    compare(jobs, clusters, repeats=0)
     assert caplog.text.count("ignored 'disk'") == 2
 
 

@@ -8,19 +8,12 @@ import pytest
 from evenhand import compare
 from evenhand.report import comparison_page
 from tests.browser import drawn_charts
+from tests.replay.made_up import box, jobs_of
 from tests.report.paper import cut_off, on_a4
 
 SCRIPT = "<script>alert(1)</script>"
 LINK = "<a href='x'>b"
 DAY = 86400
-
-
-def jobs_of(*rows):
-    return pl.DataFrame(rows, ["user", "submit", "duration", "cpu"], orient="row")
-
-
-def box(cpu, count=1):
-    return pl.DataFrame({"machine": ["box"], "count": [count], "cpu": [cpu]})
 
 
 def column(page, number):
@@ -107,20 +100,16 @@ def test_users_whose_tasks_do_not_finish_are_the_worst_losers(report):
     assert values[:2] == ["loses every task (1 task)", "loses 2 tasks (of 3)"]
     widths = [bar.bounding_box()["width"] for bar in chart.locator(".point path").all()[:3]]
     assert min(widths[:2]) >= widths[2] > 0
+    assert "all loses their only task" in page.locator(".verdict.alarming").first.inner_text()
     assert column(page, 1)[:3] == ["some", "all", "never"]
     assert column(page, 4)[:3] == ["10d\n2 unfinished", "all unfinished", "all unfinished"]
     assert column(page, 5)[:3] == ["loses 2 tasks", "loses every task", "unfinished in both"]
 
 
-def test_the_page_leads_with_lost_work_and_calls_noise_so(report):
-    jobs = jobs_of(("ana", 0, DAY, 1), ("ben", 600, 60, 1), ("cy", 1200, 60, 1), ("ola", 0, 1, 2))
-    wide, narrow = box(2), box(1, count=2)
-    page = report(compare(jobs, [wide, narrow], policies="fifo"))
-    assert "ola loses their only task" in page.locator(".verdict.alarming").first.inner_text()
-
+def test_the_page_calls_a_users_small_change_noise(tmp_path):
     jobs = jobs_of(("ana", 0, DAY, 1), ("ben", 600, 60, 1), ("cy", 1200, 90, 1))
-    page = report(compare(jobs, box(1), policies="fifo", configs=[{}, {"slot": "7s"}]))
-    assert column(page, 5)[1:] == ["within noise"] * 2
+    compare(jobs, box(1), configs=[{}, {"slot": "7s"}]).write_report(tmp_path / "r.html")
+    assert (tmp_path / "r.html").read_text().count(">within noise</td>") == 2
 
 
 def test_a_year_is_drawn_by_the_week_and_equal_runs_do_not_hide_each_other(report):

@@ -279,7 +279,7 @@ def _shift(wait: Difference, before: str, after: str) -> str:
 
 
 def _size(wait: Difference) -> str:
-    if not wait.before:
+    if not (wait.before and wait.after):
         return ""
     ratio, error = wait.after / wait.before, wait.error / wait.before
     if ratio >= 3:

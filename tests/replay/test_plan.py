@@ -114,6 +114,12 @@ def test_work_that_no_count_can_run_is_named():
     assert "Without them, 4 b would give" in found.reason
 
 
+def test_tasks_that_a_slot_brings_together_each_get_a_machine():
+    jobs = jobs_of(*(("ana", 1 + 10 * n, 5, 4) for n in range(6)))
+    found = plan(jobs, TWO_KINDS, vary="b", target="max=2m", slot="2m", repeats=0)
+    assert found.count == 4
+
+
 def test_a_kind_that_does_not_help_is_called_so():
     found = plan(AT_ONCE.with_columns(cpu=8), TWO_KINDS, vary="b", target="mean=1m", repeats=0)
     assert (found.count, found.ways) == (None, [])

@@ -64,7 +64,7 @@ class Variants:
         widest = min(workload.tasks["nodes"].fill_null(1).to_numpy().max(), room)
         self.ample = self._fitted(tuple(max(count, int(widest)) for count in self.now))
         """A task that is unplaceable here is so with any number of these machines."""
-        self.most_added = min(_most_at_once(workload), room - max(self.now))
+        self.most_added = min(_most_at_once(workload, config.slot), room - max(self.now))
 
     def setup(self, counts: Mix) -> Setup:
         with notices_once(muted=True):
@@ -85,10 +85,10 @@ class Variants:
         return fitted(self.workload, cluster, self._policy, config, tuple(events))
 
 
-def _most_at_once(workload: Workload) -> int:
-    """If nothing waited. With a machine for each of them, more machines cannot help."""
+def _most_at_once(workload: Workload, slot: Seconds) -> int:
+    """If tasks waited only for the slot. With a machine for each of them, more cannot help."""
     starts = workload.tasks["submit"].to_numpy()
-    ends = np.sort(starts + workload.tasks["duration"].to_numpy())
+    ends = np.sort(starts + workload.tasks["duration"].to_numpy() + slot)
     return int((np.arange(1, len(starts) + 1) - ends.searchsorted(starts, "left")).max())
 
 

@@ -50,6 +50,8 @@ def _figures(
             cells[f"{name} range"] = span_of(wait) if ranges else "-"
     slowdown, used = summary.bounded_slowdown.mean, summary.utilization
     cells["slowdown"] = f"{float(f'{slowdown:.2g}'):,.10g}" if repeated else f"{slowdown:,.2f}"
+    if not summary.jobs.finished:
+        cells = dict.fromkeys(cells, "-") | {"finished": "0"}
     return cells | {f"{n} used": percent(used[n]) if n in used else "-" for n in resources}
 
 

@@ -182,12 +182,12 @@ def _against(found: Findings, index: int) -> Verdict:
 def _work(found: Findings, index: int) -> Iterator[str]:
     first, other, change = found.runs[0], found.runs[index], found.changes[index - 1]
     if change.lost:
-        yield f"{_whose(change.lost, first, 'loses')}, which {other.label} cannot run"
+        yield f"{_whose(change.lost, first, 'lose')}, which {other.label} cannot run"
     elif change.strands_more:
         replays = counted(found.repeats + 1, "replay")
         yield f"it strands more tasks in {change.strands_more} of {replays}"
     if change.gained:
-        yield f"{_whose(change.gained, other, 'gains')}, which {first.label} cannot run"
+        yield f"{_whose(change.gained, other, 'gain')}, which {first.label} cannot run"
 
 
 def _whose(tasks: Mapping[str, int], run: Run, verb: str) -> str:
@@ -200,10 +200,10 @@ def _whose(tasks: Mapping[str, int], run: Run, verb: str) -> str:
         return "their only task" if total[user] == 1 else f"all {total[user]:,} tasks"
 
     users = sorted(tasks, key=lambda user: tasks[user] < total[user])
-    each = [f"{user_name(user)} {verb} {part(user)}" for user in users[:_NAMED_USERS]]
+    each = [f"{user_name(user)} {verb}s {part(user)}" for user in users[:_NAMED_USERS]]
     if rest := users[_NAMED_USERS:]:
         count = counted(sum(tasks[user] for user in rest), "task")
-        each.append(f"{counted(len(rest), 'other user')} {count}")
+        each.append(f"{counted(len(rest), 'other user')} {verb}{'s' * (len(rest) == 1)} {count}")
     return listed(each, len(each))
 
 

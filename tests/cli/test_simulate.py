@@ -103,7 +103,7 @@ def test_compare_leads_with_the_verdict(evenhand, write):
 
 
 def test_plan_prints_the_count(evenhand):
-    command = "plan", *SIMULATE[1:], "--vary", "big", "--target", "p95=2h"
+    command = "plan", *SIMULATE[1:], "--vary", "big", "--target", "p95=2h", "--repeats", "0"
     assert evenhand(*command).stdout.startswith(
         "The smallest count of big with a p95 wait of at most 2h is 3: 1 more than today's 2."
     )

@@ -4,33 +4,24 @@ import numpy as np
 import pytest
 
 from evenhand import InputError, compare, plan, simulate
+from evenhand.model.workload import Workload
+from evenhand.replay.repeats import Moves
 from evenhand.replay.search import MixSearch, cost_of, smallest_count
-from tests.replay.made_up import busy_day, jobs_of, machines_of
+from tests.replay.made_up import box, busy_day, jobs_of, machines_of
 
 TWO_KINDS = machines_of(("a", 1, 8), ("b", 0, 4))
 AT_ONCE = jobs_of(*[("ana", 0, 3600, 4)] * 6)
 
 
-def waits_by_count(jobs, counts, repeats):
-    """The median of an odd number of replays is within a target just if most of them are."""
-    clusters = [machines_of(("big", 1, 8), ("small", count, 3)) for count in counts]
-    result = compare(jobs, clusters, policies="easy", repeats=repeats)
-    return [each.wait["p95"].median for each in result.ranges]
-
-
-@pytest.mark.parametrize("repeats", [0, 4])
-def test_the_count_is_that_of_a_sweep_though_the_wait_is_not_monotone(repeats):
-    jobs = busy_day(15, jobs=24, gap=100)
-    waits = waits_by_count(jobs, range(8), repeats)
-    dip = next(
-        count for count in range(7) if min(waits[: count + 1]) == waits[count] < waits[count + 1]
-    )
-    for now, target in (0, waits[dip]), (dip + 1, waits[dip]), (7, waits[dip] - 1):
-        cluster = machines_of(("big", 1, 8), ("small", now, 3))
-        found = plan(
-            jobs, cluster, vary="small", target={"p95": target}, policy="easy", repeats=repeats
-        )
-        assert found.count == next(count for count, wait in enumerate(waits) if wait <= target)
+def test_the_count_is_that_of_a_sweep_though_the_wait_is_not_monotone():
+    jobs, options = busy_day(15, jobs=24, gap=100), {"policies": "easy", "repeats": 2}
+    clusters = [machines_of(("big", 1, 8), ("small", count, 3)) for count in range(6)]
+    # The median of three replays is within a target just if most of them are.
+    waits = [each.wait["p95"].median for each in compare(jobs, clusters, **options).ranges]
+    assert waits[5] < waits[3] < waits[4] < min(waits[:3])
+    for now, target, count in (4, waits[3], 3), (2, waits[3] - 1, 5):
+        options = {"target": {"p95": target}, "policy": "easy", "repeats": 2}
+        assert plan(jobs, clusters[now], vary="small", **options).count == count
 
 
 def test_any_pattern_over_few_counts_gives_the_smallest():
@@ -55,15 +46,15 @@ def test_a_sweep_over_many_counts_stops_and_says_so(island, count):
 
 
 def test_the_cheapest_mixes_are_those_of_a_sweep():
-    jobs, prices = busy_day(3, jobs=20, gap=60), {"a": 10, "b": 4}
+    jobs, prices = busy_day(3, jobs=14, gap=30, sizes=(2, 3, 4)), {"a": 7, "b": 4}
 
     def meets(a, b):
         cluster = machines_of(("a", 1 + a, 8), ("b", b, 4))
         return simulate(jobs, cluster, policy="easy").summary.wait.mean <= 300
 
-    met = [mix for mix in product(range(5), range(9)) if meets(*mix)]
+    met = [mix for mix in product(range(4), range(6)) if meets(*mix)]
     lean = [(a, b) for a, b in met if sum(x <= a and y <= b for x, y in met) == 1]
-    expected = sorted((10 * a + 4 * b, {"a": 1 + a, "b": b}) for a, b in lean)
+    expected = sorted((7 * a + 4 * b, {"a": 1 + a, "b": b}) for a, b in lean)
     options = {"target": "mean=5m", "policy": "easy", "repeats": 0}
     found = plan(jobs, TWO_KINDS, vary=["a", "b"], prices=prices, **options)
     assert [(way.cost, way.counts) for way in found.ways] == expected
@@ -94,6 +85,15 @@ def test_a_large_purchase_is_found_without_trying_every_mix():
     assert (cost_of(found.ways[0], (7, 3)), found.exhaustive) == (cheapest, False)
 
 
+@pytest.mark.parametrize(("rank", "count"), [(1, 2), (2, 1)])
+def test_most_of_the_replays_must_meet_the_target(rank, count):
+    jobs = jobs_of(("ana", 0, 1000, 1), ("ben", 500, 1000, 1))
+    moved = Moves.of(workload := Workload(jobs, "jobs"))
+    gaps = (moved.apply(workload, repeat).tasks["submit"].diff()[1] for repeat in range(5))
+    waits = sorted(1000 - gap for gap in gaps)
+    assert plan(jobs, box(1), vary="box", target={"max": waits[rank] + 0.001}).count == count
+
+
 def test_a_count_that_drops_work_does_not_meet_the_target():
     jobs = jobs_of(("ola", 0, 3600, 8), ("pia", 1, 600, 4))
     assert plan(jobs, machines_of(("a", 0, 8), ("b", 1, 4)), vary="a", target="max=1m").count == 1
@@ -108,7 +108,7 @@ def test_the_only_machines_of_a_gpu_model_are_not_given_up():
 
 def test_work_that_no_count_can_run_is_named():
     jobs = jobs_of(("ola", 0, 60, 16), *AT_ONCE.rows())
-    found = plan(jobs, TWO_KINDS, vary="b", target="max=1m")
+    found = plan(jobs, TWO_KINDS, vary="b", target="max=1m", repeats=0)
     assert found.to_dict()["count"] is None
     assert "1 task can never start, of ola" in found.reason
     assert "Without them, 4 b would give" in found.reason
@@ -141,7 +141,8 @@ def test_a_new_kind_in_no_partition_gets_a_notice(caplog):
 
 def test_an_outage_stays_with_its_machine_at_every_count():
     events = jobs_of((0, "down", "a-1"), (0, "down", "a-9"), columns="time event machine")
-    found = plan(AT_ONCE, machines_of(("a", 9, 8)), vary="a", target="max=1m", events=events)
+    cluster = machines_of(("a", 9, 8))
+    found = plan(AT_ONCE, cluster, vary="a", target="max=1m", events=events, repeats=0)
     assert found.count == 4
 
 

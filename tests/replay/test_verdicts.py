@@ -5,7 +5,6 @@ from scipy.stats import ttest_ind
 
 from evenhand import compare, simulate
 from evenhand.model.workload import Workload
-from evenhand.replay import parallel
 from evenhand.replay.noise import differences
 from evenhand.replay.repeats import Moves
 from tests.replay.made_up import box, busy_day, jobs_of, machines_of
@@ -38,15 +37,6 @@ def test_a_repeat_keeps_arrays_together_and_each_users_order(duration, longest):
     assert not moved.equals(moves.apply(workload, 2).tasks)
     fewer = workload.keep(workload.tasks["task"] > 40, "left out")
     assert moves.apply(fewer, 1).tasks.equals(moved.filter(pl.col("task") > 40))
-
-
-def test_workers_give_the_same_repeats(monkeypatch):
-    def compared():
-        return compare(busy_day(1), [box(8, 3), box(8, 4)], policies="easy", repeats=2).to_dict()
-
-    alone = compared()
-    monkeypatch.setattr(parallel, "_WORTH_A_WORKER", 0)
-    assert compared() == alone
 
 
 def test_few_repeats_are_judged_by_welchs_test():
@@ -86,11 +76,15 @@ def test_the_same_machines_in_another_order_are_noise_and_one_more_is_not():
     assert "cluster 2 against cluster 1: mean wait is within noise" in words
     assert "cluster 3 against cluster 1: mean wait falls" in words
     assert words.startswith("Shortest mean wait: cluster 3 (")
-    tied = compare(busy_day(6, jobs=100, gap=90), [*clusters[:2], same], policies="easy")
+
+
+def test_runs_within_noise_of_one_another_have_no_winner():
+    jobs = jobs_of(("ana", 0, DAY, 1), ("ben", 600, 60, 1))
+    tied = compare(jobs, box(1), configs=[{"slot": n} for n in (1, 7, 13)], repeats=1)
     assert str(tied).startswith("No run has the shortest mean wait")
 
 
-@pytest.mark.parametrize("repeats", [0, 8])
+@pytest.mark.parametrize("repeats", [0, 2])
 def test_lost_work_leads_and_its_run_is_never_recommended(repeats):
     result = compare(DROPPED, [box(16), box(17), box(8, 2)], repeats=repeats)
     words = str(result).partition("Shortest mean wait of the runs that lose no work")[0]

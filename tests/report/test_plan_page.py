@@ -11,7 +11,8 @@ def test_wait_is_drawn_against_cost_offline_and_prints_whole(write, tmp_path, op
     jobs = write("<i>jobs.csv", "user,submit,duration,count,cpu\nana,0,1h,7,4\n")
     machines = write("m.csv", f"machine,count,cpu\n{TAG},1,8\nsmall,0,4\n")
     prices = {TAG: 15_000, "small": 9_000}
-    found = plan(jobs, machines, vary=[*prices], prices=prices, target=["p95=10m", "max=1h"])
+    target = ["p95=10m", "max=1h"]
+    found = plan(jobs, machines, vary=[*prices], prices=prices, target=target, repeats=0)
     found.write_report(tmp_path / "r.html")
 
     page = open_page(tmp_path / "r.html")

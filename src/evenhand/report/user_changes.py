@@ -72,7 +72,8 @@ class Change:
         if self.wait.real is False:
             return "within noise"
         size, error = abs(self.longer), self.wait.error
-        written = rough_duration(size, error) if error >= 60 else full_duration(size)
+        to_the_minute = size >= 3600 and error < 60
+        written = full_duration(size) if to_the_minute else rough_duration(size, error)
         return f"{'+' if self.longer > 0 else '-'}{written}"
 
 

@@ -136,7 +136,7 @@ def test_a_node_list_grows_by_machines_like_the_named_one_in_its_partition(write
 def test_a_new_kind_in_no_partition_gets_a_notice(caplog):
     config = {"partitions": {"all": {"machines": "a", "default": True}}}
     plan(AT_ONCE, TWO_KINDS, vary="b", target="max=1m", config=config, repeats=0)
-    assert caplog.text.count("No partition lists the machines of 'b'") == 1
+    assert caplog.text.count("b: in no partition") == 1
 
 
 def test_an_outage_stays_with_its_machine_at_every_count():

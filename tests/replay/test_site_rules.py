@@ -47,14 +47,14 @@ def test_the_partitions_of_slurm_conf_hold_with_no_configuration(jobs, write):
 )
 def test_a_changed_cluster_keeps_the_first_ones_partitions(jobs, write, caplog, rows, second, said):
     clusters = write("slurm.conf", CONF), write("next.csv", rows)
-    changed = compare(jobs, clusters).runs[1]
+    changed = compare(jobs, clusters, repeats=0).runs[1]
     assert (starts(changed)["b"][1], starts(changed)["c"]) == (second, ("g1", 1))
     assert said in caplog.text
 
 
 def test_a_partition_that_loses_its_machines_loses_its_jobs(jobs, write):
     clusters = write("slurm.conf", CONF), write("next.csv", "machine,cpu,gpu\ng1,8,1\n")
-    assert compare(jobs, clusters).runs[1].summary.jobs.unplaceable == 2
+    assert compare(jobs, clusters, repeats=0).runs[1].summary.jobs.unplaceable == 2
 
 
 def test_the_configuration_comes_before_the_machines_own_word(jobs, write, caplog):
@@ -77,3 +77,9 @@ def test_jobs_that_are_tied_to_a_model_are_named_and_can_be_freed(write, caplog)
     assert not caplog.text
     assert simulate(jobs, machines).summary.wait.max == 100
     assert "tied to v100, so they cannot use new" in caplog.text
+
+
+def test_the_policy_slurm_is_compared_where_the_sites_settings_are_known(jobs, write):
+    for settings in "", "PriorityWeightAge=5\n":
+        runs = compare(jobs, write("slurm.conf", CONF + settings), repeats=0).runs
+        assert ("slurm" in [run.label for run in runs]) == bool(settings)

@@ -88,16 +88,19 @@ def compare(
     columns: str | Sequence[str] | None = None,
     mapping: Mapping[str, str] | None = None,
     progress: Progress | None = None,
+    cold: bool = False,
+    any_gpu: bool = False,
 ) -> Comparison:
     """Replay `jobs` under every mix of the clusters, configurations and policies.
 
-    If none of the three varies and no policy is named, all built-in policies are compared. Each
+    If none of the three varies and no policy is named, all built-in policies are compared:
+    `slurm` only if the site's settings are known. Each
     run is repeated with the submissions slightly moved, to tell a real difference from noise:
     `repeats` is 8 by default, or 4 past 100,000 tasks. The other arguments are those of `simulate`.
     """
     check_repeats(repeats)
     sources, files, rules = _several(clusters), _several(configs), _several(policies)
-    if rules == [None] and len(sources) == len(files) == 1:
+    if of_all := rules == [None] and len(sources) == len(files) == 1:
         rules = [name for name in POLICIES if name != "slurm"]
     settings = [load_config(file, slot) for file in files]
     mixes = [
@@ -107,8 +110,13 @@ def compare(
         )
     ]
     layout = Layout.of(columns, mapping)
-    trace = TraceOptions(jobs, layout, events, load, since, until, sample_machines, seed)
+    trace = TraceOptions(
+        jobs, layout, events, load, since, until, sample_machines, seed, cold, any_gpu
+    )
     workload, machines, timed = trace.read(sources)
+    if of_all and ("slurm" in settings[0].model_fields_set or "slurm" in machines[0].rules):
+        rules.append("slurm")
+        mixes.append((*mixes[0][:2], POLICIES["slurm"]))
     for config in settings:
         check_config(config, workload, [policy for _, own, policy in mixes if own is config])
     setups, names = [], []

@@ -20,7 +20,7 @@ from evenhand.api.trace_options import TraceOptions
 from evenhand.engine.policy import Policy
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.limits import Limit
-from evenhand.model.notices import notice, notices_once
+from evenhand.model.notices import notices_once
 from evenhand.model.units import Seconds, exact_amount
 from evenhand.replay.differences import unplaceable_tasks
 from evenhand.replay.doubts import excesses
@@ -32,7 +32,7 @@ from evenhand.replay.repeats import check_repeats
 from evenhand.replay.search import Found, MixSearch, smallest_count
 from evenhand.replay.simulation import Run
 from evenhand.replay.trials import Outcome, Trials, Variants
-from evenhand.replay.variants import kinds_named, outside_partitions
+from evenhand.replay.variants import kinds_named
 from evenhand.report.plan import plan_verdicts, why_not
 from evenhand.report.plan_page import write_plan_page
 from evenhand.traces.frame_table import TableSource
@@ -95,6 +95,8 @@ def plan(
     repeats: int = 4,
     columns: str | Sequence[str] | None = None,
     mapping: Mapping[str, str] | None = None,
+    cold: bool = False,
+    any_gpu: bool = False,
 ) -> Plan:
     """Find the fewest machines of the kind `vary` with which `jobs` meet `target`.
 
@@ -108,11 +110,12 @@ def plan(
     check_repeats(repeats)
     settings = load_config(config, slot)
     rules = load_policy(policy, settings)
-    trace = TraceOptions(jobs, Layout.of(columns, mapping), events, load, since, until)
+    trace = TraceOptions(
+        jobs, Layout.of(columns, mapping), events, load, since, until, cold=cold, any_gpu=any_gpu
+    )
     workload, (machines,), timed = trace.read([cluster])
     check_config(settings, workload, [rules])
     variants = Variants(workload, machines, rules, settings, timed, kinds_named(machines, names))
-    _warn_of_idle_kinds(variants)
 
     with Workers(workload.tasks.height) as workers:
         setups = variants.setup(variants.now), variants.ample
@@ -177,17 +180,6 @@ def _search(trials: Trials, variants: Variants, prices: Sequence[float]) -> Foun
         for more in range(count + 1, min(count + _COUNTS_BEYOND, most) + 1):
             trials.meets((more,))
     return found
-
-
-def _warn_of_idle_kinds(variants: Variants) -> None:
-    setup = variants.ample
-    for kind in (kind for kind in variants.kinds if not kind.present):
-        added = (each.name for each in setup.cluster.machines if each.name.startswith(kind.name))
-        if outside_partitions(setup.cluster, setup.config, next(added)):
-            notice(
-                f"No partition lists the machines of {kind.name!r}, so jobs may not use them. Add "
-                f'"{kind.name}" and "{kind.name}-[1-999]" to the machines of one.'
-            )
 
 
 def _pairs(given: Settings, option: str, example: str) -> dict[str, str]:

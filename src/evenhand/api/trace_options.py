@@ -26,6 +26,8 @@ class TraceOptions:
     until: Duration | None
     sample_machines: int | None = None
     seed: int = 0
+    cold: bool = False
+    any_gpu: bool = False
 
     def read(
         self, clusters: Sequence[TableSource | None]
@@ -33,7 +35,15 @@ class TraceOptions:
         workload, machines = load_trace(
             self.jobs, clusters, self.layout, self.sample_machines, self.seed
         )
-        workload, events = reshape(workload, self.events, self.load, self.since, self.until)
+        workload, events = reshape(
+            workload,
+            self.events,
+            self.load,
+            self.since,
+            self.until,
+            cold=self.cold,
+            any_gpu=self.any_gpu,
+        )
         return workload, machines, events
 
     @property
@@ -57,6 +67,7 @@ class TraceOptions:
         words = ["evenhand", name, _word(self.jobs)]
         for flag, values in options.items():
             words += [word for each in values if each is not None for word in (flag, _word(each))]
+        words += ["--cold"] * self.cold + ["--any-gpu"] * self.any_gpu
         return shlex.join([*words, "--report", "report.html"])
 
 

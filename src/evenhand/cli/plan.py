@@ -5,7 +5,18 @@ from typing import Annotated
 import typer
 
 from evenhand.cli.options import Columns, ConfigFile, Json, Map, Report, parse_map, print_json
-from evenhand.cli.replay import Events, Jobs, Load, Machines, PolicyName, Since, Slot, Until
+from evenhand.cli.replay import (
+    AnyGpu,
+    Cold,
+    Events,
+    Jobs,
+    Load,
+    Machines,
+    PolicyName,
+    Since,
+    Slot,
+    Until,
+)
 from evenhand.model.files import check_writable
 
 commands = typer.Typer()
@@ -41,6 +52,8 @@ def plan(
     load: Load = 1.0,
     since: Since = None,
     until: Until = None,
+    cold: Cold = False,
+    any_gpu: AnyGpu = False,
     repeats: Annotated[
         int,
         typer.Option(metavar="N", help="Repeat each replay with the submissions slightly moved."),
@@ -71,6 +84,8 @@ def plan(
             load=load,
             since=since,
             until=until,
+            cold=cold,
+            any_gpu=any_gpu,
             repeats=repeats,
             columns=columns,
             mapping=parse_map(map),

@@ -25,11 +25,13 @@ Events = Annotated[
 ]
 Load = Annotated[float, typer.Option(metavar="FACTOR", help="Make jobs arrive this much faster.")]
 Since = Annotated[
-    str | None, typer.Option("--from", metavar="TIME", help="Leave out jobs submitted earlier.")
+    str | None, typer.Option("--from", metavar="TIME", help="Start here, as earlier jobs left it.")
 ]
 Until = Annotated[
     str | None, typer.Option(metavar="TIME", help="Leave out jobs submitted then or later.")
 ]
+Cold = Annotated[bool, typer.Option("--cold", help="With --from, forget all that came before.")]
+AnyGpu = Annotated[bool, typer.Option("--any-gpu", help="Let every job use any model of GPU.")]
 Machines = Annotated[
     Path | None,
     typer.Option(
@@ -53,6 +55,8 @@ def simulate(
     load: Load = 1.0,
     since: Since = None,
     until: Until = None,
+    cold: Cold = False,
+    any_gpu: AnyGpu = False,
     sample_machines: SampleMachines = None,
     seed: Seed = 0,
     schedule: Annotated[
@@ -83,6 +87,8 @@ def simulate(
             load=load,
             since=since,
             until=until,
+            cold=cold,
+            any_gpu=any_gpu,
             sample_machines=sample_machines,
             seed=seed,
             why=why,
@@ -114,6 +120,8 @@ def compare(
     load: Load = 1.0,
     since: Since = None,
     until: Until = None,
+    cold: Cold = False,
+    any_gpu: AnyGpu = False,
     sample_machines: SampleMachines = None,
     seed: Seed = 0,
     repeats: Annotated[
@@ -146,6 +154,8 @@ def compare(
             load=load,
             since=since,
             until=until,
+            cold=cold,
+            any_gpu=any_gpu,
             sample_machines=sample_machines,
             seed=seed,
             repeats=repeats,

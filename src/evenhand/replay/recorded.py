@@ -13,11 +13,8 @@ from evenhand.replay.metrics import task_keys, task_times
 from evenhand.replay.simulation import Run
 
 RECORDED = "recorded"
-_NEVER_MODELLED = (
-    "priorities and limits that the site set",
-    "outages",
-    "users who submit differently when waits change",
-)
+_SITE = "priorities and limits that the site set"
+_NEVER_MODELLED = "outages", "users who submit differently when waits change"
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,9 @@ def measure_fidelity(record: Run, runs: Sequence[Run]) -> Fidelity | None:
     if not distances:
         return None
     nearest = min(distances, key=lambda each: (-each.tasks, each.distribution_gap))
-    unmodelled = [*record._setup.workload.unmodelled, *_NEVER_MODELLED]
+    setup = next(run._setup for run in runs if run.label == nearest.label)
+    has_site = setup.policy.order == "multifactor" and "slurm" in setup.config.model_fields_set
+    unmodelled = [*setup.workload.unmodelled, *[_SITE] * (not has_site), *_NEVER_MODELLED]
     return Fidelity(nearest.label, distances, unmodelled)
 
 

@@ -100,9 +100,3 @@ def _joined(config: Config, like: str, new: list[str]) -> Config:
     }
     features = {name: extended(hosts) for name, hosts in config.features.items()}
     return config.model_copy(update={"partitions": partitions, "features": features})
-
-
-def outside_partitions(cluster: Cluster, config: Config, machine: str) -> bool:
-    names = [each.name for each in cluster.machines]
-    listed = (names_in(each.machines, names) for each in config.partitions.values())
-    return bool(config.partitions) and not any(machine in each for each in listed)

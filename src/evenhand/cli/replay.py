@@ -25,11 +25,13 @@ Events = Annotated[
 ]
 Load = Annotated[float, typer.Option(metavar="FACTOR", help="Make jobs arrive this much faster.")]
 Since = Annotated[
-    str | None, typer.Option("--from", metavar="TIME", help="Leave out jobs submitted earlier.")
+    str | None, typer.Option("--from", metavar="TIME", help="Start here, as earlier jobs left it.")
 ]
 Until = Annotated[
     str | None, typer.Option(metavar="TIME", help="Leave out jobs submitted then or later.")
 ]
+Cold = Annotated[bool, typer.Option("--cold", help="With --from, forget all that came before.")]
+AnyGpu = Annotated[bool, typer.Option("--any-gpu", help="Let every job use any model of GPU.")]
 Machines = Annotated[
     Path | None,
     typer.Option(
@@ -53,6 +55,8 @@ def simulate(
     load: Load = 1.0,
     since: Since = None,
     until: Until = None,
+    cold: Cold = False,
+    any_gpu: AnyGpu = False,
     sample_machines: SampleMachines = None,
     seed: Seed = 0,
     schedule: Annotated[
@@ -83,6 +87,8 @@ def simulate(
             load=load,
             since=since,
             until=until,
+            cold=cold,
+            any_gpu=any_gpu,
             sample_machines=sample_machines,
             seed=seed,
             why=why,
@@ -114,8 +120,18 @@ def compare(
     load: Load = 1.0,
     since: Since = None,
     until: Until = None,
+    cold: Cold = False,
+    any_gpu: AnyGpu = False,
     sample_machines: SampleMachines = None,
     seed: Seed = 0,
+    repeats: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Repeat each run with the submissions slightly moved, to measure the noise. "
+            "Default: 8, or 4 past 100,000 tasks.",
+        ),
+    ] = None,
     report: Report = None,
     columns: Columns = None,
     map: Map = None,
@@ -138,17 +154,18 @@ def compare(
             load=load,
             since=since,
             until=until,
+            cold=cold,
+            any_gpu=any_gpu,
             sample_machines=sample_machines,
             seed=seed,
+            repeats=repeats,
             columns=columns,
             mapping=parse_map(map),
             progress=progress,
         )
     if report:
         comparison.write_report(report)
-    print_json(comparison.to_dict()) if json else print_comparison(
-        comparison.runs, comparison.fidelity
-    )
+    print_json(comparison.to_dict()) if json else print_comparison(comparison)
 
 
 @commands.command()

@@ -24,7 +24,7 @@ _BYTES = {"b": 1} | {
 _SECONDS = {
     spelling: seconds
     for seconds, spellings in {
-        0.001: "ms",
+        0.001: "ms msec millis millisecond milliseconds",
         1: "s sec secs second seconds",
         60: "m min mins minute minutes",
         3600: "h hr hrs hour hours",
@@ -32,6 +32,12 @@ _SECONDS = {
         604800: "w week weeks",
     }.items()
     for spelling in spellings.split()
+}
+
+# Divided by, since 90,000,000 times 1e-6 is not quite 90.
+_IN_A_SECOND = {
+    **dict.fromkeys(("us", "usec", "micros", "microsecond", "microseconds"), 1e6),
+    **dict.fromkeys(("ns", "nsec", "nanos", "nanosecond", "nanoseconds"), 1e9),
 }
 
 
@@ -71,7 +77,7 @@ def parse_duration(text: str, *, bare_seconds: bool = True) -> Seconds:
 
 
 def _seconds(text: str, bare_seconds: bool) -> Seconds:
-    plain = _unsigned(text)
+    plain = re.sub("[\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}]", "u", _unsigned(text))
     if re.fullmatch(_NUMBER, plain, re.ASCII):
         if float(plain) and not bare_seconds:
             raise InputError(f"{text!r} needs a unit. Write {text}s, {text}m or {text}h.")
@@ -88,9 +94,12 @@ def _seconds(text: str, bare_seconds: bool) -> Seconds:
         raise InputError(f"{text!r} is not a duration. Write it like 90s, 10m, 1h30m or 1:30:00.")
     total = 0.0
     for number, unit in _DURATION_PART.findall(plain):
-        if unit not in _SECONDS:
+        if unit in _IN_A_SECOND:
+            total += float(number) / _IN_A_SECOND[unit]
+        elif unit in _SECONDS:
+            total += float(number) * _SECONDS[unit]
+        else:
             raise InputError(f"{text!r} has the unknown unit {unit!r}. Use s, m, h, d or w.")
-        total += float(number) * _SECONDS[unit]
     return total
 
 
@@ -120,11 +129,11 @@ def exact_amount(value: float, in_bytes: bool = False) -> str:
 
 
 def format_duration(seconds: Seconds) -> str:
-    """The two largest units, which is as exact as a reader needs."""
+    """The two largest units. Days with no whole hour show their minutes, lest they look exact."""
     if round(seconds, 1) < 10:
         return f"{seconds:.2g}s" if seconds >= 0.005 else "0s"
     whole = round(seconds)
-    for large, small in ("dh", "hm", "ms"):
+    for large, small in ("dh" if whole % 86400 >= 3600 else "dm", "hm", "ms"):
         if whole >= _SECONDS[large]:
             count, rest = divmod(whole, int(_SECONDS[large]))
             rest //= int(_SECONDS[small])
@@ -144,3 +153,15 @@ def date_of(epoch: float | None, time: Seconds) -> str | None:
 def describe_amounts(amounts: Mapping[str, float], in_bytes: frozenset[str]) -> str:
     parts = (f"{format_amount(n, name in in_bytes)} {name}" for name, n in amounts.items() if n)
     return ", ".join(parts) or "nothing"
+
+
+def parse_slurm_time(text: str) -> float | None:
+    """A bare number is minutes, and `1:30` is minutes and seconds."""
+    if text.lower() in ("unlimited", "infinite", "-1"):
+        return None
+    if not (clock := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})?", text or "?")):
+        return parse_duration(text, bare_seconds=False)
+    parts = (clock[2] or "0").split(":")
+    units = "hms" if clock[1] or len(parts) == 3 else "ms"
+    spelt = "".join(part + unit for part, unit in zip(parts, units, strict=False))
+    return parse_duration(f"{clock[1] or 0}d{spelt}") or None

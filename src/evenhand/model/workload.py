@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import polars as pl
 
@@ -21,9 +21,17 @@ TASK_COLUMNS: dict[str, pl.DataType] = {
     "gpu_model": pl.String(),
     "nodes": pl.Int64(),
     "start": pl.Float64(),
+    "qos": pl.String(),
     **dict.fromkeys(WHERE_COLUMNS, pl.String()),
     **dict.fromkeys(FLAG_COLUMNS, pl.Boolean()),
 }
+
+
+class Earlier(NamedTuple):
+    """The tasks submitted before a replay's period `begins`. No figure counts them."""
+
+    tasks: pl.DataFrame
+    begins: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Workload:
     epoch: float | None = None
     """Where the trace has dates, the seconds from 1970 to its time zero."""
     unmodelled: tuple[str, ...] = ()
+    earlier: Earlier | None = None
 
     def __post_init__(self) -> None:
         absent = (

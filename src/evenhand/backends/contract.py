@@ -123,7 +123,8 @@ class LogRequest:
     stderr: bool
     file: str | None
     """The user's own file, which is read as the account."""
-    offset: int
+    offset: int | None
+    """None for the end."""
     most: int
 
 

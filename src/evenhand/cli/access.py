@@ -18,11 +18,14 @@ commands.add_typer(tokens)
 @commands.command()
 def dashboard(
     port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any that is free.")] = 0,
+    write: Annotated[
+        bool, typer.Option("--write", help="Add buttons that cancel, hold and requeue your jobs.")
+    ] = False,
 ) -> None:
     """Print a private address of the dashboard, and serve it until Ctrl-C."""
-    from evenhand.protocol.relay import Relay
+    from evenhand.client.dashboard import Relay
 
-    with Relay(port) as relay, suppress(KeyboardInterrupt):
+    with Relay(port, may_write=write) as relay, suppress(KeyboardInterrupt):
         print(relay.url, flush=True)
         relay.serve_forever()
 

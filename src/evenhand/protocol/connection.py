@@ -116,12 +116,15 @@ class Connection:
         limits.REQUEST_BYTES.check(len(content), "The command and its environment")
         given = {name: value for name, value in query.items() if value is not None}
         request = f"{method} {route}?{urlencode(given, errors='replace')}"
-        with self._connect() as connection:
-            headers = self._headers | ({KEY_HEADER: key} if key else {})
-            reply = Reply(connection, request, headers, content)
+        reply = self.exchange(request, {KEY_HEADER: key} if key else {}, content)
         if reply.status < 300:
             return reply
         raise _refusal(reply)
+
+    def exchange(self, request: str, headers: dict[str, str], content: bytes = b"") -> Reply:
+        """Whatever the reply's status."""
+        with self._connect() as connection:
+            return Reply(connection, request, self._headers | headers, content)
 
     def upgrade(self, route: str, **query: Any) -> socket.socket:
         """A connection that the route has switched to a step's channel."""

@@ -24,6 +24,9 @@ class Caller:
     def manages(self, account: str) -> bool:
         return self.is_admin or account == self.account
 
+    def reads_output_of(self, account: str) -> bool:
+        return self.is_owner or account == self.account
+
     def view(self, job: Job) -> Job:
         if self.manages(job.account):
             return job

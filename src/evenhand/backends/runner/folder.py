@@ -138,10 +138,10 @@ class RunnerFolder:
     def log(self, run: str, stderr: bool) -> Path:
         return self.path / "logs" / f"{run}.{'err' if stderr else 'log'}"
 
-    def read_log(self, run: str, stderr: bool, offset: int, most: int) -> bytes:
+    def read_log(self, run: str, stderr: bool, offset: int | None, most: int) -> bytes:
         try:
             with self.log(run, stderr).open("rb") as file:
-                file.seek(offset)
+                file.seek(max(file.seek(0, os.SEEK_END) - most, 0) if offset is None else offset)
                 return file.read(most)
         except FileNotFoundError:
             return b""

@@ -4,8 +4,10 @@ import heapq
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from evenhand.engine.core import Engine
+from evenhand.engine.explain.kept import Kept, kept_room
 from evenhand.engine.policies import window_evictions
 from evenhand.engine.state import dump
 from evenhand.engine.state.state import State
@@ -27,6 +29,13 @@ _SLACK_SECONDS, _MOST_SLACK = 3600.0, 20.0
 TimeLeft = Callable[[Task, Seconds], Seconds]
 
 
+class Stay(NamedTuple):
+    task: int
+    machines: tuple[str, ...]
+    start: Seconds
+    end: Seconds
+
+
 class Line:
     """Making one takes a dump. `play` then needs no engine, so any thread may call it."""
 
@@ -37,6 +46,10 @@ class Line:
         self.forecasts: dict[int, Forecast] = {}
         # The tasks that the play reached, in order of starting.
         self.order: list[int] = []
+        self.stays: list[Stay] = []
+        # Under a policy whose reservation lasts for only a cycle, the one that it would make.
+        self.kept: list[Kept] = []
+        self._reserves_for_a_cycle = state.policy.when_blocked == "reserve" and not state.config.slot
         self._blank = partial(Engine, state.cluster, state.policy, state.config)
         tasks, self._last_copied = _head_of_queue(state)
         self._tables = dump.everything(state, now, tasks)
@@ -50,11 +63,16 @@ class Line:
             self.forecasts[id] = Forecast("promise", 1, now, by, by)
 
     def play(self) -> "Line":
-        likely, is_whole = self.starts(by_estimates)
-        late, _ = self.starts(by_limits)
-        self.order = list(likely)
-        for place, task in enumerate(self.order, 1):
-            self.forecasts[task] = self._forecast(task, place, likely[task], late.get(task))
+        likely, is_whole = self._stays(by_estimates)
+        late, _ = self._stays(by_limits)
+        self.order, self.stays = list(likely), list(likely.values())
+        for place, (task, stay) in enumerate(likely.items(), 1):
+            latest = late[task].start if task in late else None
+            self.forecasts[task] = self._forecast(task, place, stay.start, latest)
+        if self._reserves_for_a_cycle:
+            engine = self._copy()
+            engine.cycle.start_and_reserve(self.time)
+            self.kept = kept_room(engine.state)
         if is_whole:
             waiting = {row[0] for row in self._tables["tasks"]} - likely.keys()
             for task in waiting - {row[0] for row in self._tables["running"]}:
@@ -70,15 +88,19 @@ class Line:
         own = {row[0] for row in self._tables["tasks"] if row[1] == user}
         return [task for task in self.order if task in own]
 
-    def starts(self, time_left: TimeLeft) -> tuple[dict[int, Seconds], bool]:
+    def _copy(self) -> Engine:
+        engine = self._blank()
+        engine.load(self._tables, self.time)
+        return engine
+
+    def _stays(self, time_left: TimeLeft) -> tuple[dict[int, Stay], bool]:
         """Of the tasks that wait, and whether the play went on until nothing more could start."""
-        engine, now = self._blank(), self.time
-        engine.load(self._tables, now)
+        engine, now = self._copy(), self.time
         state = engine.state
         waiting = {id for id in state.tasks if engine.is_waiting(id)}
         lasts = {id: time_left(task, now) for id, task in state.tasks.items()}
         ends = _Ends(engine, {id: now + lasts[id] for id in lasts.keys() - waiting})
-        starts: dict[int, Seconds] = {}
+        starts: dict[int, Stay] = {}
         idle_cycles = 0
         for _ in range(_MOST_CYCLES):
             evictions = window_evictions.due(state, now)
@@ -89,7 +111,8 @@ class Line:
                 ends.add(decision.task, now + lasts[decision.task])
                 idle_cycles = 0
                 if decision.task in waiting:
-                    starts.setdefault(decision.task, now)
+                    stay = Stay(decision.task, decision.machines, now, now + lasts[decision.task])
+                    starts.setdefault(decision.task, stay)
                 if decision.task in self._last_copied:
                     return starts, False
             idle_cycles += ends.next() == math.inf
@@ -182,3 +205,11 @@ def _promises(state: State) -> dict[int, Seconds]:
         if not each.is_drain() and is_safe and not each.task.user.quotas:
             promises[each.task.id] = min(each.start + delay, promises.get(each.task.id, math.inf))
     return promises
+
+
+def expected_end(engine: Engine, task: int, now: Seconds) -> Seconds | None:
+    """Of a running task, as the forecast takes it. None where nothing can be said."""
+    record = engine.state.tasks.get(task)
+    if record is None or record.spot is None or by_limits(record, now) == math.inf:
+        return None
+    return now + by_estimates(record, now)

@@ -34,9 +34,12 @@ class Standing(NamedTuple):
 def standings(engine: Engine, now: Seconds) -> list[Standing]:
     state = engine.state
     boosts = state.users.factors_at(now)
-    found = [_standing(state, user, boosts.get(user.name, 1.0), now) for user in state.users.all]
+    per_unit = _per_unit(state)
+    found = [
+        _standing(state, user, boosts.get(user.name, 1.0), per_unit, now) for user in state.users.all
+    ]
     for user in engine.spare.state.users.all if engine.spare else ():
-        spare = _standing(engine.spare.state if engine.spare else state, user, 1.0, now)
+        spare = _standing(engine.spare.state if engine.spare else state, user, 1.0, per_unit, now)
         place = next((n for n, each in enumerate(found) if each.user == user.name), len(found))
         blank = Standing(user.name, None, spare.weight, 0, 0, {}, {}, None, 0.0, None)
         own = found[place] if place < len(found) else blank
@@ -46,12 +49,25 @@ def standings(engine: Engine, now: Seconds) -> list[Standing]:
     return found
 
 
-def _standing(state: State, user: User, boost: float, now: Seconds) -> Standing:
-    pool, resources = state.pool, state.pool.resources
+def _per_unit(state: State) -> vec[float]:
+    """Of the machines that are up, and of what is still held beyond them."""
+    pool, weighs = state.pool, state.keeps_history
+    totals = [1 / each if each else 0.0 for each in (pool.weighted_per_unit if weighs else pool.per_unit)]
+    for machine in pool.machines:
+        for row, free in enumerate(machine.free.amounts if len(machine.running) else ()):
+            beyond = -min(free, 0) if machine.up else machine.usable.amounts[row] - free
+            totals[row] += beyond * (machine.gpu_weight if weighs and row == pool.gpu else 1)
+    return vec[float]([1 / each if each else 0.0 for each in totals])
+
+
+def _standing(
+    state: State, user: User, boost: float, per_unit: vec[float], now: Seconds
+) -> Standing:
+    resources = state.pool.resources
     held = counted = [int(user.held[row]) for row in range(len(resources.names))]
-    per_unit, past_share = pool.per_unit, None
+    past_share = None
     if state.keeps_history:
-        counted, per_unit = [int(amount) for amount in user.usage.holding], pool.weighted_per_unit
+        counted = [int(amount) for amount in user.usage.holding]
         past = vec[float]([0.0] * len(per_unit))
         user.usage.add_to(past, 0.0, per_unit, now)
         past_share = round(largest(past), 9)

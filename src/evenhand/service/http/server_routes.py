@@ -4,14 +4,16 @@ import os
 from collections.abc import Callable, Iterator
 from typing import IO, Annotated
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Response
 from fastapi.responses import StreamingResponse
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from evenhand.model.errors import ServiceError
 from evenhand.model.limits import MOST_SECONDS
 from evenhand.model.spreadsheets import csv_text
 from evenhand.protocol import cluster as api
 from evenhand.protocol.accounts import Accounts
+from evenhand.service import metrics
 from evenhand.service.commands.administering import Administering
 from evenhand.service.http.identity import Who
 from evenhand.service.queries.cluster import ClusterQueries
@@ -138,6 +140,14 @@ def add_server(
         stop()
         tally = await cluster.unfinished(caller)
         return api.Stopped(tally.running, sum(tally) - tally.running)
+
+
+def add_metrics(app: FastAPI, cluster: ClusterQueries) -> None:
+    @app.get("/metrics", include_in_schema=False)
+    async def scrape(caller: Who) -> Response:
+        phases, machines = await cluster.unfinished(caller), await cluster.machines(caller)
+        text = metrics.exposition(cluster.shares(), machines, phases._asdict())
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
 def _pieces(file: IO[bytes]) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """The machines, the shares and the server itself."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Literal
 
 from evenhand.engine.explain.standings import standings
@@ -8,9 +9,9 @@ from evenhand.model.machines import Cluster
 from evenhand.protocol import cluster as api
 from evenhand.service.callers import Caller
 from evenhand.service.queries.rules import RuleQueries
+from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.store.database import DISK_FULL
-from evenhand.service.store.history import History
 from evenhand.service.store.jobs import Jobs, Tally
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
@@ -37,22 +38,19 @@ class ClusterQueries:
             totals[each.user] += each.share
         return totals
 
-    async def share_history(
-        self, caller: Caller, seconds: float, points: int
-    ) -> dict[float, dict[str, float]]:
-        now = self._controller.now()
-        samples = await self._readers.run(
-            caller.account, lambda db: History(db).samples(now - seconds, seconds / points)
-        )
-        return samples | {now: self.share_of_each_user()}
-
     async def unfinished(self, caller: Caller) -> Tally:
         return await self._readers.run(caller.account, lambda db: Jobs(db).total())
 
     async def machines(self, caller: Caller) -> api.Machines:
+        return self.machines_with(
+            await self._readers.run(caller.account, lambda db: Listing(db).running())
+        )
+
+    def machines_with(self, tasks: Iterable[Task]) -> api.Machines:
+        """`tasks` are those that run."""
         held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         running = Counter[str]()
-        for task in await self._readers.run(caller.account, lambda db: Listing(db).running()):
+        for task in tasks:
             running.update(task.machines)
             for name in task.machines:
                 for resource, amount in task.resources.items():

@@ -3,46 +3,64 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from evenhand.engine.explain.forecast import Line
 from evenhand.model.explanation import Forecast
 from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
 
-_QUICK_SECONDS = 0.05
-# A slow forecast is used for this many times as long as it took.
-_REUSE = 10
-_OLDEST_SECONDS = 60.0
+
+class Pace(NamedTuple):
+    quick: float
+    """One that takes fewer seconds is made anew each time."""
+    reuse: float
+    """A slower one is used for this many times as long as it took."""
+    oldest: float
+
+
+ON_REQUEST = Pace(0.05, 10, 60)
+# Pages ask by themselves, all day.
+FOR_OPEN_PAGES = Pace(0.01, 100, 300)
 
 
 class Forecasts:
     """One is made only when it is asked for, and all who ask meanwhile share it."""
 
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
+    def __init__(self, controller: Controller, pace: Pace = ON_REQUEST) -> None:
+        self._controller, self._pace = controller, pace
         self._playing: asyncio.Task[Line] | None = None
         self._last: Line | None = None
         self._took = 0.0
 
     async def line(self) -> Line:
-        if self._last and self._is_slow() and self._age(self._last) < _REUSE * self._took:
+        if self._last and self._is_fresh(self._last):
             return self._last
         return await asyncio.shield(self._refresh())
 
+    async def latest(self) -> Line:
+        """It does not wait for a slow one while it has the last."""
+        line = self._last
+        if not (line and self._is_slow() and self._age(line) < self._pace.oldest):
+            return await self.line()
+        if not self._is_fresh(line):
+            self._refresh()
+        return line
+
     async def of(self, tasks: Sequence[Task]) -> dict[int, Forecast]:
-        """For those in line. A listing does not wait for a slow one while it has the last."""
+        """For those in line."""
         engine = self._controller.scheduler.engine
         if not (in_line := [task for task in tasks if engine.is_waiting(task.key)]):
             return {}
-        line = self._last
-        if not (line and self._is_slow() and self._age(line) < _OLDEST_SECONDS):
-            line = await self.line()
-        elif self._age(line) >= _REUSE * self._took:
-            self._refresh()
+        line = await self.latest()
         return {task.key: line.of(task.key) for task in in_line if (task.queued or 0) <= line.time}
 
     def _is_slow(self) -> bool:
-        return self._took >= _QUICK_SECONDS
+        return self._took >= self._pace.quick
+
+    def _is_fresh(self, line: Line) -> bool:
+        lasts = min(self._pace.reuse * self._took, self._pace.oldest)
+        return self._is_slow() and self._age(line) < lasts
 
     def _age(self, line: Line) -> float:
         return self._controller.now() - line.time

@@ -41,7 +41,7 @@ class JobQueries:
 
         tasks, jobs = await self._read(caller, read)
         following = tasks[len(jobs) - 1].key if len(tasks) > len(jobs) else None
-        return api.Page(await self._with_forecasts(tasks[: len(jobs)], jobs), following)
+        return api.Page(await self.with_forecasts(tasks[: len(jobs)], jobs), following)
 
     async def overview(self, wanted: api.JobFilter, caller: Caller, limit: int) -> api.Overview:
         def read(listing: Listing) -> tuple[list[tuple[Task, int]], list[api.Job]]:
@@ -50,7 +50,7 @@ class JobQueries:
 
         found, jobs = await self._read(caller, read)
         return api.Overview(
-            await self._with_forecasts([task for task, _ in found[:limit]], jobs),
+            await self.with_forecasts([task for task, _ in found[:limit]], jobs),
             {str(task.id): count for task, count in found[:limit] if count > 1},
             len(found) > limit,
         )
@@ -58,7 +58,7 @@ class JobQueries:
     async def job(self, id: str, caller: Caller) -> api.Job:
         listing = self._controller.store.listing
         tasks = [listing.one(id)]
-        return (await self._with_forecasts(tasks, _shown(listing, tasks, caller)))[0]
+        return (await self.with_forecasts(tasks, _shown(listing, tasks, caller)))[0]
 
     async def story(self, text: str, caller: Caller) -> api.Story:
         def read(db: sqlite3.Connection) -> tuple[Task, api.Story]:
@@ -79,7 +79,7 @@ class JobQueries:
             return task, api.Story(str(id), job, groups, waits_for, attempts, transitions, told)
 
         task, story = await self._readers.run(caller.account, read)
-        return replace(story, job=(await self._with_forecasts([task], [story.job]))[0])
+        return replace(story, job=(await self.with_forecasts([task], [story.job]))[0])
 
     async def wait(self, request: api.WaitRequest, caller: Caller) -> api.WaitReply:
         if not request.timeout >= 0:
@@ -116,7 +116,7 @@ class JobQueries:
     async def _read(self, caller: Caller, query: Callable[[Listing], _Result]) -> _Result:
         return await self._readers.run(caller.account, lambda db: query(Listing(db)))
 
-    async def _with_forecasts(self, tasks: Sequence[Task], jobs: list[api.Job]) -> list[api.Job]:
+    async def with_forecasts(self, tasks: Sequence[Task], jobs: list[api.Job]) -> list[api.Job]:
         found, fleet = await self._forecasts.of(tasks), self._controller.fleet
         return [
             replace(job, forecast=found[task.key]) if task.key in found else as_heard_of(job, fleet)

@@ -1,6 +1,6 @@
 """Reading a job's output."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from evenhand.backends.contract import LogRequest, Logs
 from evenhand.model.errors import ForbiddenError, InputError, UnknownError
@@ -30,7 +30,7 @@ class LogQueries:
     ) -> Piece:
         store = self._controller.store
         task = store.listing.one(id)
-        if task.account != caller.account and not caller.is_owner:
+        if not caller.reads_output_of(task.account):
             raise ForbiddenError(
                 f"Job {task.id} is {task.account}'s. Only they may read its output."
             )
@@ -60,6 +60,23 @@ class LogQueries:
             is_last = has_ended and (file or attempt >= task.attempt)
             status = "complete" if is_last else "superseded"
         return Piece(data, status, attempt)
+
+    async def tail(self, id: str, caller: Caller, most: int) -> dict[Stream, bytes]:
+        """The end of each stream that has any, on the first machine. Nothing of another's job."""
+        store = self._controller.store
+        task = store.listing.one(id)
+        runs = store.runs.of(task.key, task.attempt)
+        if not (runs and self._backend and caller.reads_output_of(task.account)):
+            return {}
+        run, found = runs[0], {}
+        for stream, file in zip(get_args(Stream), files_of(task, run.machine), strict=True):
+            stderr = stream == "stderr"
+            request = LogRequest(run.name, run.machine, task.account, stderr, file, None, most)
+            if data := await self._backend.read_log(request):
+                found[stream] = data
+        if not found:
+            self._refuse_if_pruned(task, run)
+        return found
 
     def _refuse_if_pruned(self, task: Task, run: Run) -> None:
         kept = self._controller.config.keep_logs

@@ -2,7 +2,7 @@
 
 import math
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from evenhand.model.accounts import strangers
 from evenhand.model.config import Config
@@ -35,10 +35,12 @@ class RuleQueries:
         return Partitions(found, config.default_time_limit, config.max_time_limit)
 
     async def windows(self, caller: Caller) -> Windows:
-        def read(db: sqlite3.Connection) -> list[Task]:
-            return Listing(db).running()
+        return self.windows_over(
+            await self._readers.run(caller.account, lambda db: Listing(db).running())
+        )
 
-        running, found = await self._readers.run(caller.account, read), []
+    def windows_over(self, running: Sequence[Task]) -> Windows:
+        found = []
         for name, each in self.open_windows().items():
             machines = self.known(each.machines)
             ids = [str(task.id) for task in running if self._is_in_the_way(task, each, {*machines})]

@@ -11,19 +11,24 @@ from evenhand.service.store.database import storable
 _MOST_ROWS = 200
 _MEMORY_MARGIN, _TIME_MARGIN = 1.25, 1.5
 _GIB = 1 << 30
+_LATEST_RUNS = """key IN (
+    SELECT key FROM (SELECT key, account FROM holdings ORDER BY ended DESC LIMIT 3000)
+    WHERE :account IS NULL OR account = :account LIMIT 500
+)"""
 
 
 def read_usage(
-    db: sqlite3.Connection, since: float, account: str | None, user: str | None
+    db: sqlite3.Connection, since: float, account: str | None, user: str | None, *, only_latest: bool = False
 ) -> Usage:
     """The groups that held CPUs longest come first."""
+    among = _LATEST_RUNS if only_latest else "1"
     groups = db.execute(
-        """SELECT user, name, count(*), count(cause = 'oom' OR NULL),
+        f"""SELECT user, name, count(*), count(cause = 'oom' OR NULL),
             count(cause = 'timeout' OR NULL), resources, time_limit,
             max(cpu_seconds / max(ended - started, 1)), max(peak_memory), max(ended - started)
         FROM requests
         WHERE ended >= :since AND (outcome = 'done' OR cause IN ('oom', 'timeout'))
-            AND placer IS NULL
+            AND placer IS NULL AND {among}
             AND (:account IS NULL OR account = :account) AND (:user IS NULL OR user = :user)
         GROUP BY user, name, resources, time_limit
         ORDER BY sum(ended - started) * json_extract(resources, '$.cpu') DESC LIMIT :most""",

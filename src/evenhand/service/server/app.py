@@ -12,9 +12,11 @@ from evenhand.service.commands.editing import Editing
 from evenhand.service.commands.stepping import Stepping
 from evenhand.service.commands.submitting import Submitting
 from evenhand.service.commands.windows import WindowCommands
+from evenhand.service.dashboard import routes as dashboard_routes
+from evenhand.service.dashboard.pages import Market, Pages
 from evenhand.service.guests import routes as guest_routes
 from evenhand.service.guests.commands import GuestCommands
-from evenhand.service.http import job_routes, pages, rule_routes, server_routes
+from evenhand.service.http import job_routes, rule_routes, server_routes
 from evenhand.service.http.gate import add_gate
 from evenhand.service.http.identity import identify
 from evenhand.service.market import routes as market_routes
@@ -72,5 +74,7 @@ def create_app(core: Core, reload: Callable[[], Reloaded], stop: Callable[[], No
     rule_routes.add_routes(v1, RuleQueries(controller, readers), WindowCommands(controller))
     server_routes.add_server(v1, cluster, reload, stop)
     app.include_router(v1)
-    pages.add_pages(app, cluster, jobs, reasons, market.prices_if_any)
+    server_routes.add_metrics(app, cluster)
+    pages = Pages(controller, readers, Market(market.prices_if_any, market.statement))
+    dashboard_routes.add_routes(app, pages)
     return app

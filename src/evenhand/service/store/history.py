@@ -9,7 +9,7 @@ from evenhand.engine.state.dump import Tables
 from evenhand.service.records import JobRecord
 
 _HOUR = 3600
-_SAMPLES_KEPT_SECONDS = 7 * 86400
+_SAMPLES_KEPT_SECONDS = 31 * 86400
 
 
 class PastUse(NamedTuple):
@@ -56,23 +56,38 @@ class History:
         return map(PastUse._make, rows)
 
     def sample(self, shares: Mapping[str, float], now: float) -> None:
+        """A row with no user tells an idle minute from one in which the server was down."""
         self._db.execute("DELETE FROM share_samples WHERE time < ?", (now - _SAMPLES_KEPT_SECONDS,))
         self._db.executemany(
             "INSERT OR REPLACE INTO share_samples VALUES (?, ?, ?)",
-            ((now, user, share) for user, share in shares.items()),
+            [(now, user, share) for user, share in shares.items() if share] or [(now, "", 0)],
         )
 
     def samples(self, since: float, every: float) -> dict[float, dict[str, float]]:
         """The first sample in each interval of `every` seconds."""
         rows = self._db.execute(
-            "SELECT * FROM share_samples WHERE time IN (SELECT min(time) FROM share_samples"
-            " WHERE time >= ? GROUP BY CAST(time / ? AS INTEGER))",
-            (since, every),
+            """WITH RECURSIVE chosen (at) AS (
+                SELECT min(time) FROM share_samples WHERE time >= :since
+                UNION ALL SELECT (
+                    SELECT min(time) FROM share_samples
+                    WHERE time >= (CAST(at / :every AS INTEGER) + 1) * :every AND time > at
+                ) FROM chosen WHERE at NOTNULL
+            ) SELECT time, user, share FROM chosen CROSS JOIN share_samples ON time = at""",
+            {"since": since, "every": every},
         )
         found: dict[float, dict[str, float]] = {}
         for time, user, share in rows:
-            found.setdefault(time, {})[user] = share
+            found.setdefault(time, {}).update({user: share} if share else {})
         return found
+
+    def held_since(self, time: float, resource: str) -> list[tuple[str, str, float]]:
+        """Each user's and team's resource-seconds, in attempts that have ended."""
+        rows = self._db.execute(
+            "SELECT user, team, total(amount_seconds) FROM past_use"
+            " WHERE hour >= ? AND resource = ? GROUP BY user, team",
+            (time // _HOUR, resource),
+        )
+        return list(map(tuple, rows))
 
 
 class EngineMemory:

@@ -1,0 +1,250 @@
+"""Gathers what each page shows, through the same queries and checks as the API."""
+
+import asyncio
+import sqlite3
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from evenhand.engine.explain.forecast import expected_end
+from evenhand.engine.explain.kept import Kept, kept_room
+from evenhand.model.errors import EvenhandError
+from evenhand.model.resource_names import CPU, GPU
+from evenhand.protocol.cluster import MachineStatus
+from evenhand.protocol.market import Prices, Statement
+from evenhand.protocol.messages import Job, JobFilter, Stream
+from evenhand.report.dashboard.content import ROWS, JobRow, JobsAsked, Reserved, Stay
+from evenhand.service.callers import Caller
+from evenhand.service.dashboard import job_list, stays
+from evenhand.service.queries.cluster import ClusterQueries
+from evenhand.service.queries.forecasts import FOR_OPEN_PAGES, Forecasts
+from evenhand.service.queries.jobs import JobQueries, as_heard_of
+from evenhand.service.queries.logs import LogQueries
+from evenhand.service.queries.rules import RuleQueries
+from evenhand.service.queries.usage import read_usage
+from evenhand.service.queries.why import WhyQueries
+from evenhand.service.records import Task
+from evenhand.service.scheduling.controller import Controller
+from evenhand.service.store.history import History
+from evenhand.service.store.listing import Listing
+from evenhand.service.store.readers import Readers
+
+Content = dict[str, Any]
+_Result = TypeVar("_Result")
+
+_MACHINES, _OWN_JOBS, _ENDED_JOBS, _FAILURES_QUOTED = 48, 8, 8, 3
+_TAIL_BYTES, _QUOTE_BYTES, _TAIL_SECONDS = 32_768, 600, 2
+_HOUR, _CHART_POINTS = 3600, 240
+
+
+class Market(NamedTuple):
+    prices: Callable[[], Prices]
+    statement: Callable[[Caller, str | None, int], Awaitable[Statement]]
+
+
+class Pages:
+    def __init__(self, controller: Controller, readers: Readers, market: Market) -> None:
+        self._controller, self._readers, self._market = controller, readers, market
+        self._forecasts = Forecasts(controller, FOR_OPEN_PAGES)
+        self._jobs = JobQueries(controller, readers, self._forecasts)
+        self._reasons = WhyQueries(controller, readers, self._forecasts)
+        self._cluster, self._logs = ClusterQueries(controller, readers), LogQueries(controller)
+
+    async def frame(self, caller: Caller) -> Content:
+        """What every page has."""
+        return {
+            "now": self._controller.now(),
+            "caller": caller,
+            "me": self._me(caller),
+            "faults": self._cluster.health().faults,
+            "users": await self._read(caller, job_list.users_by_arrival),
+        }
+
+    async def cluster(self, caller: Caller, search: str, page: int) -> Content:
+        me = self._me(caller)
+
+        def read(db: sqlite3.Connection) -> Any:
+            own = job_list.JobList(db, JobsAsked(user=me))
+            active = job_list.job_rows(db, own.numbers(0, _OWN_JOBS), caller)
+            ended = job_list.job_rows(db, job_list.lately_ended(db, me, _ENDED_JOBS), caller)
+            return Listing(db).running(), active, own.total(), ended
+
+        running, active, total, ended = await self._read(caller, read)
+        ended = sorted((row for _, row in ended), key=lambda row: -(row.ended or 0))[:_ENDED_JOBS]
+        failed = [row.job.id for row in ended if row.job.state == "failed"][:_FAILURES_QUOTED]
+        quotes = await asyncio.gather(*(self._tail(id, caller, _QUOTE_BYTES) for id in failed))
+        return await self._machines(caller, running, search, page) | {
+            "shares": self._cluster.shares(),
+            "active": await self._with_forecasts(active),
+            "total": total,
+            "ended": ended,
+            "quotes": {id: tail for id, (tail, _) in zip(failed, quotes, strict=True)},
+        }
+
+    async def jobs(self, caller: Caller, asked: JobsAsked, page: int) -> Content:
+        line = (await self._forecasts.latest()).order if asked.sort == "start" else []
+
+        def read(db: sqlite3.Connection) -> Any:
+            found = job_list.JobList(db, asked)
+            numbers = found.numbers((page - 1) * ROWS, ROWS + 1, line)
+            return job_list.job_rows(db, numbers[:ROWS], caller), len(numbers) > ROWS, found.total()
+
+        rows, has_more, total = await self._read(caller, read)
+        return {
+            "asked": asked,
+            "page": page,
+            "rows": await self._with_forecasts(rows),
+            "has_more": has_more,
+            "total": total,
+            "teams": list(self._controller.config.teams),
+        }
+
+    async def job(self, caller: Caller, id: str, cursor: int) -> Content:
+        story = await self._jobs.story(id, caller)
+        job, tasks = story.job, None
+        why = await self._reasons.why(id, caller) if job.state == "waiting" else None
+        if story.groups:
+            tasks = await self._jobs.page(JobFilter(id=story.id), caller, cursor, ROWS)
+        output, no_output = ({}, "") if tasks else await self._tail(job.id, caller, _TAIL_BYTES)
+        return {
+            "story": story,
+            "why": why,
+            "tasks": tasks,
+            "output": output,
+            "no_output": no_output,
+            "gpu_use": None if tasks else await self._gpu_use(caller, job),
+        }
+
+    async def timeline(
+        self, caller: Caller, span: float, back: int, search: str, page: int
+    ) -> Content:
+        """It moves on in steps, so that nothing slides while it is read."""
+        step = span / 12
+        since = (self._controller.now() // step - 5 - 6 * back) * step
+        until = since + span
+        running = await self._read(caller, lambda db: Listing(db).running())
+        content = await self._machines(caller, running, search, page)
+        line, engine = await self._forecasts.latest(), self._controller.scheduler.engine
+        names, now = [each.machine for each in content["machines"]], self._controller.now()
+        reserved = {each.task for each in await self._kept()}
+
+        def read(db: sqlite3.Connection) -> Any:
+            expected = list(stays.expected_stays(db, line, reserved, until))
+            return *stays.past_stays(db, names, since, until), expected
+
+        past, missing_before, expected = await self._read(caller, read)
+        present = [
+            Stay("running", m, str(t.id), t.job.name, t.job.user, t.started or now, expected_end(engine, t.key, now))
+            for t in running
+            for m in t.machines
+        ]
+        return content | {"stays": past + present + expected, "missing_before": missing_before, "since": since, "until": until, "back": back}
+
+    async def teams(self, caller: Caller, seconds: float, resource: str) -> Content:
+        controller, now = self._controller, self._controller.now()
+        resources = [name for name, total in controller.fleet.cluster.totals.items() if total]
+        if resource not in resources:
+            resource = GPU if GPU in resources else next(iter(resources), CPU)
+        # Past use is kept by the hour.
+        since, every = (now - seconds) // _HOUR * _HOUR, seconds / _CHART_POINTS
+        account = None if caller.is_admin else caller.account
+
+        def read(db: sqlite3.Connection) -> Any:
+            history = History(db)
+            usage = read_usage(db, since, account, None, only_latest=True)
+            past = history.held_since(since, resource)
+            return past, Listing(db).running(), history.samples(now - seconds, every), usage
+
+        past, running, samples, usage = await self._read(caller, read)
+        held = Counter[tuple[str, str]]({(user, team): amount for user, team, amount in past})
+        for task in (each for each in running if not each.job.is_spare):
+            amount = task.resources.get(resource, 0) * len(task.machines)
+            held[task.job.user, task.job.team or ""] += amount * (now - max(task.started, since))
+        return {
+            "since": since,
+            "resource": resource,
+            "resources": resources,
+            "held": held,
+            "shares": self._cluster.shares(),
+            "policy": controller.scheduler.engine.policy,
+            "config": controller.config,
+            "samples": samples | {now: self._cluster.share_of_each_user()},
+            "every": every,
+            "usage": usage,
+        }
+
+    async def market(self, caller: Caller) -> Content:
+        return {
+            "settings": self._controller.config.market,
+            "prices": self._market.prices().machines,
+            "statement": await self._market.statement(caller, None, ROWS),
+            "boosts": {u.user: u.boost for u in self._cluster.shares().users if u.boost != 1},
+        }
+
+    def _me(self, caller: Caller) -> str:
+        """On a personal server, everyone's jobs are the caller's."""
+        return caller.account if self._controller.config.shared else ""
+
+    async def _machines(
+        self, caller: Caller, running: Sequence[Task], search: str, page: int
+    ) -> Content:
+        fleet, listing = self._controller.fleet, self._controller.store.listing
+        every = self._cluster.machines_with(running).machines
+        found = [each for each in every if _matches(each, search.strip().lower())]
+        shown = found[(page - 1) * _MACHINES : page * _MACHINES]
+        names = {each.machine for each in shown}
+        return {
+            "all_machines": every,
+            "machines": shown,
+            "search": search,
+            "page": page,
+            "has_more": len(found) > page * _MACHINES,
+            "running": [
+                as_heard_of(caller.view(task.public()), fleet)
+                for task in running
+                if names.intersection(task.machines)
+            ],
+            "reserved": [
+                Reserved(caller.view(listing.by_key(each.task).public()), *each[1:])
+                for each in await self._kept()
+            ],
+            "windows": RuleQueries(self._controller, self._readers).windows_over(running).windows,
+        }
+
+    async def _kept(self) -> list[Kept]:
+        engine = self._controller.scheduler.engine
+        if engine.policy.when_blocked != "reserve":
+            return kept_room(engine.state)
+        line = await self._forecasts.latest()
+        return [each for each in line.kept if engine.is_waiting(each.task)]
+
+    async def _with_forecasts(self, rows: Sequence[tuple[Task, JobRow]]) -> list[JobRow]:
+        jobs = await self._jobs.with_forecasts([task for task, _ in rows], [r.job for _, r in rows])
+        return [replace(row, job=job) for (_, row), job in zip(rows, jobs, strict=True)]
+
+    async def _tail(self, id: str, caller: Caller, most: int) -> tuple[dict[Stream, bytes], str]:
+        """Or why there is none. A page does not wait for a slow disk or a silent machine."""
+        try:
+            return await asyncio.wait_for(self._logs.tail(id, caller, most), _TAIL_SECONDS), ""
+        except EvenhandError as error:
+            return {}, str(error)
+        except TimeoutError:
+            return {}, "Its output is slow to read."
+
+    async def _gpu_use(self, caller: Caller, job: Job) -> tuple[float, float] | None:
+        """The seconds measured, and those of them that were idle."""
+        if not (caller.manages(job.account) and job.resources.get(GPU)):
+            return None
+        key = self._controller.store.listing.one(job.id).key
+        query = "SELECT total(measured), total(idle) FROM gpu_use WHERE key = ? AND attempt = ?"
+        found = await self._read(caller, lambda db: db.execute(query, (key, job.attempt)).fetchone())
+        return (found[0], found[1]) if found[0] else None
+
+    async def _read(self, caller: Caller, query: Callable[[sqlite3.Connection], _Result]) -> _Result:
+        return await self._readers.run(caller.account, query)
+
+
+def _matches(machine: MachineStatus, text: str) -> bool:
+    labels = machine.state, machine.gpu_model or "", *machine.partitions, *machine.features
+    return text in machine.machine.lower() or text in map(str.lower, labels)

@@ -1,0 +1,49 @@
+"""What each machine has run, runs, keeps room for, and is expected to run."""
+
+import json
+import sqlite3
+from collections.abc import Collection, Iterator
+
+from evenhand.engine.explain.forecast import Line
+from evenhand.report.dashboard.content import Stay
+from evenhand.service.records import JobId
+
+_MOST_PAST, _MOST_EXPECTED = 1000, 300
+
+
+def past_stays(
+    db: sqlite3.Connection, machines: Collection[str], since: float, until: float
+) -> tuple[list[Stay], float | None]:
+    """The latest ones, and if there are more, the time before which they are missing."""
+    rows = db.execute(
+        """SELECT machine, holdings.number, position, name, holdings.user, holdings.started,
+            holdings.ended, iif(tasks.attempt = holdings.attempt, outcome, 'requeued')
+        FROM holdings INDEXED BY holdings_by_end CROSS JOIN tasks USING (key)
+            CROSS JOIN jobs ON jobs.number = holdings.number
+        WHERE holdings.ended > ? AND holdings.started < ?
+            AND machine IN (SELECT value FROM json_each(?))
+        ORDER BY holdings.ended DESC LIMIT ?""",
+        (since, until, json.dumps(list(machines)), _MOST_PAST),
+    ).fetchall()
+    stays = [
+        Stay("ran", machine, str(JobId(number, position)), name, user, start, end, outcome or "")
+        for machine, number, position, name, user, start, end, outcome in rows
+    ]
+    return stays, stays[-1].end if len(stays) == _MOST_PAST else None
+
+
+def expected_stays(
+    db: sqlite3.Connection, line: Line, reserved: Collection[int], until: float
+) -> Iterator[Stay]:
+    """A line may be a little old, so the tasks that have left it are passed over."""
+    stays = {each.task: each for each in line.stays[:_MOST_EXPECTED] if each.start < until}
+    rows = db.execute(
+        "SELECT key, number, position, name, user FROM tasks CROSS JOIN jobs USING (number)"
+        " WHERE key IN (SELECT value FROM json_each(?)) AND phase = 'queued'",
+        (json.dumps(list(stays)),),
+    )
+    for key, number, position, name, user in rows:
+        stay, id = stays[key], str(JobId(number, position))
+        if line.of(key).likely is not None and key not in reserved:
+            for machine in stay.machines:
+                yield Stay("expected", machine, id, name, user, stay.start, stay.end)

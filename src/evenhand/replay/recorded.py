@@ -9,15 +9,12 @@ import polars as pl
 from evenhand.engine.policy import Policy
 from evenhand.model.units import Seconds
 from evenhand.replay.driver import Replayed
-from evenhand.replay.metrics import task_times
+from evenhand.replay.metrics import task_keys, task_times
 from evenhand.replay.simulation import Run
 
 RECORDED = "recorded"
-_NEVER_MODELLED = (
-    "priorities and limits that the site set",
-    "outages",
-    "users who submit differently when waits change",
-)
+_SITE = "priorities and limits that the site set"
+_NEVER_MODELLED = "outages", "users who submit differently when waits change"
 
 
 @dataclass(frozen=True)
@@ -66,12 +63,16 @@ def measure_fidelity(record: Run, runs: Sequence[Run]) -> Fidelity | None:
     if not distances:
         return None
     nearest = min(distances, key=lambda each: (-each.tasks, each.distribution_gap))
-    unmodelled = [*record._setup.workload.unmodelled, *_NEVER_MODELLED]
+    setup = next(run._setup for run in runs if run.label == nearest.label)
+    has_site = setup.policy.order == "multifactor" and "slurm" in setup.config.model_fields_set
+    unmodelled = [*setup.workload.unmodelled, *[_SITE] * (not has_site), *_NEVER_MODELLED]
     return Fidelity(nearest.label, distances, unmodelled)
 
 
 def _distance(record: Run, run: Run) -> Distance | None:
-    both = _waits(run).join(_waits(record), ["job", "task", "copy"], maintain_order="left")
+    waits = _waits(run)
+    keys = waits.drop("wait").columns
+    both = waits.join(_waits(record), keys, nulls_equal=True, maintain_order="left")
     if both.is_empty():
         return None
     ours, theirs = both["wait"], both["wait_right"]
@@ -81,8 +82,6 @@ def _distance(record: Run, run: Run) -> Distance | None:
 
 
 def _waits(run: Run) -> pl.DataFrame:
-    """Keyed by name, since runs on different clusters may have dropped different rows."""
     workload = run._setup.workload
     times = task_times(workload, run._replayed)
-    keys = workload.tasks.select("job", "task", copy=pl.int_range(pl.len()).over("job", "task"))
-    return keys[times["row"]].with_columns(times["wait"])
+    return task_keys(workload)[times["row"]].with_columns(times["wait"])

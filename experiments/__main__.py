@@ -19,6 +19,7 @@ NAMES = (
     "consolidation",
     "market_live",
     "slurm_order",
+    "dashboard_picture",
 )
 
 if not TRACES.is_dir():

@@ -32,7 +32,8 @@ def measure(name, with_limits, step):
             loop.run(row, 2 * rows)
         if engine.is_waiting(row):
             line = Line(engine, loop.now).play()
-            told, by_limit = line.of(row), line.starts(by_limits)[0].get(row)
+            told, stay = line.of(row), line.played(by_limits)[0].get(row)
+            by_limit = stay and stay.start
             found[row] = loop.now, told.earliest, told.likely, told.latest, by_limit
     loop.run(rows, 2 * rows)
     starts = dict(zip(loop.rows, loop.starts, strict=True))

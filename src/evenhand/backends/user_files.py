@@ -22,13 +22,23 @@ async def read_as(account: str, file: str, offset: int | None, most: int) -> byt
     return done.stdout
 
 
-def _read(account: str, file: str, offset: int | None, most: int) -> subprocess.CompletedProcess[bytes]:
+def _read(
+    account: str, file: str, offset: int | None, most: int
+) -> subprocess.CompletedProcess[bytes]:
     # A process of its own, since rights belong to a whole process and the file may hang it.
     rights: dict[str, Any] = {}
     if other := credentials(account):
         rights = {"user": other.uid, "group": other.gid, "extra_groups": other.groups}
     flags = "iflag=nonblock,skip_bytes,count_bytes"
-    command = ["dd", f"if={file}", flags, f"skip={offset}", f"count={most}", "bs=64K", "status=none"]
+    command = [
+        "dd",
+        f"if={file}",
+        flags,
+        f"skip={offset}",
+        f"count={most}",
+        "bs=64K",
+        "status=none",
+    ]
     if offset is None:
         # A pipe or a device has no end to wait for.
         command = ["sh", "-c", f'[ ! -f "$0" ] || exec tail -c {most} -- "$0"', file]

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from evenhand.model.errors import EvenhandError, InputError
 from evenhand.protocol.connection import Connection
 from evenhand.report.dashboard import assets
-from evenhand.report.dashboard.content import RELAY_HEADER
+from evenhand.report.dashboard.content import RELAY_HEADER, TOOK_HEADER
 from evenhand.report.dashboard.rendering import render_shell
 
 _PAGES = ("", "jobs", "job", "timeline", "teams", "market")
@@ -82,7 +82,8 @@ class _Handler(BaseHTTPRequestHandler):
         way_in = {RELAY_HEADER: "write" if self.server.may_write else "read"}
         try:
             reply = self.server.upstream.exchange(f"GET {target}", way_in)
-            self._reply(reply.status, reply.read(), {"content-type": reply.headers["content-type"]})
+            headers = {name: reply.headers.get(name, "") for name in ("content-type", TOOK_HEADER)}
+            self._reply(reply.status, reply.read(), headers)
         except EvenhandError as error:
             self._refuse(502, str(error))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from evenhand.model.explanation import Forecast
 from evenhand.model.units import format_amount
-from evenhand.protocol.market import BoostPreview, Price, Statement
+from evenhand.protocol.market import BoostPreview, Entry, Price, Statement
 from evenhand.report.live import clock
 from evenhand.report.terminal import Table, counted, print_table, say
 
@@ -15,13 +15,14 @@ def print_statement(statement: Statement) -> None:
         return
     held = f", and {statement.held:,} held for pipelines" * bool(statement.held)
     say(f"Balance of {statement.user}: {counted(statement.balance, 'credit')}{held}.")
-    print_table(
-        ("time", "entry", ">balance", ">held", "job", "note"),
-        (
-            (clock(e.time), e.kind, _signed(e.change), _signed(e.held_change), e.job or "", e.note)
-            for e in statement.entries
-        ),
-    )
+    print_table(*entry_table(statement.entries))
+
+
+def entry_table(entries: Iterable[Entry]) -> Table:
+    return ("time", "entry", ">balance", ">held", "job", "note"), [
+        (clock(e.time), e.kind, _signed(e.change), _signed(e.held_change), e.job or "", e.note)
+        for e in entries
+    ]
 
 
 def _signed(credits: int) -> str:

@@ -18,10 +18,13 @@ def summary_of(groups: Sequence[TaskGroup]) -> str:
     return f"Of its {total}: {', '.join(f'{each.tasks:,} {outcome(each)}' for each in groups)}."
 
 
-def why_lines(reply: WhyReply) -> list[str]:
+def why_lines(reply: WhyReply, *, with_forecast: bool = True) -> list[str]:
     job = reply.job
     if reply.why:
-        return [*Why(reply.why, {MEMORY}, _by).lines(), *filter(None, [job.detail])]
+        return [
+            *Why(reply.why, {MEMORY}, clock_by).lines(with_forecast=with_forecast),
+            *filter(None, [job.detail]),
+        ]
     if job.state == "waiting":
         return [f"Job {job.id} is not in line. {job.detail}"]
     if reply.groups:
@@ -29,7 +32,7 @@ def why_lines(reply: WhyReply) -> list[str]:
     return [f"Job {job.id} is not waiting: it is {outcome(job)}. {job.detail or ''}".strip()]
 
 
-def _by(moment: float) -> str:
+def clock_by(moment: float) -> str:
     """Rounded up to the minute, for a time by which something will have happened."""
     return clock(moment + 59)
 
@@ -112,13 +115,17 @@ def print_shares(shares: Shares) -> None:
 
 
 def print_usage(usage: Usage) -> None:
+    say("The most that any job used, of what it asked for.")
+    print_table(*usage_table(usage))
+
+
+def usage_table(usage: Usage) -> Table:
     def pair(used: float | None, asked: float | None, spell: Callable[[float], str]) -> str:
         return " of ".join("-" if each is None else spell(each) for each in (used, asked))
 
-    say("The most that any job used, of what it asked for.")
-    print_table(
+    return (
         ("user", "name", ">jobs", ">cpu", ">memory", ">time", ">hit a limit", "suggested"),
-        (
+        [
             (
                 row.user,
                 shorten(row.name, 32),
@@ -130,7 +137,7 @@ def print_usage(usage: Usage) -> None:
                 _flags(row.suggested),
             )
             for row in usage.rows
-        ),
+        ],
     )
 
 

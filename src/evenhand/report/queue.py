@@ -32,7 +32,7 @@ def job_table(jobs: Iterable["Job"], alike: Mapping[str, int]) -> Table:
             + " (preemptible)" * job.preemptible,
             format_duration((job.started or job.ended or now) - job.submitted),
             format_duration((job.ended or now) - job.started) if job.started else "",
-            _starts(job.forecast, now) if job.forecast else "",
+            starts(job.forecast, now) if job.forecast else "",
             ",".join(job.machines),
             shorten(shlex.join(job.command), 48),
         )
@@ -40,7 +40,7 @@ def job_table(jobs: Iterable["Job"], alike: Mapping[str, int]) -> Table:
     ]
 
 
-def _starts(forecast: "Forecast", now: float) -> str:
+def starts(forecast: "Forecast", now: float) -> str:
     if forecast.earliest is None or forecast.latest is None:
         return "when idle" if forecast.basis == "spare" else "unknown"
     earliest, latest = (_roughly(each - now) for each in (forecast.earliest, forecast.latest))

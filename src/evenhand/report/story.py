@@ -6,7 +6,7 @@ import time
 from evenhand.model.resource_names import MEMORY
 from evenhand.model.text import shorten
 from evenhand.model.units import format_amount, format_duration
-from evenhand.protocol.messages import Attempt, Event, Story
+from evenhand.protocol.messages import Attempt, Event, Story, Transition
 from evenhand.protocol.steps import Step
 from evenhand.report.live import summary_of
 from evenhand.report.queue import amounts, outcome
@@ -43,7 +43,7 @@ def print_story(story: Story) -> None:
         if story.groups
         else f"Job {story.id}: {outcome(job)}."
     )
-    say(*(f"  {label:11} {value}" for label, value in _facts(story).items() if value))
+    say(*(f"  {label:11} {value}" for label, value in facts(story).items() if value))
     if story.groups:
         say("")
         print_table(
@@ -72,7 +72,7 @@ def _step_row(step: Step) -> tuple[str, ...]:
     return str(step.attempt), str(step.step), name, f"{step.ranks:,}", *times, ending
 
 
-def _facts(story: Story) -> dict[str, object]:
+def facts(story: Story) -> dict[str, object]:
     job, is_array = story.job, bool(story.groups)
     request = [
         f"{job.nodes} x " * (job.nodes > 1) + amounts(job.resources),
@@ -114,18 +114,18 @@ def _print_transitions(story: Story) -> None:
             (
                 _moment(each.time),
                 *[f"{each.tasks:,}"] * len(counts),
-                _TOLD.get(each.event, each.event)
-                + (
-                    f" ({each.reason})"
-                    if each.reason and each.reason != "held" and each.state != "running"
-                    else ""
-                ),
+                told(each),
                 each.by or "evenhand",
                 each.note or "",
             )
             for each in story.transitions
         ),
     )
+
+
+def told(transition: Transition) -> str:
+    has_reason = transition.reason not in (None, "held") and transition.state != "running"
+    return _TOLD.get(transition.event, transition.event) + f" ({transition.reason})" * has_reason
 
 
 def _attempt_row(attempt: Attempt) -> tuple[str, ...]:

@@ -39,6 +39,18 @@ _FLAGS = {CPU: "-c", MEMORY: "--mem", GPU: "--gpus"}
 _NAMED_USERS = 3
 
 
+def foretold(forecast: Forecast, clock: Callable[[Seconds], str]) -> str:
+    if forecast.earliest is None or forecast.likely is None or forecast.latest is None:
+        return f"No start can be foreseen: {_UNFORESEEN[forecast.basis]}."
+    earliest, likely, latest = map(clock, (forecast.earliest, forecast.likely, forecast.latest))
+    if forecast.basis == "promise":
+        sooner = f", and is likely at {likely}" * (likely != latest)
+        return f"Its start is guaranteed by {latest}{sooner}."
+    if earliest == latest:
+        return f"It should start at {likely}."
+    return f"It should start between {earliest} and {latest}, most likely at {likely}."
+
+
 class Why:
     """`clock` writes a time as the reader knows it."""
 
@@ -49,7 +61,7 @@ class Why:
         self._in_bytes = frozenset(in_bytes)
         self._clock = clock
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, *, with_forecast: bool = True) -> Iterator[str]:
         why = self._why
         waited = f"has waited {format_duration(why.waited)} and " if why.waited else ""
         standing = self._quota(why.quota) if why.quota else f"is {self._place()}."
@@ -69,26 +81,13 @@ class Why:
             yield f"The quota of {why.kept_by} keeps its room for a job that goes first."
         elif not why.quota:
             yield from self._machines()
-        if why.forecast:
-            yield self._forecast(why.forecast)
+        if why.forecast and with_forecast:
+            yield foretold(why.forecast, self._clock)
         if why.change:
             flags = " ".join(self._flags(why.request, why.change.request))
             yield f"With {flags} it would start now on {', '.join(why.change.machines)}."
         elif not why.is_spare:
             yield "No smaller or shorter request was found that would start now."
-
-    def _forecast(self, forecast: Forecast) -> str:
-        if forecast.earliest is None or forecast.likely is None or forecast.latest is None:
-            return f"No start can be foreseen: {_UNFORESEEN[forecast.basis]}."
-        earliest, likely, latest = map(
-            self._clock, (forecast.earliest, forecast.likely, forecast.latest)
-        )
-        if forecast.basis == "promise":
-            sooner = f", and is likely at {likely}" * (likely != latest)
-            return f"Its start is guaranteed by {latest}{sooner}."
-        if earliest == latest:
-            return f"It should start at {likely}."
-        return f"It should start between {earliest} and {latest}, most likely at {likely}."
 
     def _request(self, request: Request) -> str:
         parts = [describe_amounts(request.resources, self._in_bytes)]

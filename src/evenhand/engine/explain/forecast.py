@@ -49,7 +49,9 @@ class Line:
         self.stays: list[Stay] = []
         # Under a policy whose reservation lasts for only a cycle, the one that it would make.
         self.kept: list[Kept] = []
-        self._reserves_for_a_cycle = state.policy.when_blocked == "reserve" and not state.config.slot
+        self._reserves_for_a_cycle = (
+            state.policy.when_blocked == "reserve" and not state.config.slot
+        )
         self._blank = partial(Engine, state.cluster, state.policy, state.config)
         tasks, self._last_copied = _head_of_queue(state)
         self._tables = dump.everything(state, now, tasks)
@@ -63,8 +65,8 @@ class Line:
             self.forecasts[id] = Forecast("promise", 1, now, by, by)
 
     def play(self) -> "Line":
-        likely, is_whole = self._stays(by_estimates)
-        late, _ = self._stays(by_limits)
+        likely, is_whole = self.played(by_estimates)
+        late, _ = self.played(by_limits)
         self.order, self.stays = list(likely), list(likely.values())
         for place, (task, stay) in enumerate(likely.items(), 1):
             latest = late[task].start if task in late else None
@@ -93,7 +95,7 @@ class Line:
         engine.load(self._tables, self.time)
         return engine
 
-    def _stays(self, time_left: TimeLeft) -> tuple[dict[int, Stay], bool]:
+    def played(self, time_left: TimeLeft) -> tuple[dict[int, Stay], bool]:
         """Of the tasks that wait, and whether the play went on until nothing more could start."""
         engine, now = self._copy(), self.time
         state = engine.state

@@ -30,7 +30,9 @@ def kept_room(state: State) -> list[Kept]:
                     each.task.id,
                     machine.name,
                     each.start if each.start < math.inf else None,
-                    state.pool.resources.from_units([max(n - max(left, 0), 0) for n, left in amounts]),
+                    state.pool.resources.from_units(
+                        [max(n - max(left, 0), 0) for n, left in amounts]
+                    ),
                     [index for index, (n, left) in enumerate(devices) if n > max(left, 0)],
                 )
             )

@@ -36,7 +36,8 @@ def standings(engine: Engine, now: Seconds) -> list[Standing]:
     boosts = state.users.factors_at(now)
     per_unit = _per_unit(state)
     found = [
-        _standing(state, user, boosts.get(user.name, 1.0), per_unit, now) for user in state.users.all
+        _standing(state, user, boosts.get(user.name, 1.0), per_unit, now)
+        for user in state.users.all
     ]
     for user in engine.spare.state.users.all if engine.spare else ():
         spare = _standing(engine.spare.state if engine.spare else state, user, 1.0, per_unit, now)
@@ -52,11 +53,13 @@ def standings(engine: Engine, now: Seconds) -> list[Standing]:
 def _per_unit(state: State) -> vec[float]:
     """Of the machines that are up, and of what is still held beyond them."""
     pool, weighs = state.pool, state.keeps_history
-    totals = [1 / each if each else 0.0 for each in (pool.weighted_per_unit if weighs else pool.per_unit)]
+    totals = [
+        1 / each if each else 0.0 for each in (pool.weighted_per_unit if weighs else pool.per_unit)
+    ]
     for machine in pool.machines:
         for row, free in enumerate(machine.free.amounts if len(machine.running) else ()):
             beyond = -min(free, 0) if machine.up else machine.usable.amounts[row] - free
-            totals[row] += beyond * (machine.gpu_weight if weighs and row == pool.gpu else 1)
+            totals[row] += float(beyond) * (machine.gpu_weight if weighs and row == pool.gpu else 1)
     return vec[float]([1 / each if each else 0.0 for each in totals])
 
 

@@ -7,6 +7,8 @@ from evenhand.protocol.messages import Job
 
 RELAY_HEADER = "evenhand-dashboard"
 """`read` or `write`, from `evenhand dashboard`. It only decides whether buttons are shown."""
+TOOK_HEADER = "evenhand-milliseconds"
+"""What a page cost, by which it paces its refreshes."""
 ROWS = 50
 
 Listed = Literal["active", "running", "waiting", "ended", "failed", "all"]

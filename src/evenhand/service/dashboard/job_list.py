@@ -136,7 +136,7 @@ def _job_row(
     found = dict(counts.fetchall())
     is_cut = sum(found.values()) == _MOST_FAILURES_COUNTED
     tasks |= {outcome: Total(count, is_cut) for outcome, count in found.items()}
-    ended = None if running or waiting else max(ended, task.ended)
+    ended = None if running or waiting else max(ended or 0, task.ended or 0)
     job = caller.view(task.public())
     tasks = {state: total for state, total in tasks.items() if total.number}
     return task, JobRow(str(number), job, ended, f"{first}-{last}", tasks)
@@ -154,7 +154,7 @@ def lately_ended(db: sqlite3.Connection, user: str, most: int) -> list[int]:
         {"user": user, "most": most},
     )
     if user:
-        newest = f"""SELECT number FROM jobs INDEXED BY jobs_of_user WHERE user = :user
+        newest = """SELECT number FROM jobs INDEXED BY jobs_of_user WHERE user = :user
             ORDER BY number DESC LIMIT 200"""
     else:
         newest = "SELECT number FROM jobs ORDER BY number DESC LIMIT 200"
@@ -166,11 +166,11 @@ def lately_ended(db: sqlite3.Connection, user: str, most: int) -> list[int]:
 def users_by_arrival(db: sqlite3.Connection) -> list[str]:
     """In the order of their first jobs, which never changes."""
     rows = db.execute(
-        """WITH RECURSIVE users (name) AS (
+        """WITH RECURSIVE users (who) AS (
             SELECT min(user) FROM jobs
-            UNION ALL SELECT (SELECT min(user) FROM jobs WHERE user > name) FROM users
-            WHERE name NOTNULL
-        ) SELECT name FROM users WHERE name NOTNULL
-        ORDER BY (SELECT min(number) FROM jobs WHERE user = name)"""
+            UNION ALL SELECT (SELECT min(user) FROM jobs WHERE user > who) FROM users
+            WHERE who NOTNULL
+        ) SELECT who FROM users WHERE who NOTNULL
+        ORDER BY (SELECT min(number) FROM jobs WHERE user = who)"""
     )
     return [name for (name,) in rows]

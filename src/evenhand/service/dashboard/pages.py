@@ -135,11 +135,25 @@ class Pages:
 
         past, missing_before, expected = await self._read(caller, read)
         present = [
-            Stay("running", m, str(t.id), t.job.name, t.job.user, t.started or now, expected_end(engine, t.key, now))
+            Stay(
+                "running",
+                m,
+                str(t.id),
+                t.job.name,
+                t.job.user,
+                t.started or now,
+                expected_end(engine, t.key, now),
+            )
             for t in running
             for m in t.machines
         ]
-        return content | {"stays": past + present + expected, "missing_before": missing_before, "since": since, "until": until, "back": back}
+        return content | {
+            "stays": past + present + expected,
+            "missing_before": missing_before,
+            "since": since,
+            "until": until,
+            "back": back,
+        }
 
     async def teams(self, caller: Caller, seconds: float, resource: str) -> Content:
         controller, now = self._controller, self._controller.now()
@@ -238,10 +252,14 @@ class Pages:
             return None
         key = self._controller.store.listing.one(job.id).key
         query = "SELECT total(measured), total(idle) FROM gpu_use WHERE key = ? AND attempt = ?"
-        found = await self._read(caller, lambda db: db.execute(query, (key, job.attempt)).fetchone())
+        found = await self._read(
+            caller, lambda db: db.execute(query, (key, job.attempt)).fetchone()
+        )
         return (found[0], found[1]) if found[0] else None
 
-    async def _read(self, caller: Caller, query: Callable[[sqlite3.Connection], _Result]) -> _Result:
+    async def _read(
+        self, caller: Caller, query: Callable[[sqlite3.Connection], _Result]
+    ) -> _Result:
         return await self._readers.run(caller.account, query)
 
 

@@ -1,6 +1,7 @@
 """Each view of the dashboard at its own address. They only read."""
 
 import asyncio
+import time
 from collections.abc import Awaitable
 from typing import Annotated
 
@@ -10,7 +11,15 @@ from fastapi.responses import HTMLResponse
 from evenhand.model.errors import InputError
 from evenhand.model.units import parse_duration
 from evenhand.report.dashboard import assets
-from evenhand.report.dashboard.content import RELAY_HEADER, JobsAsked, Listed, Period, Sort, Span
+from evenhand.report.dashboard.content import (
+    RELAY_HEADER,
+    TOOK_HEADER,
+    JobsAsked,
+    Listed,
+    Period,
+    Sort,
+    Span,
+)
 from evenhand.service.dashboard.pages import Content, Pages
 
 Text = Annotated[str, Query(max_length=1000)]
@@ -25,7 +34,7 @@ def add_routes(app: FastAPI, pages: Pages) -> None:
     async def show(request: Request, name: str, gathering: Awaitable[Content]) -> Response:
         from evenhand.report.dashboard.rendering import render
 
-        status = 200
+        status, began = 200, time.monotonic()
         try:
             content = await gathering
         except InputError as error:
@@ -33,7 +42,8 @@ def add_routes(app: FastAPI, pages: Pages) -> None:
         content |= await pages.frame(request.state.caller)
         way_in, query = request.headers.get(RELAY_HEADER, ""), dict(request.query_params)
         page = await asyncio.to_thread(render, name, way_in, query, content)
-        return HTMLResponse(page.encode(errors="backslashreplace"), status, assets.PAGE_HEADERS)
+        headers = assets.PAGE_HEADERS | {TOOK_HEADER: f"{1000 * (time.monotonic() - began):.1f}"}
+        return HTMLResponse(page.encode(errors="backslashreplace"), status, headers)
 
     @router.get("/")
     async def cluster(

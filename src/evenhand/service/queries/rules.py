@@ -1,7 +1,6 @@
 """Partitions and windows, and what in the configuration is likely to be a mistake."""
 
 import math
-import sqlite3
 from collections.abc import Iterator, Sequence
 
 from evenhand.model.accounts import strangers

@@ -18,7 +18,12 @@ _LATEST_RUNS = """key IN (
 
 
 def read_usage(
-    db: sqlite3.Connection, since: float, account: str | None, user: str | None, *, only_latest: bool = False
+    db: sqlite3.Connection,
+    since: float,
+    account: str | None,
+    user: str | None,
+    *,
+    only_latest: bool = False,
 ) -> Usage:
     """The groups that held CPUs longest come first."""
     among = _LATEST_RUNS if only_latest else "1"

@@ -1,0 +1,121 @@
+"""What on each machine is free, held and by whom, or reserved and until when."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from evenhand.model.resource_names import GPU
+from evenhand.protocol.cluster import MachineStatus
+from evenhand.protocol.messages import Job
+from evenhand.protocol.rules import MachineWindow
+from evenhand.report.dashboard.content import Reserved
+
+
+class Device(NamedTuple):
+    state: Literal["free", "held", "reserved", "outside", "closed"]
+    jobs: list[Job]
+    note: str = ""
+
+
+class Room(NamedTuple):
+    resource: str
+    total: float
+    free: float
+    reserved: float
+    by_user: dict[str, float]
+
+
+class Card(NamedTuple):
+    status: MachineStatus
+    rooms: list[Room]
+    devices: list[Device]
+    reserved: Reserved | None
+    windows: list[MachineWindow]
+
+
+def cards(
+    machines: Sequence[MachineStatus],
+    running: Sequence[Job],
+    reserved: Sequence[Reserved],
+    windows: Sequence[MachineWindow],
+    now: float,
+) -> Iterator[Card]:
+    jobs_on = defaultdict[str, list[Job]](list)
+    for job in running:
+        for name in job.machines:
+            jobs_on[name].append(job)
+    kept_on = {each.machine: each for each in reserved}
+    for machine in machines:
+        jobs, kept = jobs_on[machine.machine], kept_on.get(machine.machine)
+        own = [each for each in windows if machine.machine in each.machines]
+        closed = _closed(machine, windows, now)
+        rooms = [
+            _room(machine, name, jobs, kept, bool(closed))
+            for name, total in machine.capacity.items()
+            if total and name != GPU
+        ]
+        yield Card(machine, rooms, list(_devices(machine, jobs, kept, closed)), kept, own)
+
+
+def totals(
+    machines: Sequence[MachineStatus],
+    reserved: Sequence[Reserved],
+    windows: Sequence[MachineWindow],
+    now: float,
+) -> list[Room]:
+    kept_on, found = {each.machine: each for each in reserved}, dict[str, Room]()
+    for machine in machines:
+        is_closed = bool(_closed(machine, windows, now))
+        for name in filter(machine.capacity.get, machine.capacity):
+            own = _room(machine, name, (), kept_on.get(machine.machine), is_closed)
+            _, total, free, kept, _ = found.get(name, Room(name, 0, 0, 0, {}))
+            found[name] = Room(name, total + own.total, free + own.free, kept + own.reserved, {})
+    return sorted(found.values(), key=lambda room: room.resource != GPU)
+
+
+def _closed(machine: MachineStatus, windows: Sequence[MachineWindow], now: float) -> str:
+    """Why what is idle there is not free for everyone."""
+    if machine.state != "up":
+        return machine.state
+    begun = (each for each in windows if each.start <= now and machine.machine in each.machines)
+    return next((f"kept for {each.team}" if each.team else "maintenance" for each in begun), "")
+
+
+def _room(
+    machine: MachineStatus, name: str, jobs: Sequence[Job], kept: Reserved | None, is_closed: bool
+) -> Room:
+    by_user = defaultdict[str, float](float)
+    for job in jobs:
+        by_user[job.user] += job.resources.get(name, 0)
+    outside = sum(each.resources.get(name, 0) for each in machine.outsiders)
+    if name == GPU:
+        outside = max(outside, len({n for each in machine.outsiders for n in each.devices}))
+    total = machine.capacity[name]
+    idle = 0.0 if is_closed else max(total - machine.held.get(name, 0) - outside, 0)
+    reserved = min(kept.amounts.get(name, 0), idle) if kept else 0.0
+    return Room(name, total, idle - reserved, reserved, dict(sorted(by_user.items())))
+
+
+def _devices(
+    machine: MachineStatus, jobs: Sequence[Job], kept: Reserved | None, closed: str
+) -> Iterator[Device]:
+    holders = defaultdict[int, list[Job]](list)
+    for job in (each for each in jobs if each.devices):
+        for index in job.devices[job.machines.index(machine.machine)]:
+            holders[index].append(job)
+    outside = {index: each.name for each in machine.outsiders for index in each.devices}
+    for index in range(int(machine.capacity.get(GPU, 0))):
+        if holders[index]:
+            left = 1 - sum(min(job.resources[GPU], 1) for job in holders[index])
+            yield Device("held", holders[index], f"{left:.0%} idle" * (left > 0.005))
+        elif index in outside:
+            yield Device("outside", [], outside[index])
+        elif closed:
+            yield Device("closed", [], closed)
+        else:
+            yield Device("reserved" if kept and index in kept.devices else "free", [])
+
+
+def states(machines: Sequence[MachineStatus]) -> str:
+    counts = Counter(machine.state for machine in machines)
+    return ", ".join(f"{count:,} {state}" for state, count in counts.most_common())

@@ -1,0 +1,88 @@
+"""Turns what the server gathered into a page."""
+
+import shlex
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+
+from evenhand.model.resource_names import MEMORY
+from evenhand.model.text import printable, shorten
+from evenhand.model.units import format_amount, format_duration
+from evenhand.report import credits, live, queue, story, why
+from evenhand.report.dashboard import jobs, machines, shares, timeline
+from evenhand.report.terminal import counted
+
+# They stay apart on white and on black, and white text can be read on each.
+_COLOURS = (
+    "#0b6fb3", "#b85c00", "#00795a", "#a4457c", "#6a55c2", "#8a6d00", "#0d7a8a", "#b03a2e",
+    "#557a1f", "#5f6b7a", "#7d4f2a", "#3949ab",
+)  # fmt: skip
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("evenhand.report.dashboard"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.filters.update(
+    amounts=queue.amounts,
+    amount=lambda value, resource: format_amount(value, resource == MEMORY),
+    by=live.clock_by,
+    clock=live.clock,
+    command=shlex.join,
+    counted=counted,
+    duration=format_duration,
+    moment=lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
+    outcome=queue.outcome,
+    percent=lambda fraction: f"{fraction:.0%}",
+    short=lambda text, most=40: shorten(printable(text), most),
+    told=story.told,
+)
+_TEMPLATES.globals.update(
+    credits=credits,
+    facts=story.facts,
+    foretold=lambda forecast: why.foretold(forecast, live.clock_by),
+    jobs=jobs,
+    layout=timeline,
+    live=live,
+    machine_views=machines,
+    share_views=shares,
+    starts=queue.starts,
+    zip=zip,
+)
+
+
+def render(name: str, way_in: str, query: Mapping[str, str], content: Mapping[str, Any]) -> str:
+    """`way_in` is empty unless the request came through `evenhand dashboard`."""
+
+    def here(**changes: object) -> str:
+        """This view's address, with those parts changed. A change begins at the first page."""
+        parts = {**query, "page": "", **changes}
+        return "?" + urlencode(
+            {key: value for key, value in parts.items() if value}, errors="replace"
+        )
+
+    return _TEMPLATES.get_template(f"{name}.html").render(
+        content,
+        view=name,
+        here=here,
+        query=query,
+        way_in=way_in,
+        colour=_colours(content["users"]),
+        zone=time.strftime("%Z"),
+    )
+
+
+def render_shell(secret: str) -> str:
+    """A page with no data, which fetches its own."""
+    return _TEMPLATES.get_template("frame.html").render(view="", secret=secret)
+
+
+def _colours(users: Sequence[str]) -> Callable[[str], str]:
+    places = {user: place for place, user in enumerate(users)}
+    return lambda user: _COLOURS[places.get(user, len(places)) % len(_COLOURS)]

@@ -11,6 +11,7 @@ NAMES = (
     "live",
     "commands",
     "service",
+    "dashboard",
     "misuse",
     "terminals",
     "ray_jobs",

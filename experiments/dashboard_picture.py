@@ -45,7 +45,12 @@ def lab():
             site.finish(["sh", "-c", FAILS], user="ana", name="evaluate", gpu=1)
             for user, name, gpus, limit, machine in JOBS:
                 sizes = {"gpu": gpus, "cpu": max(6 * gpus, 2), "memory": f"{48 * gpus:.0f}G"}
-                options = {"user": user, "name": name, "time_limit": limit, "only_on": machine.split()}
+                options = {
+                    "user": user,
+                    "name": name,
+                    "time_limit": limit,
+                    "only_on": machine.split(),
+                }
                 site.client.submit(["sleep", "600"], **sizes, **options)
             yield site, relay.stdout.readline().strip()
         finally:

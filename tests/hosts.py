@@ -4,7 +4,6 @@ They share a bridge that has no way out, and one folder, as a lab's machines sha
 """
 
 import os
-import pwd
 import shutil
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.live import PATIENCE, assert_offline, eventually
+from tests.live import PATIENCE, as_account, assert_offline, eventually
 
 ADDRESSES = {"head": "10.99.0.1", "near": "10.99.0.2", "far": "10.99.0.3"}
 _BOOT = """
@@ -33,8 +32,6 @@ stub = socket.create_server(("127.0.0.1", 8099))
 while True:
     stub.accept()[0].close()
 """
-# Other accounts may not be able to read this Python. The server sees the account, and not this.
-_MAY_READ_ANYTHING = "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
 
 
 def _ip(*words):
@@ -90,8 +87,7 @@ class Host:
 
     def as_account(self, account):
         """The words that run `evenhand` as that account."""
-        ids = f"--reuid={account}", f"--regid={pwd.getpwnam(account).pw_gid}", "--clear-groups"
-        return "setpriv", *ids, *_MAY_READ_ANYTHING, "evenhand"
+        return *as_account(account), "evenhand"
 
     def set_link(self, state):
         _ip("link", "set", self.name, state)

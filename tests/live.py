@@ -1,6 +1,7 @@
 """Real servers for tests, each in a state folder of its own."""
 
 import os
+import pwd
 import socket
 import subprocess
 import sys
@@ -40,6 +41,12 @@ def assert_offline():
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def as_account(account):
+    """The words before a command. It may read anything, since this Python may be root's alone."""
+    ids = f"--reuid={account}", f"--regid={pwd.getpwnam(account).pw_gid}", "--clear-groups"
+    return "setpriv", *ids, "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"
 
 
 def is_alive(pid):

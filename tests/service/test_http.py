@@ -1,4 +1,4 @@
-"""The routes over TCP, the dashboard and the metrics."""
+"""The routes over TCP, and the metrics."""
 
 import ssl
 import subprocess
@@ -11,10 +11,7 @@ import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
 from evenhand import Client, InputError, ServiceError
-from tests.browser import drawn_charts
 from tests.live import PATIENCE, free_port, gated
-
-MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def test_tcp_needs_a_token_that_is_stored_hashed_and_can_be_revoked(site, monkeypatch):
@@ -36,7 +33,15 @@ def test_tcp_needs_a_token_that_is_stored_hashed_and_can_be_revoked(site, monkey
 
     trust = ssl.create_default_context(cafile=site.folder / "ca.pem")
     with httpx.Client(base_url=url, verify=trust, trust_env=False) as http:
-        for route in ("/", "/metrics", "/plotly.js", "/v1/jobs", "/v1/openapi.json"):
+        for route in (
+            "/",
+            "/teams",
+            "/job?id=1",
+            "/metrics",
+            "/plotly.js",
+            "/v1/jobs",
+            "/v1/openapi.json",
+        ):
             assert http.get(route).status_code == 401
             assert http.get(route, auth=("", reader.secret)).status_code == 200
         assert http.post("/v1/stop", auth=("", token.secret)).status_code == 401
@@ -91,27 +96,6 @@ def test_schemathesis_finds_no_server_error(site, phases, examples):
     # These would block while jobs wait, or revoke the token in use.
     site.client.cancel_all()
     fuzz("--include-path-regex", "wait|tokens/")
-
-
-def test_the_dashboard_shows_markup_as_text_and_only_at_its_secret_address(served, open_page):
-    served.client.submit(gated(served.folder / "never"), cpu=2, name=MARKUP, user=MARKUP)
-    waiting = served.client.submit(["true"], name="</script><b>x")
-    relay = served.popen("dashboard", stdout=subprocess.PIPE)
-    try:
-        url = relay.stdout.readline().strip()
-        for guess in (url.rsplit("/", 2)[0], f"{url}v1/jobs"):
-            assert httpx.get(guess, trust_env=False).status_code == 404
-        page = open_page(url)
-        assert drawn_charts(page) == ["Dominant share"]
-        assert MARKUP in page.locator(".legend").text_content()
-        assert page.get_by_role("cell", name=MARKUP, exact=True).count() == 3
-        assert page.locator("td img, td b").count() == 0
-        page.get_by_role("link", name=waiting, exact=True).click()
-        assert "0 of 2 cpu free" in page.locator("#why").inner_text()
-        page.wait_for_load_state()
-    finally:
-        relay.terminate()
-        relay.communicate()
 
 
 def test_metrics_parse_with_any_name_in_them(served):

@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 from evenhand.engine.core import Engine
-from evenhand.engine.explain.kept import Kept, kept_room
 from evenhand.engine.policies import window_evictions
 from evenhand.engine.state import dump
 from evenhand.engine.state.state import State
@@ -47,11 +46,6 @@ class Line:
         # The tasks that the play reached, in order of starting.
         self.order: list[int] = []
         self.stays: list[Stay] = []
-        # Under a policy whose reservation lasts for only a cycle, the one that it would make.
-        self.kept: list[Kept] = []
-        self._reserves_for_a_cycle = (
-            state.policy.when_blocked == "reserve" and not state.config.slot
-        )
         self._blank = partial(Engine, state.cluster, state.policy, state.config)
         tasks, self._last_copied = _head_of_queue(state)
         self._tables = dump.everything(state, now, tasks)
@@ -71,10 +65,6 @@ class Line:
         for place, (task, stay) in enumerate(likely.items(), 1):
             latest = late[task].start if task in late else None
             self.forecasts[task] = self._forecast(task, place, stay.start, latest)
-        if self._reserves_for_a_cycle:
-            engine = self._copy()
-            engine.cycle.start_and_reserve(self.time)
-            self.kept = kept_room(engine.state)
         if is_whole:
             waiting = {row[0] for row in self._tables["tasks"]} - likely.keys()
             for task in waiting - {row[0] for row in self._tables["running"]}:
@@ -90,14 +80,15 @@ class Line:
         own = {row[0] for row in self._tables["tasks"] if row[1] == user}
         return [task for task in self.order if task in own]
 
-    def _copy(self) -> Engine:
+    def engine(self) -> Engine:
+        """A copy, as it was when the line was made."""
         engine = self._blank()
         engine.load(self._tables, self.time)
         return engine
 
     def played(self, time_left: TimeLeft) -> tuple[dict[int, Stay], bool]:
         """Of the tasks that wait, and whether the play went on until nothing more could start."""
-        engine, now = self._copy(), self.time
+        engine, now = self.engine(), self.time
         state = engine.state
         waiting = {id for id in state.tasks if engine.is_waiting(id)}
         lasts = {id: time_left(task, now) for id, task in state.tasks.items()}

@@ -3,7 +3,10 @@
 import math
 from typing import NamedTuple
 
+from evenhand.engine.core import Engine
+from evenhand.engine.policies.candidates import Waiting
 from evenhand.engine.state.state import State
+from evenhand.engine.state.task import Task
 from evenhand.model.units import Seconds
 
 
@@ -37,3 +40,23 @@ def kept_room(state: State) -> list[Kept]:
                 )
             )
     return found
+
+
+def reserve_as_a_cycle_would(copy: Engine, now: Seconds, only: Task | None = None) -> None:
+    """And for the first in line too, which a cycle leaves until something could pass it."""
+    state, cycle = copy.state, copy.cycle
+    if state.policy.when_blocked not in ("reserve", "promise"):
+        return
+    if not state.config.slot:
+        cycle.start_and_reserve(now)
+    first = cycle.order.next(Waiting(state), now)
+    if first and only in (None, first.task) and not state.reservations.of(first.task):
+        cycle.backfill.reserve_for_first(first.task, now)
+
+
+def kept_for_a_cycle(copy: Engine, now: Seconds) -> list[Kept]:
+    """Some reservations are made anew in each cycle, so the engine never shows them."""
+    reserve_as_a_cycle_would(copy, now)
+    state = copy.state
+    horizon = now + state.patience if state.promises else math.inf
+    return [each for each in kept_room(state) if (each.start or math.inf) <= horizon]

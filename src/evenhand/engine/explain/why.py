@@ -9,6 +9,7 @@ from typing import get_args
 from evenhand.engine.core import Engine
 from evenhand.engine.explain.changes import candidate_changes
 from evenhand.engine.explain.forecast import Line
+from evenhand.engine.explain.kept import reserve_as_a_cycle_would
 from evenhand.engine.policies.candidates import Waiting
 from evenhand.engine.state import dump
 from evenhand.engine.state.machines import MachineState
@@ -59,7 +60,7 @@ class Question:
         state, task = copy.state, copy.state.tasks[task_id]
         state.catch_up(now)
         quota, levels = state.quota_block(task, now), _levels(copy, task, now)
-        _reserve_as_a_cycle_would(copy, task, now)
+        reserve_as_a_cycle_would(copy, now, task)
         lane = task.user.lanes.get(task.shape)
         blockers = _blockers(state, task, now, name_of)
         reservation = state.reservations.of(task)
@@ -170,18 +171,6 @@ def _levels(engine: Engine, task: Task, now: Seconds) -> list[Level]:
         for each in branches
         if isinstance(each, Team | User)
     ]
-
-
-def _reserve_as_a_cycle_would(engine: Engine, task: Task, now: Seconds) -> None:
-    """And for the first in line too, which a cycle leaves until something could pass it."""
-    state, cycle = engine.state, engine.cycle
-    if state.policy.when_blocked not in ("reserve", "promise"):
-        return
-    if not state.config.slot:
-        cycle.start_and_reserve(now)
-    first = cycle.order.next(Waiting(state), now)
-    if first and first.task is task and not state.reservations.of(task):
-        cycle.backfill.reserve_for_first(task, now)
 
 
 def _blockers(

@@ -67,3 +67,5 @@ class Stay(NamedTuple):
     end: float | None
     """None where nothing tells."""
     outcome: str = ""
+    likely_end: float | None = None
+    """Of a running task, which may be before its limit."""

@@ -24,6 +24,13 @@ class Bar:
     is_one_job: bool = True
     lane: int = 0
 
+    def solid(self, since: float, until: float) -> float:
+        """The part of it that comes before its likely end."""
+        if self.count > 1 or self.stay.likely_end is None:
+            return 1.0
+        likely = (self.stay.likely_end - since) / (until - since)
+        return min(max((likely - self.left) / (self.right - self.left), 0), 1)
+
 
 def lanes(
     stays: Iterable[Stay], reserved: Sequence[Reserved], since: float, until: float, now: float
@@ -35,10 +42,7 @@ def lanes(
     )
     on = defaultdict[str, list[Stay]](list)
     for stay in sorted((*stays, *kept), key=lambda each: each.start):
-        if (
-            stay.start < until
-            and max(stay.end or until, now if stay.kind == "running" else 0) > since
-        ):
+        if stay.start < until and (stay.end or until) > since:
             on[stay.machine].append(stay)
     found = defaultdict[str, list[Bar]](list)
     for machine, own in on.items():

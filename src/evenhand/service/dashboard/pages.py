@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from evenhand.engine.explain.forecast import expected_end
-from evenhand.engine.explain.kept import Kept, kept_room
+from evenhand.engine.explain.forecast import Line
+from evenhand.engine.explain.kept import Kept, kept_for_a_cycle, kept_room
 from evenhand.model.errors import EvenhandError
 from evenhand.model.resource_names import CPU, GPU
 from evenhand.protocol.cluster import MachineStatus
 from evenhand.protocol.market import Prices, Statement
 from evenhand.protocol.messages import Job, JobFilter, Stream
-from evenhand.report.dashboard.content import ROWS, JobRow, JobsAsked, Reserved, Stay
+from evenhand.report.dashboard.content import ROWS, JobRow, JobsAsked, Reserved
 from evenhand.service.callers import Caller
 from evenhand.service.dashboard import job_list, stays
 from evenhand.service.queries.cluster import ClusterQueries
@@ -50,12 +50,13 @@ class Pages:
         self._jobs = JobQueries(controller, readers, self._forecasts)
         self._reasons = WhyQueries(controller, readers, self._forecasts)
         self._cluster, self._logs = ClusterQueries(controller, readers), LogQueries(controller)
+        self._passing: tuple[Line, list[Kept]] | None = None
 
     async def frame(self, caller: Caller) -> Content:
         """What every page has."""
         return {
             "now": self._controller.now(),
-            "caller": caller,
+            "viewer": caller,
             "me": self._me(caller),
             "faults": self._cluster.health().faults,
             "users": await self._read(caller, job_list.users_by_arrival),
@@ -127,26 +128,13 @@ class Pages:
         content = await self._machines(caller, running, search, page)
         line, engine = await self._forecasts.latest(), self._controller.scheduler.engine
         names, now = [each.machine for each in content["machines"]], self._controller.now()
-        reserved = {each.task for each in await self._kept()}
 
         def read(db: sqlite3.Connection) -> Any:
-            expected = list(stays.expected_stays(db, line, reserved, until))
+            expected = list(stays.expected_stays(db, line, until))
             return *stays.past_stays(db, names, since, until), expected
 
         past, missing_before, expected = await self._read(caller, read)
-        present = [
-            Stay(
-                "running",
-                m,
-                str(t.id),
-                t.job.name,
-                t.job.user,
-                t.started or now,
-                expected_end(engine, t.key, now),
-            )
-            for t in running
-            for m in t.machines
-        ]
+        present = [stay for task in running for stay in stays.present_stays(task, engine, now)]
         return content | {
             "stays": past + present + expected,
             "missing_before": missing_before,
@@ -227,11 +215,20 @@ class Pages:
         }
 
     async def _kept(self) -> list[Kept]:
-        engine = self._controller.scheduler.engine
-        if engine.policy.when_blocked != "reserve":
-            return kept_room(engine.state)
         line = await self._forecasts.latest()
-        return [each for each in line.kept if engine.is_waiting(each.task)]
+        if not self._passing or self._passing[0] is not line:
+            found = await asyncio.to_thread(lambda: kept_for_a_cycle(line.engine(), line.time))
+            self._passing = line, found
+        engine = self._controller.scheduler.engine
+        firm = kept_room(engine.state)
+        machines, tasks = {each.machine for each in firm}, {each.task for each in firm}
+        return firm + [
+            each
+            for each in self._passing[1]
+            if engine.is_waiting(each.task)
+            and each.machine not in machines
+            and each.task not in tasks
+        ]
 
     async def _with_forecasts(self, rows: Sequence[tuple[Task, JobRow]]) -> list[JobRow]:
         jobs = await self._jobs.with_forecasts([task for task, _ in rows], [r.job for _, r in rows])

@@ -4,9 +4,10 @@ import json
 import sqlite3
 from collections.abc import Collection, Iterator
 
-from evenhand.engine.explain.forecast import Line
+from evenhand.engine.core import Engine
+from evenhand.engine.explain.forecast import Line, expected_end
 from evenhand.report.dashboard.content import Stay
-from evenhand.service.records import JobId
+from evenhand.service.records import JobId, Task
 
 _MOST_PAST, _MOST_EXPECTED = 1000, 300
 
@@ -32,9 +33,14 @@ def past_stays(
     return stays, stays[-1].end if len(stays) == _MOST_PAST else None
 
 
-def expected_stays(
-    db: sqlite3.Connection, line: Line, reserved: Collection[int], until: float
-) -> Iterator[Stay]:
+def present_stays(task: Task, engine: Engine, now: float) -> Iterator[Stay]:
+    job, start, likely = task.job, task.started or now, expected_end(engine, task.key, now)
+    end = max(start + job.time_limit, now) if job.time_limit else likely
+    for machine in task.machines:
+        yield Stay("running", machine, str(task.id), job.name, job.user, start, end, "", likely)
+
+
+def expected_stays(db: sqlite3.Connection, line: Line, until: float) -> Iterator[Stay]:
     """A line may be a little old, so the tasks that have left it are passed over."""
     stays = {each.task: each for each in line.stays[:_MOST_EXPECTED] if each.start < until}
     rows = db.execute(
@@ -44,6 +50,6 @@ def expected_stays(
     )
     for key, number, position, name, user in rows:
         stay, id = stays[key], str(JobId(number, position))
-        if line.of(key).likely is not None and key not in reserved:
+        if line.of(key).likely is not None:
             for machine in stay.machines:
                 yield Stay("expected", machine, id, name, user, stay.start, stay.end)

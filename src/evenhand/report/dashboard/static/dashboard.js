@@ -67,10 +67,17 @@ function show(page) {
   for (const log of view.querySelectorAll(".log")) {
     if (followed.includes(log) || !known.has(log)) log.scrollTop = log.scrollHeight;
   }
-  if (!heardAt) scrollTo(0, history.state?.scrolled ?? 0);
+  if (!heardAt) settle();
   if (isNoticeOfSilence) tell("");
   heardAt = new Date();
   draw();
+}
+
+function settle() {
+  if (history.state?.scrolled) scrollTo(0, history.state.scrolled);
+  for (const log of view.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
+  const timeline = document.getElementById("timeline");
+  if (timeline) timeline.scrollLeft = (timeline.scrollWidth - timeline.clientWidth) / 2;
 }
 
 function isAtItsEnd(log) {
@@ -96,7 +103,8 @@ function patch(old, fresh) {
 }
 
 function patchChildren(parent, freshChildren) {
-  const unused = Map.groupBy(parent.childNodes, kindOf);
+  const unused = new Map();
+  for (const old of parent.childNodes) unused.set(kindOf(old), [...(unused.get(kindOf(old)) ?? []), old]);
   const children = freshChildren.map((fresh) => {
     const old = unused.get(kindOf(fresh))?.shift();
     if (old) patch(old, fresh);
@@ -140,7 +148,7 @@ async function draw() {
     plot_bgcolor: "transparent",
     showlegend: false,
     hovermode: "x",
-    xaxis: { type: "date", gridcolor: grid, anchor: `y${strips.length}` },
+    xaxis: { type: "date", gridcolor: grid, tickangle: 0, nticks: Math.ceil(chart.clientWidth / 110), anchor: `y${strips.length}` },
     annotations: [],
   };
   const traces = strips.flatMap(({ name, colour, shares }, index) => {
@@ -187,7 +195,7 @@ addEventListener("pagehide", () => history.replaceState({ scrolled: scrollY }, "
 if (isRelayed) {
   refresh();
 } else {
-  for (const log of view.querySelectorAll(".log")) log.scrollTop = log.scrollHeight;
+  settle();
   draw();
   timer = setTimeout(refreshIfSeen, 1000 * view.dataset.every);
 }

@@ -38,11 +38,12 @@ def keep_open(site, paths):
     """Each page asks again when a browser would."""
 
     def page(path, delay):
+        before = 0
         with site.http() as http:
             while True:
                 time.sleep(delay)
                 took = float(http.get(path).raise_for_status().headers["evenhand-milliseconds"])
-                delay = max(5, min(took / 10, 60))
+                delay, before = max(5, min(took / 10, before / 10, 60)), took
 
     for number in range(OPEN_PAGES):
         arguments = paths[number % len(paths)], 5 * number / OPEN_PAGES

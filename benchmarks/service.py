@@ -45,7 +45,8 @@ def fill(database, waiting, finished):
             INSERT INTO open_jobs (number, account, bytes, new, queued)
                 SELECT number, user, 500, 0, 1 FROM jobs WHERE number > {finished + 2};
             INSERT INTO submissions (number, content) SELECT jobs.number, content
-                FROM jobs, submissions WHERE jobs.number > {finished + 2} AND submissions.number = 2;
+                FROM jobs, submissions
+                WHERE jobs.number > {finished + 2} AND submissions.number = 2;
         """)
 
 

@@ -9,7 +9,7 @@ const LONGEST_REST = 60_000;
 const view = document.getElementById("view");
 const notice = document.getElementById("notice");
 const isRelayed = "secret" in document.body.dataset;
-let timer, latest = 0, heardAt = isRelayed ? null : new Date(), isNoticeOfSilence = false;
+let timer, latest = 0, tookBefore = 0, heardAt = isRelayed ? null : new Date(), isNoticeOfSilence = false;
 
 if (document.body.dataset.secret) {
   localStorage.setItem(SECRET, document.body.dataset.secret);
@@ -44,7 +44,10 @@ async function refresh() {
       throw new Error(text);
     } else {
       show(new DOMParser().parseFromString(text, "text/html"));
-      rest = Math.max(1000 * view.dataset.every, Math.min(REST * reply.headers.get(TOOK), LONGEST_REST));
+      // One slow answer, such as a server's first, says little.
+      const took = Number(reply.headers.get(TOOK));
+      rest = Math.max(1000 * view.dataset.every, Math.min(REST * Math.min(took, tookBefore), LONGEST_REST));
+      tookBefore = took;
     }
   } catch {
     if (turn !== latest) return;

@@ -31,7 +31,7 @@ OVER_ALL_JOBS = {
 
 
 def milliseconds(*series):
-    return " against ".join(f"{1000 * statistics.median(each):.3g} ms" for each in series)
+    return " against ".join(f"{1000 * statistics.median(each):,.0f} ms" for each in series)
 
 
 def keep_open(site, paths):
@@ -43,7 +43,7 @@ def keep_open(site, paths):
             while True:
                 time.sleep(delay)
                 took = float(http.get(path).raise_for_status().headers["evenhand-milliseconds"])
-                delay, before = max(5, min(took / 10, before / 10, 60)), took
+                delay, before = max(5, min(took / 5, before / 5, 60)), took
 
     for number in range(OPEN_PAGES):
         arguments = paths[number % len(paths)], 5 * number / OPEN_PAGES
@@ -56,6 +56,8 @@ def open_pages(site, paths):
     browser = multiprocessing.get_context("fork").Process(target=keep_open, args=(site, paths))
     browser.start()
     try:
+        # A page finds its pace with its second answer.
+        time.sleep(11)
         yield
     finally:
         browser.kill()

@@ -42,8 +42,8 @@ def fill(database, waiting, finished):
                 WHERE outcome = 'done' AND key % 13 = 0;
             INSERT INTO tasks (number, account, phase, queued)
                 SELECT number, user, 'queued', submitted FROM jobs WHERE number > {finished + 2};
-            INSERT INTO open_jobs (number, account, bytes, new, queued)
-                SELECT number, user, 500, 0, 1 FROM jobs WHERE number > {finished + 2};
+            INSERT INTO open_jobs (number, whose, account, bytes, new, queued)
+                SELECT number, user, user, 500, 0, 1 FROM jobs WHERE number > {finished + 2};
             INSERT INTO submissions (number, content) SELECT jobs.number, content
                 FROM jobs, submissions
                 WHERE jobs.number > {finished + 2} AND submissions.number = 2;

@@ -1,6 +1,7 @@
 """Pages of jobs, with an array as one row. The usual ones cost the same on any server."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +17,6 @@ _MOST_FAILURES_COUNTED = 1000
 
 _WAITS = "new + blocked + held + queued > 0"
 _OPEN = "open_jobs CROSS JOIN jobs USING (number)"
-_OPEN_OF_USER = "jobs INDEXED BY jobs_of_user CROSS JOIN open_jobs USING (number)"
 _RUNS = "number IN (SELECT number FROM tasks INDEXED BY running_tasks WHERE phase = 'running')"
 _ENDED = "NOT EXISTS (SELECT 1 FROM open_jobs AS o WHERE o.number = jobs.number)"
 _FAILED = """EXISTS (
@@ -50,22 +50,20 @@ class JobList:
     def __init__(self, db: sqlite3.Connection, asked: JobsAsked) -> None:
         self._db, self._asked = db, asked
         self._is_open, self._parts = _PARTS[asked.state]
-        text = storable(asked.search.strip())
-        given = {"user": asked.user, "team": asked.team, "machine": asked.machine, "text": text}
+        text = asked.search.strip()
+        pattern = text and "%" + re.sub(r"[%_\\]", r"\\\g<0>", text) + "%"
+        given = {"user": asked.user, "team": asked.team, "machine": asked.machine, "text": pattern}
         self._values: dict[str, Any] = {name: storable(v) for name, v in given.items() if v}
+        id = int(text) if re.fullmatch("[0-9]{1,18}", text) else 0
         conditions = {
-            "user": "user = :user",
+            "user": "whose = :user" if self._is_open else "user = :user",
             "team": "team = :team",
             "machine": "EXISTS (SELECT 1 FROM tasks, json_each(machines) AS used"
             " WHERE tasks.number = jobs.number AND used.value = :machine)",
-            "text": "(instr(lower(name), lower(:text)) OR instr(lower(user), lower(:text))"
-            " OR CAST(number AS TEXT) = :text)",
+            "text": r"(name LIKE :text ESCAPE '\' OR user LIKE :text ESCAPE '\'"
+            f" OR +number = {id})",
         }
         self._where = " AND ".join(["1", *(conditions[name] for name in self._values)])
-        self._tables = _OPEN if self._is_open else "jobs"
-        if self._is_open and asked.user:
-            self._tables = _OPEN_OF_USER
-            self._where += " AND number >= (SELECT min(number) FROM open_jobs)"
 
     def total(self) -> Total:
         if not self._values and self._asked.state in ("active", "ended", "all"):
@@ -73,7 +71,7 @@ class JobList:
             every = self._one("SELECT coalesce(max(number), 0) FROM jobs")
             return Total({"active": active, "ended": every - active}.get(self._asked.state, every))
         count = sum(
-            self._one(f"SELECT count(*) FROM ({self._select(part)} LIMIT {_MOST_COUNTED + 1})")
+            self._one(f"SELECT count(*) FROM ({self._in_order(part, _MOST_COUNTED + 1)})")
             for part in self._parts
         )
         return Total(min(count, _MOST_COUNTED), count > _MOST_COUNTED)
@@ -89,14 +87,20 @@ class JobList:
                 order = f"running = 0 {direction}, {order}"
             query = f"{select} ORDER BY {order} LIMIT {most} OFFSET {skipped}"
             return self._column(query, line=json.dumps(line))
-        order = "number" if self._is_open else "number DESC"
-        parts = (f"{self._select(part)} ORDER BY {order}" for part in self._parts)
-        joined = " UNION ALL ".join(f"SELECT * FROM ({p} LIMIT {skipped + most})" for p in parts)
-        return self._column(f"{joined} LIMIT {most} OFFSET {skipped}")
+        parts = (f"SELECT * FROM ({self._in_order(part, skipped + most)})" for part in self._parts)
+        return self._column(f"{' UNION ALL '.join(parts)} LIMIT {most} OFFSET {skipped}")
+
+    def _in_order(self, part: str, most: int) -> str:
+        return f"{self._select(part)} ORDER BY number {'DESC' * (not self._is_open)} LIMIT {most}"
 
     def _select(self, part: str, join: str = "") -> str:
-        tables = _OPEN if part == _RUNS else self._tables
-        return f"SELECT number FROM {tables} {join} WHERE ({part}) AND {self._where}"
+        tables, where = _OPEN if self._is_open else "jobs", f"({part}) AND {self._where}"
+        if part == _ENDED and not join:
+            # One merging pass is quicker than to look each job up.
+            return (
+                f"SELECT number FROM jobs WHERE {self._where} EXCEPT SELECT number FROM open_jobs"
+            )
+        return f"SELECT number FROM {tables} {join} WHERE {where}"
 
     def _column(self, query: str, **values: Any) -> list[int]:
         return [row[0] for row in self._db.execute(query, self._values | values)]

@@ -14,7 +14,7 @@ from evenhand.model.resource_names import CPU, GPU
 from evenhand.protocol.cluster import MachineStatus
 from evenhand.protocol.market import Prices, Statement
 from evenhand.protocol.messages import Job, JobFilter, Stream
-from evenhand.report.dashboard.content import ROWS, JobRow, JobsAsked, Reserved
+from evenhand.report.dashboard.content import ROWS, JobRow, JobsAsked, Reserved, Total
 from evenhand.service.callers import Caller
 from evenhand.service.dashboard import job_list, stays
 from evenhand.service.queries.cluster import ClusterQueries
@@ -89,7 +89,9 @@ class Pages:
         def read(db: sqlite3.Connection) -> Any:
             found = job_list.JobList(db, asked)
             numbers = found.numbers((page - 1) * ROWS, ROWS + 1, line)
-            return job_list.job_rows(db, numbers[:ROWS], caller), len(numbers) > ROWS, found.total()
+            has_more = len(numbers) > ROWS
+            total = found.total() if has_more or page > 1 else Total(len(numbers))
+            return job_list.job_rows(db, numbers[:ROWS], caller), has_more, total
 
         rows, has_more, total = await self._read(caller, read)
         return {

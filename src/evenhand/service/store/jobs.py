@@ -24,6 +24,8 @@ _FAILED = """SELECT 1 FROM tasks INDEXED BY unsuccessful_tasks
 _MAY_BE_HELD_BACK = """(number IN (SELECT number FROM dependencies) OR EXISTS (SELECT 1 FROM jobs
     WHERE jobs.number = open_jobs.number AND (begin_at NOTNULL OR at_once NOTNULL)))"""
 _UNFINISHED = "new + blocked + held + queued + running"
+_OPEN = """INSERT INTO open_jobs (number, whose, account, bytes, new)
+    SELECT number, user, ?, ?, ? FROM jobs WHERE number = ?"""
 
 
 class Tally(NamedTuple):
@@ -108,10 +110,7 @@ class Jobs:
             self._db.execute("INSERT INTO long_commands VALUES (?, ?)", (number, whole))
         content = json.dumps(submission, default=vars)
         self._db.execute("INSERT INTO submissions VALUES (?, ?, NULL)", (number, content))
-        self._db.execute(
-            "INSERT INTO open_jobs (number, account, bytes, new) VALUES (?, ?, ?, ?)",
-            (number, account, len(content), tasks),
-        )
+        self._db.execute(_OPEN, (account, len(content), tasks, number))
         self._keep(number, submission)
         backlog.tasks[account] += tasks
         backlog.bytes[account] += len(content)
@@ -146,8 +145,7 @@ class Jobs:
         (account,) = self._db.execute(query, (number,)).fetchone()
         query = "UPDATE submissions SET ended = NULL WHERE number = ? AND ended NOTNULL"
         for (size,) in self._db.execute(f"{query} RETURNING length(content)", (number,)).fetchall():
-            query = "INSERT INTO open_jobs (number, account, bytes, new) VALUES (?, ?, ?, 0)"
-            self._db.execute(query, (number, account, size))
+            self._db.execute(_OPEN, (account, size, 0, number))
             self.backlog.bytes[account] += size
         self._db.execute("UPDATE open_jobs SET new = new + ? WHERE number = ?", (count, number))
         self.backlog.tasks[account] += count

@@ -2,8 +2,8 @@
 
 const SECRET = "evenhand-secret";
 const TOOK = "evenhand-milliseconds";
-// A page asks again after this many times as long as the server took, so it takes a hundredth.
-const REST = 100;
+// A page asks again after this many times as long as the server took, so that many can be open.
+const REST = 200;
 const LONGEST_REST = 60_000;
 
 const view = document.getElementById("view");

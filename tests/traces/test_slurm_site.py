@@ -234,3 +234,25 @@ def test_sinfo_gives_partitions_and_features(write):
 def test_settings_given_as_a_cluster_point_to_convert(write, text):
     with pytest.raises(InputError, match=r"convert .* -o evenhand\.toml"):
         read_cluster(write("site.txt", text))
+
+
+@pytest.mark.parametrize(
+    ("setting", "named"),
+    [("KillWait={{wait}}", "KillWait"), ("SchedulerParameters=bf_max_job_test=0", "bf_max_job")],
+)
+def test_a_bad_setting_does_not_stop_the_nodes_being_read(write, caplog, setting, named):
+    text = f"NodeName=n1 CPUs=4\nPartitionName=p Nodes=n1\n{setting}\n"
+    cluster = read_cluster(write("slurm.conf", text))
+    assert (cluster.machines[0].partitions, cluster.rules) == (("p",), {})
+    assert named in caplog.text
+
+
+def test_other_spellings_of_weights_and_of_no(write):
+    text = """PriorityFavorSmall=False
+    PriorityWeightTRES=CPU=-100,GRES/gpu=1e3
+    PartitionName=p Nodes=n1 TRESBillingWeights="CPU=1,Mem=.25GB"
+    """
+    carried = carry_site([write("slurm.conf", text)])
+    expected = {"resource_weights": {"gpu": 1000}, "billing": {"cpu": 1, "memory": 0.25}}
+    assert carried.rules["slurm"] == expected
+    assert carried.lost() == ["PriorityWeightTRES on cpu: a weight cannot be negative."]

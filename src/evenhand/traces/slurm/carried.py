@@ -9,7 +9,9 @@ from evenhand.traces.slurm.tres import parse_tres
 
 _RESOURCES = {"cpu": CPU, "mem": MEMORY, "gres/gpu": GPU}
 # How Slurm shows a setting that nobody has set.
-_UNSET = {"", "(null)", "n/a", "none", "no", "off", "all", "unlimited", "infinite", "0", "-1"}
+_UNSET = {
+    "", "(null)", "n/a", "none", "no", "false", "off", "all", "unlimited", "infinite", "0", "-1",
+}  # fmt: skip
 _MOST_NAMED = 4
 
 

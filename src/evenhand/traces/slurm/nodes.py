@@ -41,7 +41,7 @@ def read_node_text(text: str, path: Path) -> Cluster:
                 _add(nodes, each.keys)
     for name, hosts in site.partitions.items():
         nodes.put_in(name, hosts)
-    return replace(nodes.cluster(), rules=site.rules_for_replay())
+    return replace(nodes.cluster(), rules=site.rules_for_replay(str(path)))
 
 
 def _add(nodes: NodeList, keys: Keys) -> None:

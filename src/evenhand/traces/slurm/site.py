@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+from evenhand.model.documents import validated
 from evenhand.model.errors import InputError, located
 from evenhand.model.hostlist import compress_hosts, expand_hosts
 from evenhand.model.house_rules import ALL
+from evenhand.model.notices import notice
 from evenhand.model.resource_names import CPU, MEMORY
+from evenhand.model.slurm_config import SlurmConfig
 from evenhand.model.units import exact_amount, parse_slurm_time
 from evenhand.traces.slurm.carried import Carried, is_set, resource_named
 from evenhand.traces.slurm.conf import Statement, listed
@@ -26,6 +29,7 @@ _PERIODS = {
     "prioritymaxage": "max_age",
     "prioritycalcperiod": "calc_period",
 }
+_WEIGHT = re.compile(r"(.+)=(-?[0-9]*\.?[0-9]+(?:e-?[0-9]{1,2})?)\.?([kmgtp]?)b?")
 _BACKFILL_UNITS = {"bf_interval": "s", "bf_window": "m"}
 _NEVER_FADES = "36500d"
 # The settings that change who runs when, or what happens round a job.
@@ -83,9 +87,14 @@ class Site:
     def setting(self, key: str) -> str | None:
         return self._settings[key].keys[key] if key in self._settings else None
 
-    def rules_for_replay(self) -> dict[str, Any]:
-        """What a replay takes from a cluster's file by itself."""
-        rules = self.carried().rules
+    def rules_for_replay(self, source: str) -> dict[str, Any]:
+        """What a replay takes from a cluster's file by itself. It can do without."""
+        try:
+            rules = self.carried().rules
+            validated(SlurmConfig, rules.get("slurm", {}), source)
+        except InputError as error:
+            notice(f"{error} Only the nodes and their partitions are taken from this file.")
+            return {}
         return {key: rules[key] for key in ("partitions", "slurm") if key in rules}
 
     def carried(self) -> Carried:
@@ -211,8 +220,11 @@ def _by_resource(text: str, key: str, carried: Carried) -> dict[str, float]:
     """Slurm bills memory by the megabyte unless a unit follows, and evenhand by the G."""
     weights: dict[str, float] = {}
     for entry in listed(text):
-        if not (match := re.fullmatch(r"(.+)=([0-9]*\.?[0-9]+)\.?([kmgtp]?)", entry.lower())):
+        if not (match := _WEIGHT.fullmatch(entry.lower())):
             raise InputError(f"{entry!r:.80} is not a weight. Write it like CPU=1.0,Mem=0.25G.")
+        if match[2].startswith("-"):
+            carried.lose(f"{key} on {match[1]}", why="a weight cannot be negative")
+            continue
         kind, colon, _ = match[1].partition(":")
         if colon or not (name := resource_named(kind)):
             carried.lose(

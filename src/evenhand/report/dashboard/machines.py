@@ -107,7 +107,7 @@ def _devices(
     for index in range(int(machine.capacity.get(GPU, 0))):
         if holders[index]:
             left = 1 - sum(min(job.resources[GPU], 1) for job in holders[index])
-            yield Device("held", holders[index], f"{left:.0%} free" * (left > 0.005))
+            yield Device("held", holders[index], f"{left:.0%} free" * (left > 0.005 and not closed))
         elif index in outside:
             yield Device("outside", [], outside[index])
         elif closed:

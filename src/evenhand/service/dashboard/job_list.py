@@ -47,17 +47,20 @@ _PLACES = """LEFT JOIN (
 
 
 class JobList:
-    def __init__(self, db: sqlite3.Connection, asked: JobsAsked) -> None:
+    def __init__(self, db: sqlite3.Connection, asked: JobsAsked, inner: Sequence[str] = ()) -> None:
+        """`inner` has the teams inside the one that is asked for."""
         self._db, self._asked = db, asked
         self._is_open, self._parts = _PARTS[asked.state]
         text = asked.search.strip()
         pattern = text and "%" + re.sub(r"[%_\\]", r"\\\g<0>", text) + "%"
         given = {"user": asked.user, "team": asked.team, "machine": asked.machine, "text": pattern}
         self._values: dict[str, Any] = {name: storable(v) for name, v in given.items() if v}
+        if asked.team:
+            self._values["team"] = json.dumps([self._values["team"], *inner])
         id = int(text) if re.fullmatch("[0-9]{1,18}", text) else 0
         conditions = {
             "user": "whose = :user" if self._is_open else "user = :user",
-            "team": "team = :team",
+            "team": "team IN (SELECT value FROM json_each(:team))",
             "machine": "EXISTS (SELECT 1 FROM tasks, json_each(machines) AS used"
             " WHERE tasks.number = jobs.number AND used.value = :machine)",
             "text": r"(name LIKE :text ESCAPE '\' OR user LIKE :text ESCAPE '\'"

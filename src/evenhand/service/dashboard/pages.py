@@ -85,9 +85,11 @@ class Pages:
 
     async def jobs(self, caller: Caller, asked: JobsAsked, page: int) -> Content:
         line = (await self._forecasts.latest()).order if asked.sort == "start" else []
+        config = self._controller.config
+        inner = [team for team in config.teams if asked.team in config.lineage(team)]
 
         def read(db: sqlite3.Connection) -> Any:
-            found = job_list.JobList(db, asked)
+            found = job_list.JobList(db, asked, inner)
             numbers = found.numbers((page - 1) * ROWS, ROWS + 1, line)
             has_more = len(numbers) > ROWS
             total = found.total() if has_more or page > 1 else Total(len(numbers))
@@ -100,7 +102,7 @@ class Pages:
             "rows": await self._with_forecasts(rows),
             "has_more": has_more,
             "total": total,
-            "teams": list(self._controller.config.teams),
+            "teams": list(config.teams),
         }
 
     async def job(self, caller: Caller, id: str, cursor: int) -> Content:
@@ -162,7 +164,7 @@ class Pages:
 
         past, running, samples, usage = await self._read(caller, read)
         held = Counter[tuple[str, str]]({(user, team): amount for user, team, amount in past})
-        for task in (each for each in running if not each.job.is_spare):
+        for task in (each for each in running if not (each.job.is_spare or each.job.placer)):
             amount = task.resources.get(resource, 0) * len(task.machines)
             held[task.job.user, task.job.team or ""] += amount * (now - max(task.started, since))
         return {

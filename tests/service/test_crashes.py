@@ -191,9 +191,9 @@ class Story:
 
     def check_jobs(self):
         store, runner = self.server.store, self.server.runner
-        assert [str(n) for (n,) in self.server.db.execute("SELECT number FROM jobs")] == list(
-            self.promised
-        )
+        assert [
+            str(n) for (n,) in self.server.db.execute("SELECT number FROM jobs ORDER BY 1")
+        ] == list(self.promised)
         assert (set(runner.starts.values()), runner.exits) == ({1}, {})
         assert not +store.jobs.backlog.tasks
         known = set()

@@ -129,7 +129,7 @@ def test_the_commands_quote_and_name_the_balance(lab):
     assert "The soonest is 10m" in lab.cli("market", "quote", "p.toml", "--deadline", "9m").stderr
     assert "Balance of eve: 1,500 credits" in lab.cli("credits", "grant", "eve", "500").stdout
     with lab.http() as http:
-        assert "Market prices" in http.get("/").text
+        assert "A price is the sum of the bids" in http.get("/market").text
 
 
 def test_a_boost_reorders_the_queue_and_outlives_a_restart(site):

@@ -28,12 +28,10 @@ def inspect(file: File, columns: Columns = None, map: Map = None, json: Json = F
 
 @commands.command()
 def convert(
-    files: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="FILE", help="Jobs or machines, or several files of Slurm's settings."
-        ),
-    ],
+    file: File,
+    more: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="More of Slurm's settings.")
+    ] = None,
     out: Out = None,
     machines: Annotated[
         bool, typer.Option("--machines", help="Write a trace's machines, and not its jobs.")
@@ -48,12 +46,13 @@ def convert(
     from evenhand.api.files import convert, convert_site
     from evenhand.traces.layout import Layout
 
+    files = [file, *(more or ())]
     check_writable(out, inputs=files)
     if toml or (out and out.suffix.lower() == ".toml"):
         if machines or columns or map:
             raise InputError("--machines, --columns and --map are for tables. Leave them out.")
         convert_site(files, out)
-    elif files[1:]:
+    elif more:
         raise InputError("Give one file, or add -o evenhand.toml if these are Slurm's settings.")
     else:
-        convert(files[0], Layout.of(columns, parse_map(map)), out, machines)
+        convert(file, Layout.of(columns, parse_map(map)), out, machines)

@@ -39,7 +39,7 @@ class Setup:
         if self.why is not None and self.why not in self.workload.tasks["job"]:
             raise InputError(
                 f"--why: {self.workload.source} has no job {self.why!r} to replay. "
-                "--schedule lists the jobs."
+                "--schedule lists the jobs, which are those between --from and --until."
             )
         if not self.events:
             return

@@ -174,7 +174,7 @@ class Why:
             hours, minutes = divmod(int(after.time_limit) // 60, 60)
             yield "-t " + f"{hours}h" * bool(hours) + f"{minutes}m" * bool(minutes)
         if after.nodes != before.nodes:
-            yield counted(after.nodes, "node")
+            yield f"--nodes {after.nodes}"
 
     def _amount(self, resource: str, amount: float) -> str:
         return format_amount(amount, resource in self._in_bytes)

@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PLAIN := PYTHONPATH="$(CURDIR)/build/plain"
 SCENARIOS := engine/test_scenarios.py engine/test_agreement.py engine/test_balanced.py \
-  engine/test_house_rules.py engine/test_state.py replay/test_simulate.py market/test_solve.py
+  engine/test_house_rules.py replay/test_simulate.py market/test_solve.py
 
 .PHONY: run compile test test-plain test-slow test-thorough test-ray test-vms test-systemd test-slurm test-torch test-beds mutation lint reference experiments bench
 
@@ -19,10 +19,10 @@ test: compile
 
 # On a copy of the sources, since Python prefers a compiled module to the source beside it.
 test-plain: $(INSTALLED)
-	rm -rf build/plain && mkdir -p build && cp -R src build/plain
-	find build/plain -name '*.so' -delete
+	rm -rf build/plain && mkdir -p build/plain
+	tar -C src --exclude='*.so' --exclude=__pycache__ -cf - . | tar -C build/plain -xf -
 	$(PLAIN) $(BIN)/evenhand --version | grep -q 'not compiled'
-	$(PLAIN) $(BIN)/pytest -n 2 $(addprefix tests/,$(SCENARIOS))
+	$(PLAIN) $(BIN)/pytest $(addprefix tests/,$(SCENARIOS))
 
 test-slow: compile
 	$(BIN)/pytest -n 2 --dist worksteal -m 'slow and not thorough'

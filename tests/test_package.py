@@ -44,7 +44,8 @@ def _compiler():
     require(shutil.which("cc"), "there is no C compiler")
 
 
-def test_wheels_with_and_without_a_compiler_are_whole_and_give_the_same_results(tmp_path):
+@pytest.mark.parametrize("has_compiler", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_a_wheel_is_whole_and_gives_the_results_of_the_clone(tmp_path, has_compiler):
     build("sdist", ROOT, tmp_path)
     with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
         sdist.extractall(tmp_path, filter="data")
@@ -56,38 +57,32 @@ def test_wheels_with_and_without_a_compiler_are_whole_and_give_the_same_results(
     own += ["evenhand" / file.relative_to(ROOT) for file in ROOT.glob("examples/*.*")]
     own = {str(file) for file in own if "__pycache__" not in file.parts and file.suffix != ".so"}
     listed = {str(file.relative_to(ROOT / "src").with_suffix("")) for file in sources(ROOT)}
-    results = []
-    for name, environment, modules, claim in (
-        (
-            "fast",
-            {"MYPYC_OPT_LEVEL": "0"},
-            {*listed, "evenhand/compiled__mypyc"},
-            "The engine is compiled.",
-        ),
-        ("pure", NO_COMPILER, set(), "The engine is not compiled"),
-    ):
-        folder = tmp_path / name
-        build("wheel", project, folder, **environment)
-        (file,) = folder.glob("*.whl")
-        with zipfile.ZipFile(file) as wheel:
-            assert own - set(wheel.namelist()) == set()
-            wheel.extractall(folder)
-        assert file.name.endswith("py3-none-any.whl") == (name == "pure")
-        assert compiled_in(folder) == modules
+    folder = tmp_path / "wheel"
+    build("wheel", project, folder, **({"MYPYC_OPT_LEVEL": "0"} if has_compiler else NO_COMPILER))
+    (file,) = folder.glob("*.whl")
+    with zipfile.ZipFile(file) as wheel:
+        assert own - set(wheel.namelist()) == set()
+        wheel.extractall(folder)
+    assert file.name.endswith("py3-none-any.whl") != has_compiler
+    assert compiled_in(folder) == ({*listed, "evenhand/compiled__mypyc"} if has_compiler else set())
 
-        def evenhand(*arguments, folder=folder):
-            main = "from evenhand.cli import main; main()"
-            examples = folder / "evenhand" / "examples"
-            return python("-c", main, *arguments, cwd=examples, PYTHONPATH=str(folder)).stdout
+    def evenhand(source, *arguments):
+        main = "from evenhand.cli import main; main()"
+        examples = folder / "evenhand" / "examples"
+        return python("-c", main, *arguments, cwd=examples, PYTHONPATH=str(source)).stdout
 
-        first, second = evenhand("--version").splitlines()
-        assert first == f"evenhand {file.name.split('-')[1]}"
-        assert second.startswith(claim)
+    def results(source):
         schedule = folder / "schedule.csv"
-        evenhand("simulate", "jobs.csv", "--cluster", "machines.csv", "--schedule", schedule)
-        solution = json.loads(evenhand("market", "solve", "market.toml", "--json"))
-        results.append((schedule.read_text(), solution))
-    assert results[0] == results[1]
+        evenhand(
+            source, "simulate", "jobs.csv", "--cluster", "machines.csv", "--schedule", schedule
+        )
+        solution = json.loads(evenhand(source, "market", "solve", "market.toml", "--json"))
+        return schedule.read_text(), solution
+
+    first, second = evenhand(folder, "--version").splitlines()
+    assert first == f"evenhand {file.name.split('-')[1]}"
+    assert second.startswith("The engine is compiled." if has_compiler else "The engine is not")
+    assert results(folder) == results(ROOT / "src")
 
 
 @pytest.fixture
@@ -115,6 +110,7 @@ def clone(tmp_path):
     return project
 
 
+@pytest.mark.thorough
 def test_a_build_in_place_follows_its_sources_and_pytest_refuses_a_stale_one(clone):
     package = clone / "src" / "evenhand"
 

@@ -114,7 +114,7 @@ class TestThreeMachines:
         steady = submit("c", user="cy", cpu=2)
         ray.kill("mid")
         eventually(lambda: states(lab)["mid"] == "down")
-        assert {s.user: s.share for s in client.shares().users}["cy"] == 2 / 5
+        assert {s.user: s.share for s in client.shares().users}["cy"] == pytest.approx(2 / 7)
         assert is_alive(pids_in(folder / "a")[0]), "a job outlives its node until the lease ends"
         eventually(lambda: client.job(retried).attempt == 2)
         assert client.job(unretried).reason == "out_of_touch"

@@ -31,6 +31,7 @@ def test_the_report_is_drawn_offline_and_names_stay_text(evenhand, write, tmp_pa
     assert "<b>ana</b>" in page.locator("td").all_inner_texts()
 
 
+@pytest.mark.slow
 def test_the_finish_time_and_each_shares_machine_are_named_in_full_numbers(
     evenhand, write, tmp_path, open_page
 ):

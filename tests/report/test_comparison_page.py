@@ -50,6 +50,7 @@ def test_every_chart_is_drawn_offline_and_names_stay_text(write, tmp_path, open_
     ]
 
 
+@pytest.mark.slow
 def test_eight_runs_with_long_labels_and_many_columns_print_whole(report, write, monkeypatch):
     def wider(runs, figures=comparison_page.figures):
         headings, rows = figures(runs)
@@ -73,6 +74,7 @@ def test_eight_runs_with_long_labels_and_many_columns_print_whole(report, write,
     assert named_in(worst)[0] == "a_long_nam...name_58"
 
 
+@pytest.mark.slow
 def test_the_users_sort_by_value_with_the_mouse_and_the_keyboard(report):
     jobs = jobs_of(("100", 0, 540, 1), ("9", 0, 6660, 1), ("10", 0, 81840, 1), ("ana", 0, 1, 1))
     page = report(compare(jobs, [box(4), box(1)], policies="fifo", repeats=0))
@@ -87,6 +89,7 @@ def test_the_users_sort_by_value_with_the_mouse_and_the_keyboard(report):
     assert page.locator("[aria-sort=ascending]").all_inner_texts() == ["user"]
 
 
+@pytest.mark.slow
 def test_users_whose_tasks_do_not_finish_are_the_worst_losers(report):
     waiting = ((f"u{number}", 0, DAY, 1) for number in range(20))
     large = [("all", 0, 1, 4), ("some", 0, 1, 4), ("some", 0, 1, 4), ("some", 0, 1, 1)]
@@ -112,6 +115,7 @@ def test_the_page_calls_a_users_small_change_noise(tmp_path):
     assert (tmp_path / "r.html").read_text().count(">within noise</td>") == 2
 
 
+@pytest.mark.slow
 def test_a_year_is_drawn_by_the_week_and_equal_runs_do_not_hide_each_other(report):
     jobs = jobs_of(*(("ana", day * DAY, DAY / 2, 1) for day in range(364)))
     page = report(compare(jobs, box(1), policies=["fifo", "easy", "drf"], repeats=0))
@@ -125,7 +129,7 @@ def test_a_year_is_drawn_by_the_week_and_equal_runs_do_not_hide_each_other(repor
     assert drawn[0][1]["y"] == pytest.approx([0.5] * 52, abs=0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_report_of_many_users_stays_small(tmp_path):
     rng = np.random.default_rng(1)
     jobs = pl.DataFrame({"user": rng.integers(3000, size=9000), "submit": rng.uniform(0, 99, 9000)})

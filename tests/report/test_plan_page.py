@@ -1,5 +1,7 @@
 import shlex
 
+import pytest
+
 from evenhand import plan
 from tests.browser import drawn_charts
 from tests.report.paper import cut_off, on_a4
@@ -7,6 +9,7 @@ from tests.report.paper import cut_off, on_a4
 TAG = "<a href='x'>b</a>"
 
 
+@pytest.mark.slow
 def test_wait_is_drawn_against_cost_offline_and_prints_whole(write, tmp_path, open_page):
     jobs = write("<i>jobs.csv", "user,submit,duration,count,cpu\nana,0,1h,7,4\n")
     machines = write("m.csv", f"machine,count,cpu\n{TAG},1,8\nsmall,0,4\n")

@@ -10,6 +10,7 @@ GPUS = "machine,cpu,memory,gpu,gpu_model\nbox,8,4G,2,a100\n"
 SHOW = ["sh", "-c", 'echo "[$CUDA_VISIBLE_DEVICES]"']
 
 
+@pytest.mark.slow
 def test_devices_why_and_history_across_a_restart(site):
     config = 'half_life = "1m"\n[teams.vision]\nmembers = ["ana"]\nallowance = { gpu = 2 }\n'
     site.serve(GPUS, config)

@@ -104,6 +104,7 @@ def test_a_batch_script_runs_as_it_was_when_submitted(served, tmp_path):
     assert served.output(job.id) == b"7 2 word\n"
 
 
+@pytest.mark.slow
 def test_drain_reload_pruning_and_export_across_a_restart(site):
     site.serve("machine,count,cpu,memory\nbox,2,2,4G\n", 'keep_logs = "1s"')
     client, config = site.client, site.folder / "evenhand.toml"

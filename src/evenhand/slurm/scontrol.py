@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -146,6 +147,8 @@ def _change(connection: Connection, action: str, text: str) -> int:
         if action == "requeue" and id in own:
             # Every rank may ask, and one that is late must not end the next attempt.
             request["attempt"] = int(os.environ["EVENHAND_JOB_ATTEMPT"])
+            # The requeue ends this process too, and its caller would take that for a failure.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if connection.repeat(f"/v1/{action}", request)["ids"] or listing.find(connection, ids=[id]):
             return 0
         if action == "requeue" and connection.repeat(f"/v1/jobs/{quote(id)}/retry", {})["ids"]:

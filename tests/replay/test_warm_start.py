@@ -30,7 +30,7 @@ def test_what_ran_goes_on_for_its_rest_and_no_figure_counts_it(replay, policy):
     assert starts(replay(jobs, "box,2,1", policy=policy, cold=True)) == {"new": 1000}
 
 
-def test_what_ran_goes_before_what_waited_which_keeps_its_age(replay):
+def test_what_waited_keeps_its_place_and_its_age(replay):
     jobs = "waits,ana,0,1100,50,1,1\nruns,ana,5,900,200,1,1\nnew,ben,1000,1150,10,1,1\n"
     assert starts(replay(jobs, policy="fifo")) == {"new": 1150}
     jobs = jobs.replace("new,ben,1000,1150,10,1,1", "new,ben,1000,1150,10,2,1").replace(
@@ -40,6 +40,12 @@ def test_what_ran_goes_before_what_waited_which_keeps_its_age(replay):
         "slurm": {"weights": {"age": 1000, "job_size": 100}, "max_age": 5000, "calc_period": 1}
     }
     assert starts(replay(jobs, "box,1,2", policy="slurm", config=weights)) == {"new": 1150}
+
+
+def test_what_ran_is_not_passed_by_an_older_task(replay):
+    jobs = "waits,ana,0,1100,50,2,1\nruns,ana,800,900,200,1,1\nnew,ben,1000,1150,10,1,1\n"
+    config = {"slurm": {"weights": {"age": 1000}, "max_age": 5000, "backfill": False}}
+    assert starts(replay(jobs, "box,1,2", policy="slurm", config=config)) == {"new": 1150}
 
 
 @pytest.mark.parametrize("policy", ["fairshare", "balanced", "slurm"])

@@ -1,5 +1,6 @@
 """A real Ray cluster on loopback, kept from contacting anything else."""
 
+import re
 import shutil
 import tempfile
 import threading
@@ -112,6 +113,11 @@ def ray_cluster(names=tuple(NODES), token=True):
             ray.shutdown()
             cluster.cluster.shutdown()
             stub.shutdown()
+        # Ray's own agents look for a killed head for a minute before they end.
+        for each in cluster.processes():
+            if re.search(r"ray::(Dashboard|RuntimeEnv)Agent", str(each.info["cmdline"])):
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
         with suppress(AssertionError):
             eventually(lambda: not cluster.processes())
         assert [each.info["cmdline"] for each in cluster.processes()] == []

@@ -55,7 +55,7 @@ def machine_table(machines: Iterable[MachineStatus]) -> Table:
             machine.state + (f" ({machine.reason})" if machine.reason else ""),
             f"{machine.running:,}",
             ", ".join(
-                f"{_amount(name, machine.held.get(name, 0))}/{_amount(name, total)} {name}"
+                f"{amount_of(name, machine.held.get(name, 0))}/{amount_of(name, total)} {name}"
                 for name, total in machine.capacity.items()
                 if total
             ),
@@ -167,5 +167,5 @@ def print_tokens(tokens: Iterable[Token]) -> None:
     )
 
 
-def _amount(resource: str, value: float) -> str:
+def amount_of(resource: str, value: float) -> str:
     return format_amount(value, resource == MEMORY)

@@ -68,7 +68,7 @@ def print_story(story: Story) -> None:
 def _step_row(step: Step) -> tuple[str, ...]:
     name = shorten(step.name, 32) + " (terminal)" * step.is_terminal
     ending = "" if step.exit_code is None else f"exit {step.exit_code}"
-    times = _moment(step.started), _moment(step.ended) if step.ended else ""
+    times = timestamp(step.started), timestamp(step.ended) if step.ended else ""
     return str(step.attempt), str(step.step), name, f"{step.ranks:,}", *times, ending
 
 
@@ -97,10 +97,10 @@ def facts(story: Story) -> dict[str, object]:
         "only on": job.only_on,
         "not on": job.not_on,
         "priority": "first, by an admin" if job.is_first else job.priority,
-        "begins": job.begin and _moment(job.begin),
+        "begins": job.begin and timestamp(job.begin),
         "retries": job.retries,
         "after": ", ".join(story.waits_for),
-        "submitted": _moment(job.submitted),
+        "submitted": timestamp(job.submitted),
         "used": not is_array and ", ".join(each for each in used if each),
         "detail": not is_array and job.detail,
     }
@@ -112,7 +112,7 @@ def _print_transitions(story: Story) -> None:
         ("time", *counts, "what", "by", "note"),
         (
             (
-                _moment(each.time),
+                timestamp(each.time),
                 *[f"{each.tasks:,}"] * len(counts),
                 told(each),
                 each.by or "evenhand",
@@ -130,9 +130,15 @@ def told(transition: Transition) -> str:
 
 def _attempt_row(attempt: Attempt) -> tuple[str, ...]:
     ending = "" if attempt.ended is None else attempt.reason or f"exit {attempt.exit_code}"
-    ended = _moment(attempt.ended) if attempt.ended else ""
-    return str(attempt.attempt), _moment(attempt.started), ended, ending, ",".join(attempt.machines)
+    ended = timestamp(attempt.ended) if attempt.ended else ""
+    return (
+        str(attempt.attempt),
+        timestamp(attempt.started),
+        ended,
+        ending,
+        ",".join(attempt.machines),
+    )
 
 
-def _moment(seconds: float) -> str:
+def timestamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

@@ -1,6 +1,5 @@
 """Turns what the server gathered into a page."""
 
-import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,9 +7,8 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from evenhand.model.resource_names import MEMORY
 from evenhand.model.text import printable, shorten
-from evenhand.model.units import format_amount, format_duration
+from evenhand.model.units import format_duration
 from evenhand.report import credits, live, queue, story, why
 from evenhand.report.dashboard import jobs, machines, shares, timeline
 from evenhand.report.terminal import counted
@@ -31,13 +29,12 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.filters.update(
     amounts=queue.amounts,
-    amount=lambda value, resource: format_amount(value, resource == MEMORY),
+    amount=lambda value, resource: live.amount_of(resource, value),
     by=live.clock_by,
     clock=live.clock,
-    command=shlex.join,
     counted=counted,
     duration=format_duration,
-    moment=lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
+    moment=story.timestamp,
     outcome=queue.outcome,
     percent=lambda fraction: f"{fraction:.0%}",
     short=lambda text, most=40: shorten(printable(text), most),

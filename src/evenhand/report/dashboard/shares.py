@@ -1,7 +1,6 @@
 """What each team and user had over a period, beside what they were due."""
 
 import html
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import Any
 from evenhand.engine.policy import Policy
 from evenhand.model.config import Config
 from evenhand.protocol.cluster import Shares
+from evenhand.report.story import timestamp
 
 _CHARTED_USERS = 12
 _SAMPLE_SECONDS = 60
@@ -87,7 +87,7 @@ def chart(
     users = sorted(user for user, total in totals.most_common(_CHARTED_USERS) if total)
     times = list(_with_gaps(sorted(samples), 2.5 * max(every, _SAMPLE_SECONDS)))
     return {
-        "times": [time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(each)) for each in times],
+        "times": list(map(timestamp, times)),
         "strips": [
             {
                 # Plotly reads tags and entities in labels.

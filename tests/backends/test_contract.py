@@ -12,12 +12,13 @@ import pytest
 from evenhand.backends.contract import Launch, LogRequest
 from evenhand.backends.host_rules import HostRules
 from evenhand.backends.local import LocalBackend
+from evenhand.backends.runner.folder import lease_clock
 from evenhand.backends.this_machine import ThisMachine
 from evenhand.model.accounts import account_name
 from evenhand.model.config import Config
 from evenhand.model.guests import Guest
 from evenhand.model.machines import Machine
-from tests.live import PATIENCE, eventually
+from tests.live import PATIENCE, eventually, is_alive, pids_in
 from tests.ray_cluster import ray_cluster
 
 
@@ -216,6 +217,23 @@ def test_a_command_keeps_its_exit_code_and_output(kind, driver):
     assert driver.ask(driver.backend.read_log(request)) == b"ell"
     driver.ask(driver.backend.prune(3600))
     assert driver.ask(driver.backend.read_log(request)) == b"ell"
+
+
+def test_a_failed_prolog_leaves_no_process(kind, driver):
+    if not isinstance(kind, Processes):
+        pytest.skip("a guest has no prolog")
+    launch = driver.launch(prolog=f"sleep 20 & echo $! > {kind.folder}/left; exit 1")
+    assert driver.exit(launch).reason == "prolog"
+    assert not any(map(is_alive, pids_in(kind.folder / "left")))
+
+
+def test_a_run_whose_lease_ends_during_its_prolog_never_starts(kind, driver):
+    if not isinstance(driver.backend, LocalBackend):
+        pytest.skip("the test needs the runner's folder")
+    folder = driver.backend.folder
+    folder.extend_lease(lease_clock() + 600)
+    launch = driver.launch("true", leased=True, prolog=f"rm {folder.path}/lease")
+    assert (driver.exit(launch).reason, kind.starts(launch)) == ("lost", 0)
 
 
 def test_a_hidden_device_cannot_be_opened_and_the_others_can(kind, driver):

@@ -119,9 +119,14 @@ class _Keeper:
             self._door.open()
             self._folder.note_keeper(self._record, self.tmp)
             if fault := self.run_hook("prolog", launch.prolog):
+                self._end_tree(0)
                 detail = "Its machine failed the admin's prolog."
                 return Exit(launch.run, time.time(), None, "prolog", detail, machine_fault=fault)
             self.has_begun = True
+            # A prolog can outlast the lease, and the job may be running elsewhere by now.
+            if self._is_fenced():
+                self._end_tree(0)
+                return Exit(launch.run, time.time(), None, *_FENCED)
             self._limit.prepare()
             for stderr in (False, True) if launch.separate_stderr else (False,):
                 self._logs.append(Log(self._folder.log(launch.run, stderr), launch.most_log_bytes))

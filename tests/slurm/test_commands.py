@@ -78,6 +78,8 @@ def test_another_clusters_partition_and_account_are_named_and_the_job_is_listed(
         ("srun -n 1 true : -n 1 false", "no heterogeneous jobs"),
         ("sbatch -N 2-1 --wrap true", "from 2 up"),
         ("scancel --name=$UNSET", "--name is empty"),
+        ('scancel --me "$UNSET"', "No job identification"),
+        ("sinfo -T", "`evenhand window list`"),
         ("scontrol hold name=1", "Invalid job id"),
         ("squeue -i 99999999999999999999", "not a number of seconds"),
         ("sinfo > /dev/full", "sinfo: error: [Errno 28] No space"),

@@ -23,10 +23,10 @@ _FILTERS = {"account", "me", "name", "nodelist", "partition", "state", "user"}
 def scancel(words: list[str]) -> int:
     given, others = read_line("scancel", words, OPTIONS)
     named = [listing.job_id(each) for each in split_list(",".join(others))]
-    if not (named or given.keys() & _FILTERS):
+    # An unset variable, as an id or as a filter, must not select every job.
+    if not named and (others or not given.keys() & _FILTERS):
         raise InputError("No job identification provided")
     for name in given.keys() & _FILTERS - {"me"}:
-        # An unset variable must not make it every job.
         if not listed(given, name):
             raise InputError(f"--{name} is empty. Give it a value.")
     connection, signal = Connection(), last(given, "signal", "KILL")

@@ -24,7 +24,7 @@ OPTIONS = [
     ),
     *options_of("all,a clusters,cluster,M= hide local noconvert verbose,v", "no effect"),
     *options_of("json? yaml?", "refused", "Use `evenhand machines --json`."),
-    *options_of("reservation,T", "refused", "Use `evenhand windows`."),
+    *options_of("reservation,T", "refused", "Use `evenhand window list`."),
     *options_of("iterate,i=", "refused", "Use `watch`."),
 ]
 _FORMATS = {

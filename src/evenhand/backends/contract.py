@@ -16,6 +16,8 @@ GRACE_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Launch:
+    """An order to start one run."""
+
     run: str
     """Names one attempt of one task on one machine. Starting the same run again does nothing."""
     machine: str
@@ -38,7 +40,7 @@ class Launch:
     time_limit: float | None = None
     eviction_grace: float = GRACE_SECONDS
     leased: bool = False
-    """It is killed if the runner's lease runs out, so that it can be tried again elsewhere."""
+    """Kill the run if the runner's lease runs out, so that it can be tried again elsewhere."""
     guest: Guest | None = None
     """A virtual machine in place of a command. Its `image` names a volume."""
     market_cpus: list[int] = field(default_factory=list)
@@ -50,17 +52,17 @@ class Launch:
     """Where to make its own TMPDIR."""
     most_log_bytes: int = 1 << 30
     only_adopt: bool = False
-    """It may have run and been forgotten. If the back end does not know it, it is lost."""
+    """Never start the run, which may have run already. If it is unknown, report it as lost."""
     limit_is_edited: bool = False
-    """If it runs already, it takes `time_limit` in place of the one that it started with."""
+    """Apply `time_limit` to the run even if it has already started."""
     kill_after: float = GRACE_SECONDS
     warning_signal: str | None = None
     warning_lead: float = 0
     warning_to: Recipients = "handlers"
     requeues_at_limit: bool = False
-    """If it ends after the warning, that counts as reaching its limit."""
+    """An exit after the warning signal counts as a timeout."""
     only_steps: bool = False
-    """It has no command here, and holds the machine for steps until it is stopped."""
+    """Run no command, but hold the machine for steps until the run is stopped."""
     stdin: Literal["pipe", "terminal"] | None = None
     window: list[int] = field(default_factory=list)
     """The terminal's rows and columns."""
@@ -74,7 +76,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Exit:
-    """Reported once every process of the run is gone, and again until it is forgotten.
+    """How a run ended. It is reported once all its processes are gone, and again until `forget`.
 
     It is stored in runs' records, which outlive an upgrade: add fields, but rename none.
     """
@@ -130,21 +132,23 @@ class LogRequest:
 
 @dataclass(frozen=True)
 class MachineReport:
+    """What a back end knows of one machine now."""
+
     machine: Machine
     address: str = "127.0.0.1"
     """How the other machines reach it."""
     limits: str | None = None
-    """What holds jobs to their requests."""
+    """The mechanism that enforces jobs' requests, such as "cgroup v2"."""
     fault: str | None = None
     """Why it is down."""
     outsiders: list[Outsider] = field(default_factory=list)
     weighable_cpus: int = 0
-    """Those of its computer on which weights can be enforced."""
+    """How many CPUs of the physical computer the market's weights can be enforced on."""
     safeguards: list[Safeguard] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """What is wrong with it, short of being down."""
     computer: str = ""
-    """Where it is known, it differs for another computer that takes the same name."""
+    """An id of the physical computer, if known, to notice another that takes the same name."""
 
 
 class MachineListener(Protocol):
@@ -159,20 +163,20 @@ class MachineListener(Protocol):
 
 class Listener(MachineListener, Protocol):
     def lost(self, machine: str, detail: str) -> None:
-        """None of its leased runs is left, or where nothing is leased, no run at all."""
+        """The machine's leased runs are all gone, or all its runs if the back end has no leases."""
 
     def still_running(self, machine: str, runs: list[str]) -> None:
-        """As a machine comes back. An admin may have given some of them up."""
+        """The runs found on a machine that has come back. An admin may have given some up."""
 
 
 class Backend(Protocol):
     """What every back end does. The protocols below are for those that can do more."""
 
     fences_runs: bool
-    """It ends the leased runs of a machine that is out of touch, and then reports them as lost."""
+    """Whether it kills the leased runs of an unreachable machine, and then reports them as lost."""
 
     async def discover(self) -> list[MachineReport]:
-        """Called once, before anything else."""
+        """The machines at start-up. It is called once, before anything else."""
 
     async def watch(self, listener: Listener) -> None:
         """Keep in touch with the machines until cancelled. Runs go on afterwards."""
@@ -201,7 +205,7 @@ class Keepers(Protocol):
 
 
 Called = Callable[[str, socket.socket], None]
-"""An account on another machine has connected, as that machine's kernel says."""
+"""Takes a client's connection from another machine, and its account as that kernel names it."""
 
 
 @runtime_checkable
@@ -209,7 +213,7 @@ class Gateways(Protocol):
     def take_calls(self, called: Called) -> None: ...
 
     def expect_accounts(self, accounts: dict[str, int]) -> None:
-        """With their numbers. A machine's report says which it lacks."""
+        """Give the accounts that need to exist, with their uids. Reports warn of any mismatch."""
 
 
 @runtime_checkable
@@ -233,12 +237,12 @@ class GpuMeters(Protocol):
 
 
 Moved = Callable[[str, str | None], None]
-"""A migration is over: the one machine that the run is on, and what failed, if anything."""
+"""Called after a migration, with the machine that the run is on and the failure, if any."""
 
 
 @runtime_checkable
 class Guests(Protocol):
     def migrate(self, run: str, source: str, target: str, moved: Moved) -> None:
-        """Given again, it takes up the same move wherever that has got to."""
+        """Move a running guest. Repeating the order resumes the same move."""
 
     async def access(self, machine: str, run: str, account: str) -> GuestAccess: ...

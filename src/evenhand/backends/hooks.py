@@ -6,9 +6,9 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
-from evenhand.model.accounts import credentials
+from evenhand.model.accounts import popen_credentials
 from evenhand.model.text import printable
 from evenhand.model.units import format_duration
 
@@ -17,7 +17,7 @@ _LAST_BYTES = 200
 
 
 def run(line: str, variables: Mapping[str, str], timeout: float) -> str | None:
-    """How it failed, if it did, as the rest of a sentence."""
+    """Run a shell line. Returns None, or a failure such as "exited with 3: no scratch"."""
     return run_program(["/bin/sh", "-c", line], variables, timeout)
 
 
@@ -29,18 +29,29 @@ def run_program(
     input: bytes = b"",
     account: str | None = None,
 ) -> str | None:
+    """As `run`, without a shell, and as `account` if one is given."""
+    # A keeper blocks signals, and a child would inherit that.
+    unblock = partial(signal.pthread_sigmask, signal.SIG_SETMASK, ())
+    has_blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
-        rights: dict[str, Any] = {}
-        if other := account and credentials(account):
-            rights = {"user": other.uid, "group": other.gid, "extra_groups": other.groups}
         # Not a pipe, which a daemon that it starts would hold open.
         with tempfile.TemporaryFile() as output:
-            process = _start(command, {"PATH": _PATH, **variables}, output, rights)
+            process = subprocess.Popen(
+                command,
+                env={"PATH": _PATH, **variables},
+                cwd="/",
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=unblock if has_blocked else None,
+                **(popen_credentials(account) if account else {}),
+            )
             try:
                 process.communicate(input, timeout)
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
-                # One that is stuck in a driver does not even die.
+                # A process that is stuck in a driver survives SIGKILL.
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(1)
                 return f"took longer than {format_duration(timeout)}."
@@ -50,21 +61,3 @@ def run_program(
         return f"could not be run: {error}."
     said = f": {printable(last)}" if last else "."
     return f"exited with {process.returncode}{said}" if process.returncode else None
-
-
-def _start(
-    command: Sequence[str], environment: dict[str, str], output: Any, rights: dict[str, Any]
-) -> subprocess.Popen[bytes]:
-    # A keeper blocks signals, and a child inherits that.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    return subprocess.Popen(
-        command,
-        env=environment,
-        cwd="/",
-        stdin=subprocess.PIPE,
-        stdout=output,
-        stderr=output,
-        start_new_session=True,
-        preexec_fn=(lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ())) if mask else None,
-        **rights,
-    )

@@ -1,4 +1,4 @@
-"""The part of the configuration that says how each machine holds its jobs."""
+"""The part of the configuration that says how each machine confines its jobs."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -56,12 +56,12 @@ class LocalBackend:
 
     async def watch(self, listener: MachineListener) -> None:
         def connected() -> None:
-            # Another runner may be able to do less, or more.
+            # A new runner may have other safeguards than the last.
             listener.found(self._reports())
             listener.connected(None)
 
         def exited(exits: list[Exit]) -> None:
-            self._tell(self._meter.drop(exit.run for exit in exits))
+            self._report_use(self._meter.drop(exit.run for exit in exits))
             listener.exited(exits)
 
         polls = 0
@@ -73,7 +73,7 @@ class LocalBackend:
                 listener.found(await asyncio.to_thread(self._reports))
                 self._meter.add(await asyncio.to_thread(self._utilisation), time.time())
                 if not (polls := polls + 1) % _POLLS_PER_REPORT:
-                    self._tell(self._meter.take())
+                    self._report_use(self._meter.take())
 
     def report_gpu_use(self, measured: Measured) -> None:
         self._measured = measured
@@ -125,7 +125,7 @@ class LocalBackend:
     async def check(self, machine: str, line: str, timeout: float) -> str | None:
         return await asyncio.to_thread(hooks.run, line, {"EVENHAND_MACHINE": machine}, timeout)
 
-    def _tell(self, uses: list[GpuUse]) -> None:
+    def _report_use(self, uses: list[GpuUse]) -> None:
         if uses:
             self._measured(uses)
 
@@ -137,22 +137,22 @@ class LocalBackend:
         }
 
     def _with_gpus(self, launch: Launch) -> Launch:
-        parts, everyones = self.offer.parts, self.offer.inventory.gpus
+        parts, all_gpus = self.offer.parts, self.offer.inventory.gpus
         offered = parts[launch.machine].gpus if launch.machine in parts else []
         own = [offered[each] for each in launch.devices if each < len(offered)]
         isolated = self._isolates_gpus()
         if len(own) < len(launch.devices):
             variables = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, launch.devices))}
-        elif everyones or any(part.machine.capacity.get(GPU) for part in parts.values()):
+        elif all_gpus or any(part.machine.capacity.get(GPU) for part in parts.values()):
             by_uuid = self._rules.gpus_by_uuid
-            variables = grants.variables(own, everyones, isolated=isolated, by_uuid=by_uuid)
+            variables = grants.variables(own, all_gpus, isolated=isolated, by_uuid=by_uuid)
         else:
             return launch
-        hidden = grants.devices_of_others(own, everyones) if isolated else []
+        hidden = grants.devices_of_others(own, all_gpus) if isolated else []
         return replace(launch, environment=launch.environment | variables, hidden_devices=hidden)
 
     def _isolates_gpus(self) -> bool:
-        """Not where GPUs are declared that NVML does not know, since their devices are unknown."""
+        """Whether jobs' GPUs are hidden from one another. NVML must know each declared GPU."""
         gpus, fault = self.offer.inventory
         parts = self.offer.parts.values()
         are_known = fault or all(part.gpus for part in parts if part.machine.capacity.get(GPU))

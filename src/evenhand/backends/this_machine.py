@@ -14,9 +14,11 @@ from evenhand.model.resource_names import CPU, GPU, MEMORY
 
 
 class Part(NamedTuple):
+    """One machine on this computer, which may be divided into several."""
+
     machine: Machine
     gpus: list[Gpu]
-    """Empty if it declares more than there are, as for a trial."""
+    """Empty if the machine declares more GPUs than there are, as in a trial set-up."""
 
 
 class Offer(NamedTuple):
@@ -26,9 +28,9 @@ class Offer(NamedTuple):
 
 
 class ThisMachine:
-    """`declared` machines are parts of this one, and take its GPUs in order.
+    """This computer as one machine, or as the `declared` ones, which take its GPUs in order.
 
-    While NVML fails, the machine keeps the GPUs that it had when `last_seen`, and jobs wait.
+    While NVML fails, a machine keeps the GPUs that it had when `last_seen`, and jobs wait.
     """
 
     def __init__(self, declared: Sequence[Machine], last_seen: Sequence[Machine] = ()) -> None:
@@ -74,7 +76,7 @@ class ThisMachine:
 
 
 def model_of(gpus: Sequence[Gpu]) -> str | None:
-    """A machine has one model. A mixed one gets a name of its own, so it passes for neither."""
+    """The machine's GPU model. Mixed GPUs get a name such as `a100+t4`, which matches neither."""
     return "+".join(sorted({gpu.model for gpu in gpus} - {""})) or None
 
 

@@ -2,16 +2,15 @@
 
 import asyncio
 import subprocess
-from typing import Any
 
-from evenhand.model.accounts import credentials
+from evenhand.model.accounts import popen_credentials
 from evenhand.model.errors import InputError
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 async def read_as(account: str, file: str, offset: int | None, most: int) -> bytes:
-    """A file that does not exist yet is empty."""
+    """Up to `most` bytes from `offset`, or with None the last. A missing file reads as empty."""
     try:
         done = await asyncio.to_thread(_read, account, file, offset, most)
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
@@ -26,22 +25,12 @@ def _read(
     account: str, file: str, offset: int | None, most: int
 ) -> subprocess.CompletedProcess[bytes]:
     # A process of its own, since rights belong to a whole process and the file may hang it.
-    rights: dict[str, Any] = {}
-    if other := credentials(account):
-        rights = {"user": other.uid, "group": other.gid, "extra_groups": other.groups}
-    flags = "iflag=nonblock,skip_bytes,count_bytes"
-    command = [
-        "dd",
-        f"if={file}",
-        flags,
-        f"skip={offset}",
-        f"count={most}",
-        "bs=64K",
-        "status=none",
-    ]
     if offset is None:
         # A pipe or a device has no end to wait for.
         command = ["sh", "-c", f'[ ! -f "$0" ] || exec tail -c {most} -- "$0"', file]
+    else:
+        command = ["dd", f"if={file}", f"skip={offset}", f"count={most}", "bs=64K", "status=none"]
+        command.append("iflag=nonblock,skip_bytes,count_bytes")
     return subprocess.run(
         command,
         stdin=subprocess.DEVNULL,
@@ -49,6 +38,6 @@ def _read(
         cwd="/",
         env={"LC_ALL": "C"},
         start_new_session=True,
-        timeout=_PATIENCE_SECONDS,
-        **rights,
+        timeout=_TIMEOUT_SECONDS,
+        **popen_credentials(account),
     )

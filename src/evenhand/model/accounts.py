@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Credentials(NamedTuple):
@@ -22,7 +22,7 @@ def account_name(uid: int) -> str:
 
 
 def credentials(account: str) -> Credentials | None:
-    """What to change to in order to act as the account. None if it is our own."""
+    """The ids with which to act as the account. None if it is this process's own."""
     import pwd
 
     if account == account_name(os.geteuid()):
@@ -34,8 +34,14 @@ def credentials(account: str) -> Credentials | None:
     return Credentials(entry.pw_uid, entry.pw_gid, os.getgrouplist(account, entry.pw_gid))
 
 
+def popen_credentials(account: str) -> dict[str, Any]:
+    """The arguments that make `subprocess` run a command as the account."""
+    other = credentials(account)
+    return {"user": other.uid, "group": other.gid, "extra_groups": other.groups} if other else {}
+
+
 def account_numbers(names: Iterable[str]) -> dict[str, int]:
-    """Of those that are accounts here."""
+    """The uid of each name that is an account on this machine."""
     import pwd
 
     found = {}
@@ -46,7 +52,7 @@ def account_numbers(names: Iterable[str]) -> dict[str, int]:
 
 
 def strangers(listed: Mapping[str, Iterable[str]]) -> Iterator[tuple[str, str]]:
-    """The names that are no account here, each after the key that lists it."""
+    """The configuration key and the name, for each name that is no account on this machine."""
     for key, names in listed.items():
         for name in names:
             try:

@@ -9,10 +9,13 @@ UUIDS_VARIABLE = "EVENHAND_JOB_GPU_UUIDS"
 
 
 def variables(
-    own: Sequence[Gpu], everyones: Sequence[Gpu], *, isolated: bool, by_uuid: bool
+    own: Sequence[Gpu], all_gpus: Sequence[Gpu], *, isolated: bool, by_uuid: bool
 ) -> dict[str, str]:
-    """CUDA numbers the GPUs that it can open, and by default puts the fastest first."""
-    visible = sorted(own if isolated else everyones, key=lambda gpu: (gpu.bus, gpu.index_in_nvml))
+    """The environment that names a job's own GPUs.
+
+    CUDA numbers only the GPUs that it can open, and by default puts the fastest first.
+    """
+    visible = sorted(own if isolated else all_gpus, key=lambda gpu: (gpu.bus, gpu.index_in_nvml))
     indices = {gpu.index_in_nvml: number for number, gpu in enumerate(visible)}
     own = sorted(own, key=lambda gpu: indices[gpu.index_in_nvml])
     uuids = ",".join(gpu.uuid for gpu in own)
@@ -28,9 +31,10 @@ def can_isolate(gpus: Sequence[Gpu]) -> bool:
     return all(gpu.minor is not None for gpu in gpus if gpu.uuid)
 
 
-def devices_of_others(own: Sequence[Gpu], everyones: Sequence[Gpu]) -> list[tuple[int, int]]:
-    """The driver makes a GPU's device file only at its first use, so some may have none yet."""
-    devices = {f"nvidia{gpu.minor}": (195, gpu.minor) for gpu in everyones if gpu.minor is not None}
+def devices_of_others(own: Sequence[Gpu], all_gpus: Sequence[Gpu]) -> list[tuple[int, int]]:
+    """The major and minor numbers of the GPUs that a job must not open."""
+    # The driver makes a GPU's device file only at its first use, so some may have none yet.
+    devices = {f"nvidia{gpu.minor}": (195, gpu.minor) for gpu in all_gpus if gpu.minor is not None}
     for file in device_files():
         number = file.stat().st_rdev
         devices[file.name] = os.major(number), os.minor(number)

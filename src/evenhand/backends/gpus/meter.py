@@ -15,23 +15,23 @@ class _Holder(NamedTuple):
     machine: str
     devices: list[int]
     sampled: float
-    """Or when it started."""
+    """When it was last sampled, or else when it started."""
 
 
 class Meter:
-    """A sample stands for the time since the one before, or since the run's start."""
+    """Sums samples of GPU use by run. Each stands for the time since the one before."""
 
     def __init__(self) -> None:
         self._holders: dict[str, _Holder] = {}
         self._untaken: dict[str, GpuUse] = {}
 
     def watch(self, launch: Launch, now: float) -> None:
-        """A new server repeats its orders, which is how runs from before it come to be watched."""
+        """Start to meter a run. A new server repeats its orders, so older runs come here too."""
         if launch.devices:
             self._holders.setdefault(launch.run, _Holder(launch.machine, launch.devices, now))
 
     def drop(self, runs: Iterable[str]) -> list[GpuUse]:
-        """Returns what has not been taken of theirs."""
+        """Stop metering the runs. Returns their use since the last `take`."""
         watched = [run for run in runs if self._holders.pop(run, None)]
         return [self._untaken.pop(run) for run in watched if run in self._untaken]
 

@@ -23,7 +23,7 @@ except pynvml.NVMLError as error: print(error.value)"""
 
 
 class Gpu(NamedTuple):
-    """One that does not answer has only its index, so that the others keep theirs."""
+    """A card. One that does not answer has only its index, so that the others keep theirs."""
 
     index_in_nvml: int
     uuid: str = ""
@@ -64,7 +64,10 @@ class Nvml:
         return Inventory(gpus, _describe(code) if code else None)
 
     def _error_for_new_processes(self) -> int:
-        """After an upgrade our old copy of the library still works, while jobs load the new one."""
+        """The error that NVML gives a new process, or 0.
+
+        After a driver upgrade our old copy of the library still works, while jobs load the new one.
+        """
         if time.monotonic() > self._checked[0] + _RECHECK_SECONDS and _library_was_replaced():
             probe = [sys.executable, "-P", "-c", _FRESH_START]
             try:
@@ -76,7 +79,7 @@ class Nvml:
 
 
 def processes_on(gpu: Gpu) -> list[int] | None:
-    """None if the GPU does not answer."""
+    """The ids of the processes that compute on it. None if the GPU does not answer."""
     if gpu.handle is None:
         return None
     try:

@@ -10,7 +10,7 @@ from evenhand.model.network import is_loopback
 
 
 def named_hosts(entries: Sequence[str]) -> dict[str, str]:
-    """Each entry is a URI or NAME=URI. A name must not depend on reaching its host."""
+    """Each machine's URI, from entries like URI or NAME=URI. No host is asked for its name."""
     if not entries:
         raise InputError("There are no hosts. Give --host URI, or list them in libvirt.hosts.")
     hosts = []
@@ -34,5 +34,5 @@ def is_local(uri: str) -> bool:
 
 
 def ssh_hop(uri: str) -> list[str]:
-    """A guest is often behind its host's NAT."""
+    """The options with which ssh jumps through the host, since a guest is often behind its NAT."""
     return [] if is_local(uri) else ["-J", urlsplit(uri).hostname or ""]

@@ -27,9 +27,10 @@ _LONGEST_MOVE_SECONDS = 4 * 3600.0
 
 
 class LibvirtBackend:
-    """A run's orders are carried out one after another. An unreachable host's guests are left be.
+    """Runs guests on libvirt hosts, and carries out each run's orders in sequence.
 
-    `homes` has the machine of each run that an earlier server started.
+    An unreachable host's guests are left alone. `homes` has the machine of each run that an earlier
+    server started.
     """
 
     fences_runs = False
@@ -92,12 +93,12 @@ class LibvirtBackend:
             self._ended.discard(run)
 
         self._order(run, lambda host: host.forget(run))
-        self._after_the_last(run, drop)
+        self._enqueue(run, drop)
 
     def migrate(self, run: str, source: str, target: str, moved: Moved) -> None:
         if run not in self._moving and self._home.setdefault(run, source) == source:
             self._moving[run] = source
-            self._after_the_last(run, partial(self._move, run, source, target, moved))
+            self._enqueue(run, partial(self._move, run, source, target, moved))
 
     async def access(self, machine: str, run: str, account: str) -> GuestAccess:
         found: list[str] = []
@@ -110,7 +111,7 @@ class LibvirtBackend:
         return GuestAccess(found, list(map(shlex.join, commands)))
 
     async def prune(self, age: float) -> None:
-        """What a guest leaves is its disk."""
+        """Delete the disks of guests that ended more than `age` seconds ago."""
         for host in list(self._hosts.values()):
             try:
                 in_use = {host.prefix + run for run in self._home}
@@ -149,13 +150,13 @@ class LibvirtBackend:
         return survey.needs_tending
 
     def _disconnect(self, host: Host) -> None:
-        """Calls that are under way keep the connection until they end."""
+        """Stop using the host's connection. Calls that are under way keep it until they end."""
         if self._hosts.get(host.name) is host:
             del self._hosts[host.name]
         self._threads.submit(host.reboots.close)
 
     def _review(self, host: Host, found: dict[str, bool]) -> None:
-        """The survey may be stale by now, so what is ordered here looks again."""
+        """Reconcile a survey with the orders. It may be stale, so each action checks again."""
         expected = {run for run in self._ordered if self._home.get(run) == host.name}
         for run in (expected | found.keys()) - self._work.keys() - self._ended:
             if run not in self._home and found[run]:
@@ -165,7 +166,7 @@ class LibvirtBackend:
             elif run in expected and found.get(run, True):
                 self._order(run, partial(Host.tend, run=run))
             elif run in self._ordered and run not in expected:
-                self._after_the_last(run, partial(self._remove_copy, run, host.name))
+                self._enqueue(run, partial(self._remove_copy, run, host.name))
 
     async def _move(self, run: str, source: str, target: str, moved: Moved) -> None:
         failure = "The move was interrupted."
@@ -213,9 +214,11 @@ class LibvirtBackend:
                 self._ended.add(run)
                 self._listener.exited([exit])
 
-        self._after_the_last(run, carry_out)
+        self._enqueue(run, carry_out)
 
-    def _after_the_last(self, run: str, work: Callable[[], Awaitable[None]]) -> None:
+    def _enqueue(self, run: str, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` after the run's earlier work."""
+
         async def in_turn(last: asyncio.Task[None] | None) -> None:
             try:
                 if last:
@@ -238,7 +241,7 @@ class LibvirtBackend:
 
 @cache
 def _run_event_loop() -> None:
-    """libvirt's own, without which it sends no pings. Its errors are raised, so not printed."""
+    """Start libvirt's event loop, without which it sends no pings, and stop it printing errors."""
 
     def run() -> None:
         while True:

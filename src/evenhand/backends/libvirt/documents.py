@@ -34,7 +34,7 @@ def domain_xml(
     network: str,
     record: Mapping[str, str],
 ) -> str:
-    """`disks` are the paths of the overlay and of the seed."""
+    """A new guest's definition. `disks` are the paths of its overlay and its cloud-init seed."""
     (kind, arch), (overlay, seed) = hypervisor, disks
     prefix, bus = ("xvd", "xen") if kind == "xen" else ("vd", "virtio")
     devices = [_disk(overlay, "qcow2", f"{prefix}a", bus)]
@@ -72,7 +72,7 @@ def record_xml(record: Mapping[str, str]) -> str:
 
 
 def volume_xml(name: str, size: int, base: tuple[str, str] | None = None) -> str:
-    """With `base`, a path and its format, an overlay on it."""
+    """A raw volume, or an overlay on `base`, which is a path and its format."""
     parts = [
         _tag("name", text=name),
         _tag("capacity", text=size),

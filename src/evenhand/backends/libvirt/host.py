@@ -102,7 +102,7 @@ class Host:
         return None
 
     def tend(self, run: str) -> Exit | None:
-        """See to a guest that should be running here."""
+        """Check a guest that should be running here, and restart or end it as needed."""
         if not (domain := self.find(run)):
             return Exit(run, time.time(), None, "lost", f"The guest is gone from {self.name}.")
         record, (state, cause) = record_of(domain), domain.state()
@@ -139,7 +139,7 @@ class Host:
         )
 
     def forget(self, run: str) -> None:
-        """Unless its owner deleted the guest, its disk stays until it is pruned."""
+        """Remove the domain. Unless its owner deleted the guest, its disk stays until pruned."""
         if domain := self.find(run):
             self.remove(run, with_disks=record_of(domain).get("reason") in ("stopped", "start"))
 

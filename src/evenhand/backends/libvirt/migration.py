@@ -50,7 +50,7 @@ def transport(
 
 
 def attempt(run: str, source: Host, target: Host, config: LibvirtConfig) -> None:
-    """Does nothing if an earlier attempt has already put something on the target."""
+    """Migrate the guest, unless an earlier attempt has already put a domain on the target."""
     domain = source.find(run)
     if not domain or _state(source, run) != _RUNNING or target.find(run):
         return
@@ -80,7 +80,7 @@ def _prepare_disks(name: str, source: Host, target: Host) -> dict[str, str]:
 
 
 def shares_pool(one: Host, other: Host) -> bool:
-    """Asked before a disk is deleted as a spare copy, since in a shared pool it is the only one."""
+    """Whether two hosts see the same volumes, in which case no disk of theirs is a spare copy."""
     probe = f"{one.prefix}{uuid4().hex}.probe"
     one.volumes.write(probe, b"?")
     try:
@@ -119,7 +119,7 @@ def locate(run: str, source: Host | None, target: Host | None) -> str | None:
 
 
 def abort(run: str, source: Host) -> None:
-    """Only a move. The job may be libvirt-guests saving the guest for a reboot."""
+    """Abort a migration, but no other job: libvirt-guests may be saving the guest for a reboot."""
     with suppress(libvirt.libvirtError):
         moving = libvirt.VIR_DOMAIN_JOB_OPERATION_MIGRATION_OUT
         if (domain := source.find(run)) and domain.jobStats().get("operation", moving) == moving:

@@ -34,9 +34,9 @@ class Ending:
 
 
 class RebootWatch:
-    """Lasts as long as one connection, so every wait begins again after a gap in what was seen.
+    """Watches one host for signs of a reboot. Guests go by their domains' names.
 
-    Guests go by their domains' names.
+    It lasts as long as one connection, so every wait begins again after a gap in what was seen.
     """
 
     def __init__(self, connection: Any, wait: float) -> None:
@@ -45,7 +45,7 @@ class RebootWatch:
         self._last_sign = -math.inf
         """When the host last did something that it does on its way down."""
         self._button_pressed: dict[str, float] = {}
-        self._left_unasked: set[str] = set()
+        self._shut_down_by_itself: set[str] = set()
         self._longest_wait: dict[str, float] = {}
         self._failing_since: dict[str, float] = {}
         self._next_try: dict[str, float] = {}
@@ -56,20 +56,20 @@ class RebootWatch:
                 connection,
                 None,
                 "^(POWERDOWN|RESUME|SHUTDOWN)$",
-                self._hear,
+                self._on_qemu_event,
                 None,
                 libvirt_qemu.VIR_CONNECT_DOMAIN_QEMU_MONITOR_EVENT_REGISTER_REGEX,
             )
 
     def close(self) -> None:
-        """The subscription would keep the connection open for good."""
+        """Unsubscribe from QEMU's events, which would keep the connection open for good."""
         subscription, self._subscription = self._subscription, None
         if subscription is not None:
             with suppress(libvirt.libvirtError):
                 libvirt_qemu.qemuMonitorEventDeregister(self._connection, subscription)
 
     def observe(self, domain: Any, state: int) -> None:
-        """For every guest on the host, ours or not."""
+        """Note a guest's state. Call it for every guest on the host, ours or not."""
         if state == libvirt.VIR_DOMAIN_RUNNING:
             self._longest_wait.pop(domain.name(), None)
             self._failing_since.pop(domain.name(), None)
@@ -80,19 +80,19 @@ class RebootWatch:
             self._last_sign = time.monotonic()
 
     def start(self, domain: Any) -> None:
-        """Every press of its button is then known."""
+        """Boot the guest. From here on, no press of its ACPI power button can be missed."""
         self._button_pressed.setdefault(domain.name(), -math.inf)
         domain.create()
 
     def forget(self, name: str) -> None:
-        self._left_unasked.discard(name)
+        self._shut_down_by_itself.discard(name)
         for facts in self._button_pressed, self._longest_wait, self._failing_since, self._next_try:
             facts.pop(name, None)
 
     def tend_stopped(self, domain: Any, record: dict[str, str], cause: int) -> Ending | None:
         """End a guest that is shut off, start it again, or leave it to wait."""
         name, stop = domain.name(), _STOPS.get(cause)
-        if stop == _SHUTDOWN and name in self._left_unasked:
+        if stop == _SHUTDOWN and name in self._shut_down_by_itself:
             return Ending("")
         noted = float(record.get("stopped") or 0)
         if cause == libvirt.VIR_DOMAIN_SHUTOFF_UNKNOWN and noted and self._was_up_at(noted):
@@ -142,7 +142,7 @@ class RebootWatch:
         return None
 
     def _was_up_at(self, moment: float) -> bool:
-        """libvirt gives no uptime, but a CPU's times add up to it. Xen's driver has none."""
+        """Whether the host has been up since then. A CPU's times add up to it, but Xen has none."""
         try:
             times = self._connection.getCPUStats(0)
         except libvirt.libvirtError:
@@ -151,7 +151,7 @@ class RebootWatch:
             return False
         return bool(sum(times.values()) / 1e9 > time.time() - moment)
 
-    def _hear(
+    def _on_qemu_event(
         self, _: Any, domain: Any, event: str, __: int, ___: int, details: str | None, ____: None
     ) -> None:
         """In libvirt's event thread. POWERDOWN is a press of the guest's ACPI button."""
@@ -159,9 +159,9 @@ class RebootWatch:
         if event == "POWERDOWN":
             self._button_pressed[name] = self._last_sign = now
         elif event == "RESUME":
-            self._left_unasked.discard(name)
+            self._shut_down_by_itself.discard(name)
         elif json.loads(details or "{}").get("guest"):
             # A press may have come just before the connection did.
             pressed = self._button_pressed.get(name, self._connected)
             if now >= pressed + self._wait:
-                self._left_unasked.add(name)
+                self._shut_down_by_itself.add(name)

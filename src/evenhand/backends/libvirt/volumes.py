@@ -69,7 +69,7 @@ class Volumes:
                     volume.delete()
 
     def _refresh(self) -> None:
-        """libvirt refuses while another volume is being made."""
+        """Rescan the pool, retrying since libvirt refuses while another volume is being made."""
         for tries_left in reversed(range(100)):
             try:
                 self._pool.refresh()

@@ -22,7 +22,7 @@ from evenhand.backends.contract import (
 )
 from evenhand.backends.host_rules import HostRules
 from evenhand.backends.ray import nodes
-from evenhand.backends.ray.link import Link, in_thread, namespace
+from evenhand.backends.ray.link import RelayLink, in_thread, namespace
 from evenhand.backends.ray.relay import VERSION, Terms
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, ServiceError
@@ -37,16 +37,17 @@ _FENCE_MARGIN_SECONDS = 5.0
 
 
 class Rejoining(NamedTuple):
+    """How the server outlasts the loss of Ray's head."""
+
     restart: Callable[[], None]
+    """Replaces the server's process, since a process cannot join a second Ray cluster."""
     waits: bool
+    """Start with the machines down, instead of failing, if the head does not answer."""
     own_address: str | None
 
 
 class RayBackend:
-    """`expected` are the machines that may still run jobs of an earlier server.
-
-    A process cannot join a second Ray cluster, so `restart` must replace it when the head is lost.
-    """
+    """Runs jobs on Ray's nodes. `expected` are those that may still run an earlier server's."""
 
     fences_runs = True
 
@@ -61,13 +62,13 @@ class RayBackend:
         self._address, self._rejoining = address, rejoining
         self._head: str | None = None
         self._terms = Terms(server, VERSION, config.shared, HostRules.of(config), config.ray.lease)
-        self._links: dict[str, Link] = {}
+        self._links: dict[str, RelayLink] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._expected = set(expected)
         self._gone: dict[str, tuple[float, str | None]] = {}
         """When each machine that may still have processes left, and its address."""
         self._machine_of: dict[str, str] = {}
-        self._told: dict[str, MachineReport] = {}
+        self._last_reported: dict[str, MachineReport] = {}
         self._ignored: set[str] = set()
         self._accounts: dict[str, int] = {}
         self._called: Called = lambda _, connection: connection.close()
@@ -104,11 +105,11 @@ class RayBackend:
                 notice("Ray's head answers again.")
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._fetch_gpu_use())
-            tasks.create_task(self._mind_the_head(self._head))
+            tasks.create_task(self._watch_head(self._head))
             while True:
                 for name in self._links.keys() - self._tasks.keys():
                     connected = partial(self._connect, listener, name)
-                    heard = partial(self._hear, listener, name)
+                    heard = partial(self._on_news, listener, name)
                     self._tasks[name] = tasks.create_task(
                         self._links[name].run(connected, heard, self._called)
                     )
@@ -117,10 +118,10 @@ class RayBackend:
                 with suppress(RayError):
                     self._update(await in_thread(nodes.live_nodes))
                     self._heard_from_head = time.monotonic()
-                    self._give_up_on_the_fenced(listener)
+                    self._report_fenced_machines(listener)
 
-    async def _mind_the_head(self, head: str) -> None:
-        """One that has restarted answers, but not to this process."""
+    async def _watch_head(self, head: str) -> None:
+        """Restart the server if the head is gone. A new head listens, but ignores this process."""
         self._heard_from_head, missed = time.monotonic(), 0
         while self._rejoining:
             await asyncio.sleep(_POLL_SECONDS)
@@ -190,7 +191,7 @@ class RayBackend:
         await asyncio.gather(*(link.call("prune", age) for link in links))
 
     async def _fetch_gpu_use(self) -> None:
-        async def fetch(link: Link) -> None:
+        async def fetch(link: RelayLink) -> None:
             with suppress(ServiceError):
                 if uses := await link.call("take_gpu_use"):
                     self._measured(uses)
@@ -203,12 +204,12 @@ class RayBackend:
     def _reports(self) -> list[MachineReport]:
         return [link.report for link in self._links.values()]
 
-    def _hear(self, listener: Listener, machine: str, exits: list[Exit]) -> None:
+    def _on_news(self, listener: Listener, machine: str, exits: list[Exit]) -> None:
         if exits:
             self._machine_of |= {exit.run: machine for exit in exits}
             listener.exited(exits)
-        if (link := self._links.get(machine)) and self._told.get(machine) != link.report:
-            self._told[machine] = link.report
+        if (link := self._links.get(machine)) and self._last_reported.get(machine) != link.report:
+            self._last_reported[machine] = link.report
             listener.found(self._reports())
 
     def _update(self, live: list[nodes.Node]) -> None:
@@ -223,7 +224,7 @@ class RayBackend:
                 # The same computer still has its records. Another must wait for the old jobs' end.
                 if self._gone.get(name, (0, None))[1] in (None, node.address):
                     self._gone.pop(name, None)
-                    self._links[name] = Link(node, self._terms)
+                    self._links[name] = RelayLink(node, self._terms)
             elif node.id not in (self._links[name].node.id, *self._ignored):
                 self._ignored.add(node.id)
                 notice(
@@ -231,7 +232,7 @@ class RayBackend:
                     "Start it with --labels evenhand-machine=NAME."
                 )
 
-    def _give_up_on_the_fenced(self, listener: Listener) -> None:
+    def _report_fenced_machines(self, listener: Listener) -> None:
         fenced_by = time.monotonic() - self._terms.lease - _FENCE_MARGIN_SECONDS
         for name in [name for name, (since, _) in self._gone.items() if since < fenced_by]:
             del self._gone[name]

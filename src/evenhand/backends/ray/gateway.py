@@ -37,7 +37,7 @@ class Gateway:
         self._server = await asyncio.start_unix_server(self._called, sock=listener, backlog=1024)
 
     def close_all(self) -> None:
-        """The server that had them is gone. Callers try again."""
+        """Drop every connection, since the server that had them is gone. Clients try again."""
         for _, writer in self._streams.values():
             writer.transport.abort()
         self._streams.clear()
@@ -45,7 +45,7 @@ class Gateway:
         self._calls = asyncio.Queue()
 
     async def next_call(self) -> tuple[str, str] | None:
-        """Its stream and its account."""
+        """The stream id and the account of the next client, or None after `POLL_SECONDS`."""
         with suppress(TimeoutError):
             async with asyncio.timeout(POLL_SECONDS):
                 return await self._calls.get()
@@ -56,7 +56,7 @@ class Gateway:
         return id
 
     async def receive(self, id: str) -> bytes | None:
-        """None if nothing has come yet, and empty at the end."""
+        """The stream's next bytes: None if nothing has come yet, and empty at its end."""
         try:
             async with asyncio.timeout(POLL_SECONDS):
                 return await self._streams[id][0].read(PIECE)
@@ -66,12 +66,13 @@ class Gateway:
             return b""
 
     async def transmit(self, id: str, data: bytes) -> None:
-        """Nothing closes it."""
+        """Write to the stream, or close it if `data` is empty."""
         with suppress(OSError, KeyError):
-            if not data:
+            if data:
+                self._streams[id][1].write(data)
+                await self._streams[id][1].drain()
+            else:
                 self._streams.pop(id)[1].close()
-            self._streams[id][1].write(data)
-            await self._streams[id][1].drain()
 
     async def _called(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         uid, id = peer_uid(writer.get_extra_info("socket")), uuid4().hex

@@ -21,13 +21,13 @@ from evenhand.model.errors import EvenhandError, ServiceError
 from evenhand.protocol.splicing import PIECE, until_first
 
 _Result = TypeVar("_Result")
-_PATIENCE_SECONDS = 30.0
+_CALL_TIMEOUT_SECONDS = 30.0
 # Each connection through the relay keeps a call open.
 _MOST_CALLS = 50_000
 _NOT_STARTED = "Its relay has not started. Other Ray work may hold some of the machine."
 
 
-class Link:
+class RelayLink:
     def __init__(self, node: Node, terms: Terms) -> None:
         self.node = node
         self.report = MachineReport(node.machine, node.address, fault=_NOT_STARTED)
@@ -38,14 +38,14 @@ class Link:
         self._has_orders, self._is_open = asyncio.Event(), asyncio.Event()
 
     def send(self, method: str, *arguments: Any, **options: Any) -> None:
-        """Dropped while the link is down, since all orders are given again when it is back."""
+        """Queue an order. It is dropped while the link is down: all are repeated on its return."""
         if self._is_open.is_set():
             self._orders.append((method, arguments, options))
             self._has_orders.set()
 
     async def call(self, method: str, *arguments: Any, takes: float = 0) -> Any:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS + takes):
+            async with asyncio.timeout(_CALL_TIMEOUT_SECONDS + takes):
                 while True:
                     await self._is_open.wait()
                     try:
@@ -62,9 +62,9 @@ class Link:
         return self._bridge(await self.call("reach", self.node.machine.name, run))
 
     def _bridge(self, stream: str) -> socket.socket:
-        """A socket here that stands for one of the relay's."""
+        """A local socket that is forwarded to one of the relay's streams."""
         ours, theirs = socket.socketpair()
-        task = asyncio.create_task(_carry(self._actor, stream, ours))
+        task = asyncio.create_task(_forward(self._actor, stream, ours))
         self._bridges.add(task)
         task.add_done_callback(self._bridges.discard)
         return theirs
@@ -94,12 +94,12 @@ class Link:
         heard: Callable[[list[Exit]], None],
         called: Called,
     ) -> None:
-        """`heard` is called whenever the report may have changed, with any exits."""
+        """Stay connected. `heard` gets any exits, whenever the report may have changed."""
         while True:
             conversation, news = await self.open()
             self._orders.clear()
             self._is_open.set()
-            # First, so that a computer that is new under this name is known to be so.
+            # The report goes first, since it tells if another computer has taken this name.
             heard(news.exits)
             connected(news.runs)
             try:
@@ -116,11 +116,11 @@ class Link:
             heard([])
 
     async def _converse(self, conversation: str, heard: Callable[[list[Exit]], None]) -> None:
-        """One call is always open, and each takes the orders that have come since the last."""
+        """Long-poll the relay. Each call carries the orders that have come since the last."""
         latest = 0
 
         async def exchange(number: int, orders: list[Order]) -> None:
-            async with asyncio.timeout(POLL_SECONDS + _PATIENCE_SECONDS):
+            async with asyncio.timeout(POLL_SECONDS + _CALL_TIMEOUT_SECONDS):
                 news = await self._actor.exchange.remote(conversation, number, orders)
             if not news:
                 raise ConnectionResetError
@@ -140,7 +140,7 @@ class Link:
                 latest += 1
 
     def _find_or_create(self) -> Any:
-        """The relay claims the whole node, so Ray gives none of it to other work."""
+        """The node's relay actor. It claims the whole node, so Ray gives none to other work."""
         custom = dict(self.node.resources)
         actor: Any = ray.remote(Relay)
         return actor.options(
@@ -159,7 +159,7 @@ class Link:
         ).remote(self.node, self._terms)
 
 
-async def _carry(actor: Any, stream: str, connection: socket.socket) -> None:
+async def _forward(actor: Any, stream: str, connection: socket.socket) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=connection)
 
     async def outward() -> None:
@@ -180,7 +180,7 @@ async def _carry(actor: Any, stream: str, connection: socket.socket) -> None:
 
 
 async def in_thread(call: Callable[[], _Result]) -> _Result:
-    """Ray's calls block while the head is away, and the server must be able to exit meanwhile."""
+    """`asyncio.to_thread` on a daemon thread, so that a call to a lost head cannot block exit."""
     future: Future[_Result] = Future()
 
     def run() -> None:

@@ -30,7 +30,7 @@ class Node:
 
 
 def join(address: str | None, own_address: str | None, namespace: str, *, shared: bool) -> str:
-    """Returns the head's address."""
+    """Connect this process to Ray. Returns the head's address."""
     # Since Ray 2.61 a client with a token cannot join a cluster without one, so our mode is its.
     if shared and not is_token_auth_enabled():
         raise InputError(
@@ -59,7 +59,7 @@ def join(address: str | None, own_address: str | None, namespace: str, *, shared
 
 
 def reachable(address: str) -> str:
-    """Ray itself would go on trying for minutes."""
+    """The head's address, once it has accepted a connection. Ray would retry for minutes."""
     if address != "auto" and not re.fullmatch(r"[^/]+:[0-9]{1,5}", address):
         raise InputError(f"--address {address}: write the head's HOST:PORT, such as 10.0.0.1:6379.")
     try:
@@ -77,7 +77,7 @@ def last_line(error: BaseException) -> str:
 
 
 def live_nodes() -> list[Node]:
-    """Those with CPUs, by name. This blocks while the head is away."""
+    """The live nodes that have CPUs, sorted by name. This blocks while the head is away."""
     nodes = [
         _node(entry)
         for entry in ray.nodes()  # type: ignore[no-untyped-call]

@@ -43,6 +43,8 @@ _MOST_GPU_USES = 100_000
 
 @dataclass(frozen=True)
 class Terms:
+    """A relay's settings. It is pickled for relays of earlier releases, so it keeps its name."""
+
     server: str
     version: str
     shared: bool
@@ -51,14 +53,19 @@ class Terms:
 
 
 class News(NamedTuple):
+    """A relay's reply to the server."""
+
     report: MachineReport
     exits: list[Exit]
     runs: list[str]
-    """Those that have not ended, as a conversation opens."""
+    """Those that have not ended. Only the reply to `open` has them."""
 
 
 class Relay:
-    """Orders and news belong to a conversation. Once it is broken, both sides start over."""
+    """Passes the server's orders to this machine's local back end, and its reports back.
+
+    Both belong to a conversation. Once that is broken, the two sides start over.
+    """
 
     def __init__(self, node: Node, terms: Terms) -> None:
         self._node, self._terms = node, terms
@@ -76,11 +83,11 @@ class Relay:
         self._accounts: dict[str, int] = {}
         self._account_warnings: list[str] = []
         self._conversation: str | None = None
-        self._calls = 0
-        self._early: dict[int, list[Order]] = {}
+        self._next_number = 0
+        self._out_of_order: dict[int, list[Order]] = {}
         self._just_started: set[str] = set()
         self._exits: dict[str, Exit] = {}
-        self._untold: list[Exit] = []
+        self._unreported: list[Exit] = []
         self._gpu_use: deque[GpuUse] = deque(maxlen=_MOST_GPU_USES)
         self._local.report_gpu_use(self._gpu_use.extend)
         self._changed, self._ready = asyncio.Event(), asyncio.Event()
@@ -88,12 +95,12 @@ class Relay:
         self._work = asyncio.get_running_loop().create_task(self._serve())
 
     async def open(self, terms: Terms) -> tuple[str, News] | None:
-        """None if this relay was made on other terms."""
+        """Start a conversation, and return its id. None if this relay must be replaced."""
         if terms != self._terms or self._work.done():
             return None
         await self._ready.wait()
-        self._conversation, self._untold = uuid4().hex, list(self._exits.values())
-        self._calls, self._early = 0, {}
+        self._conversation, self._unreported = uuid4().hex, list(self._exits.values())
+        self._next_number, self._out_of_order = 0, {}
         self._gateway.close_all()
         folder = self._local.folder
         return self._conversation, self._take_news()._replace(
@@ -105,17 +112,17 @@ class Relay:
         if conversation != self._conversation:
             return None
         # An async actor does not keep calls in order.
-        self._early[number] = orders
-        while self._calls in self._early:
-            self._obey(self._early.pop(self._calls))
-            self._calls += 1
+        self._out_of_order[number] = orders
+        while self._next_number in self._out_of_order:
+            self._obey(self._out_of_order.pop(self._next_number))
+            self._next_number += 1
         self._changed.set()
         self._changed = changed = asyncio.Event()
         with suppress(TimeoutError):
-            async with asyncio.timeout(0 if self._untold else POLL_SECONDS):
+            async with asyncio.timeout(0 if self._unreported else POLL_SECONDS):
                 await changed.wait()
             async with asyncio.timeout(_LINGER_SECONDS):
-                while self._untold and self._just_started:
+                while self._unreported and self._just_started:
                     changed.clear()
                     await changed.wait()
         return self._take_news() if conversation == self._conversation else None
@@ -161,7 +168,7 @@ class Relay:
         self._checking = asyncio.create_task(self._check_accounts())
 
     async def _check_accounts(self) -> None:
-        self._account_warnings = await asyncio.to_thread(_unlike, self._accounts)
+        self._account_warnings = await asyncio.to_thread(_account_mismatches, self._accounts)
         self.found([self._own_report])
 
     def found(self, reports: list[MachineReport]) -> None:
@@ -184,14 +191,14 @@ class Relay:
 
     def exited(self, exits: list[Exit]) -> None:
         self._exits |= {exit.run: exit for exit in exits}
-        self._untold += exits
+        self._unreported += exits
         self._just_started -= {exit.run for exit in exits}
         self._changed.set()
 
     def _take_news(self) -> News:
         self._last_call = time.monotonic()
         self._just_started.clear()
-        exits, self._untold = self._untold, []
+        exits, self._unreported = self._unreported, []
         return News(self._report, exits, [])
 
     async def _serve(self) -> None:
@@ -202,12 +209,12 @@ class Relay:
             if not _fault(self._terms):
                 await self._gateway.listen()
             watching = asyncio.create_task(self._local.watch(self))
-            minding = asyncio.create_task(self._hang_up_without_a_server())
+            hanging_up = asyncio.create_task(self._hang_up_without_a_server())
             while not watching.done() and not self._is_idle():
                 await asyncio.sleep(self._terms.lease / _RENEWALS_PER_LEASE)
                 await self._renew_lease()
                 await self._check_accounts()
-            minding.cancel()
+            hanging_up.cancel()
         finally:
             with suppress(OSError):
                 self._gateway.path.unlink()
@@ -221,7 +228,8 @@ class Relay:
                 self._gateway.close_all()
 
     async def _renew_lease(self) -> None:
-        """From before the question: the head may give this node up at any moment after it."""
+        """Extend the lease if the head still counts this node as alive."""
+        # Counted from before the call, since the head may drop the node at any moment after it.
         asked = lease_clock()
         with suppress(ray.exceptions.RayError):
             nodes = await asyncio.to_thread(ray.nodes)
@@ -230,27 +238,30 @@ class Relay:
 
     def _is_idle(self) -> bool:
         folder = self._local.folder
-        is_forsaken = time.monotonic() - self._last_call > _IDLE_SECONDS
-        return is_forsaken and not any(map(folder.is_kept, folder.runs()))
+        has_no_server = time.monotonic() - self._last_call > _IDLE_SECONDS
+        return has_no_server and not any(map(folder.is_kept, folder.runs()))
 
 
 def _as_nvml_names_it(machine: Machine) -> Machine:
-    """Ray's own name for the GPU model gives way. One that an admin chose stays."""
+    """Drop Ray's name for the GPU model, so that NVML's is used. An admin's own name stays."""
     (part,) = ThisMachine([replace(machine, gpu_model=None)]).offer().parts.values()
     is_rays = models_named(machine.gpu_model or "", (gpu.model for gpu in part.gpus))
     return replace(machine, gpu_model=None) if is_rays else machine
 
 
-def _unlike(accounts: dict[str, int]) -> list[str]:
+def _account_mismatches(accounts: dict[str, int]) -> list[str]:
     """How this machine's accounts differ from the server's."""
     here = account_numbers(accounts)
     missing = ", ".join(sorted(accounts.keys() - here.keys()))
     others = ", ".join(sorted(name for name in here if here[name] != accounts[name]))
-    return [
-        *[f"It has no account {missing:.300}, so their jobs fail there. Add it."] * bool(missing),
-        *[f"The account {others:.300} has another number there, so shared files are not theirs."]
-        * bool(others),
-    ]
+    warnings = []
+    if missing:
+        warnings.append(f"It has no account {missing:.300}, so their jobs fail there. Add it.")
+    if others:
+        warnings.append(
+            f"The account {others:.300} has another number there, so shared files are not theirs."
+        )
+    return warnings
 
 
 def _fault(terms: Terms) -> str | None:

@@ -19,7 +19,7 @@ _OWN_LEAF = "evenhand-daemons"
 
 
 class Group(NamedTuple):
-    """v1 has a tree for each controller. v2 has one tree, so its folders are all the same.
+    """A cgroup, as its folder for each controller. In v2 those are all the same.
 
     They are strings, since `Path` would be a tenth of the cost of a short job.
     """
@@ -45,7 +45,7 @@ class Group(NamedTuple):
             with suppress(FileExistsError):
                 os.mkdir(folder)
         if as_parent and self.version == 2:
-            _hand_down(Path(self.cpu))
+            _enable_controllers(Path(self.cpu))
 
     def limit_cpu(self, cpus: float) -> None:
         quota = max(round(cpus * _PERIOD), _LEAST_QUOTA)
@@ -60,7 +60,7 @@ class Group(NamedTuple):
                 raise
 
     def weigh(self, fraction: float) -> None:
-        """Against its siblings. 1 is the most that either version takes."""
+        """Set the CPU weight, as a fraction of the largest."""
         name = "cpu.weight" if self.version == 2 else "cpu.shares"
         _write(f"{self.cpu}/{name}", max(round(fraction * _MOST_WEIGHT), 3 - self.version))
 
@@ -71,7 +71,7 @@ class Group(NamedTuple):
         ]
 
     def limit_memory(self, size: float) -> None:
-        """Swap is not offered, or a job over its limit would only slow the machine down."""
+        """Cap the memory and forbid swap, or a job over its limit would slow the machine down."""
         most = round(size)
         if self.version == 2:
             settings = {"max": most, "oom.group": 1, "swap.max": 0}
@@ -96,18 +96,19 @@ class Group(NamedTuple):
             _write(f"{self.devices}/devices.deny", f"c {major}:{minor} rwm")
 
     def join(self) -> None:
-        """Call with one thread. In v1, moving only that thread spares a wait in the kernel."""
+        """Move this process, which must have one thread, into the group."""
+        # In v1, moving only the thread spares a wait in the kernel.
         for folder in self.folders:
             _write(f"{folder}/cgroup.procs" if self.version == 2 else f"{folder}/tasks", 0)
 
     def resident(self) -> int:
-        """Without the page cache, which fills any limit."""
+        """The bytes in use, without the page cache, which fills any limit."""
         counts = _counts(f"{self.memory}/memory.stat")
         keys = ("anon", "shmem") if self.version == 2 else ("rss", "shmem")
         return sum(counts.get(key, 0) for key in keys)
 
     def reached_memory_limit(self) -> bool:
-        """v1 does not count the times, so a page cache that filled the limit counts as well."""
+        """Whether it ran into its own limit. v1 has only the peak, which includes the cache."""
         if self.version == 2:
             return bool(_counts(f"{self.memory}/memory.events").get("oom"))
         peak, most = (
@@ -123,7 +124,7 @@ class Group(NamedTuple):
         return bool(_counts(f"{self.memory}/{events}").get("oom_kill"))
 
     def remove(self) -> None:
-        """Leaves a group that is still in use."""
+        """Remove the group, unless it is still in use."""
         for folder in self.folders:
             with suppress(OSError):
                 os.rmdir(folder)
@@ -146,7 +147,7 @@ def create_parent(name: str) -> Group | None:
             others = (own.get("pids"), own.get("devices"))
             writable = (str(each) if each and os.access(each, os.W_OK) else None for each in others)
             group = Group(str(own["cpu"]), str(own["memory"]), *writable).child(name)
-        elif "" in own and (base := _make_way(own[""])):
+        elif "" in own and (base := _prepare_v2_base(own[""])):
             tree = str(base)
             group = Group(tree, tree, tree if "pids" in _available(base) else None, tree).child(
                 name
@@ -160,8 +161,11 @@ def create_parent(name: str) -> Group | None:
     return group
 
 
-def _make_way(own: Path) -> Path | None:
-    """In v2, a group that hands controllers down may hold no process. We move only our own."""
+def _prepare_v2_base(own: Path) -> Path | None:
+    """The v2 group to make ours in, with controllers enabled for its children, or None.
+
+    Such a group may hold no process, so the runner and its parent move to a leaf. No other does.
+    """
     base = own.parent if own.name == _OWN_LEAF else own
     # systemd could not restart a service whose own group has handed controllers down.
     if own.name.endswith(".service") or not set(_CONTROLLERS) <= _available(base):
@@ -173,7 +177,7 @@ def _make_way(own: Path) -> Path | None:
         (base / _OWN_LEAF).mkdir(exist_ok=True)
         for pid in members:
             _write(base / _OWN_LEAF / "cgroup.procs", pid)
-    _hand_down(base)
+    _enable_controllers(base)
     return base
 
 
@@ -192,7 +196,7 @@ def _own_folders() -> dict[str, Path]:
     return folders
 
 
-def _hand_down(folder: Path) -> None:
+def _enable_controllers(folder: Path) -> None:
     names = _available(folder) & {*_CONTROLLERS, "pids"}
     _write(folder / "cgroup.subtree_control", " ".join(f"+{name}" for name in names))
 

@@ -35,7 +35,7 @@ class _Instruction(ctypes.Structure):
 
 
 def hide(group: Path, devices: Sequence[tuple[int, int]]) -> None:
-    """The filter lasts as long as the group. It takes root."""
+    """Deny the devices to the group, for as long as it exists. This needs root."""
     steps = _program(devices)
     code, licence = (_Instruction * len(steps))(*steps), ctypes.create_string_buffer(b"MIT")
     with ExitStack() as opened:
@@ -48,7 +48,7 @@ def hide(group: Path, devices: Sequence[tuple[int, int]]) -> None:
 
 
 def _program(devices: Sequence[tuple[int, int]]) -> list[_Instruction]:
-    """A request is three words: the kind of device in the low half of the first, major, minor."""
+    """The filter. It reads three words: the device's kind (in the low half), major and minor."""
     refusals = [
         # Past the remaining tests and the verdict that allows.
         _Instruction(_JUMP_IF_EQUAL, _NUMBER, 0, len(devices) - n, major << _MINOR_BITS | minor)

@@ -19,7 +19,7 @@ from evenhand.model.process_files import is_locked, open_private, try_lock
 
 
 def lease_clock() -> float:
-    """The same in every process, never set back, and counting while the machine sleeps."""
+    """A monotonic clock that all processes share, and that counts while the machine sleeps."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
@@ -47,7 +47,7 @@ class RunnerFolder:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def identity(self) -> str:
-        """Differs if the folder is another computer's, or was removed."""
+        """A random id of this folder, which tells if it was replaced or is another computer's."""
         file = self.path / "identity"
         with suppress(OSError):
             if not file.exists():
@@ -56,7 +56,7 @@ class RunnerFolder:
         return ""
 
     def extend_lease(self, until: float) -> None:
-        """The end is kept as a file's time, which can be set even on a full disk."""
+        """Store the lease's end as a file's time, which can be set even on a full disk."""
         lease = self.path / "lease"
         os.close(open_private(lease, os.O_RDONLY))
         os.utime(lease, (until, until))
@@ -91,7 +91,7 @@ class RunnerFolder:
         os.close(folder)
 
     def note_exit(self, record: int, exit: Exit) -> None:
-        """Waits out a full disk."""
+        """Write the exit to the record, retrying for as long as the disk is full."""
         unwritten = encode({"exit": vars(exit)})
         while unwritten:
             try:
@@ -104,7 +104,7 @@ class RunnerFolder:
             os.fsync(record)
 
     def note_stop(self, run: str, note: str) -> None:
-        """A signal cannot say why."""
+        """Record why the run is stopped, which the signal to its keeper cannot say."""
         if note and not self.stop_note(run):
             self._append(run, {"stop": note})
 
@@ -113,13 +113,14 @@ class RunnerFolder:
             self._append(run, {"time_limit": seconds})
 
     def time_limit(self, run: str) -> float | None:
-        """Only if it has been changed."""
+        """The run's new time limit, if it was edited."""
         return self._read(run).get("time_limit")
 
     def stop_note(self, run: str) -> str | None:
         return self._read(run).get("stop")
 
     def is_kept(self, run: str) -> bool:
+        """Whether the run's keeper is still at work on it."""
         return is_locked(self._record(run))
 
     def keeper(self, run: str) -> int | None:
@@ -159,7 +160,7 @@ class RunnerFolder:
         return self.path / "runs" / run
 
     def _append(self, run: str, line: dict[str, Any]) -> None:
-        """The record's block has room for this even on a full disk."""
+        """Add a line to the record, whose block has room for it even on a full disk."""
         with suppress(OSError):
             record = os.open(self._record(run), os.O_WRONLY | os.O_APPEND)
             with os.fdopen(record, "wb") as file:

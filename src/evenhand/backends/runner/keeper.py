@@ -19,14 +19,14 @@ import psutil
 from evenhand.backends import hooks
 from evenhand.backends.contract import Exit, Launch
 from evenhand.backends.runner import processes, recipients, tmpdirs
-from evenhand.backends.runner.door import Door
+from evenhand.backends.runner.control_socket import ControlSocket
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limit
 from evenhand.backends.runner.output import Log
 from evenhand.backends.runner.scope import SHUTDOWN
-from evenhand.backends.runner.spawn import Outlets, append_as, spawn
+from evenhand.backends.runner.spawn import Outlets, append_as, no_failure, spawn
 from evenhand.backends.runner.steps.host import MainInput
-from evenhand.backends.runner.steps.hosts import Hosts
+from evenhand.backends.runner.steps.hosts import StepHosts
 from evenhand.backends.runner.steps.ranks import open_terminal
 from evenhand.backends.runner.wire import encode
 from evenhand.model.signals import Recipients, signal_number
@@ -47,7 +47,7 @@ _ON_SIGNAL: dict[int, Ending] = {
     EVICT: ("evicted", None),
     SHUTDOWN: ("lost", "Its machine was shut down, or the scope that holds the jobs was stopped."),
 }
-_VICTIM: Ending = (
+_MACHINE_OOM: Ending = (
     "lost",
     "The machine ran out of memory, and the kernel ended this job, which was within its request.",
 )
@@ -56,7 +56,7 @@ _THREADS = "It reached its limit on processes and threads. An admin can raise ma
 
 
 def prepare() -> None:
-    """Call once in a new fork, with `AWAITED` blocked since before it."""
+    """Make a new fork fit to be a keeper. `AWAITED` must be blocked since before the fork."""
     processes.adopt_orphans()
     # Jobs would inherit the signals that Python ignores, and those of a shell's `nohup` or `&`.
     # Resetting SHUTDOWN would drop one that is pending.
@@ -66,13 +66,19 @@ def prepare() -> None:
 
 
 def keep(
-    launch: Launch, folder: RunnerFolder, record: int, limit: Limit, runner: int, door: Door
+    launch: Launch,
+    folder: RunnerFolder,
+    record: int,
+    limit: Limit,
+    runner: int,
+    control: ControlSocket,
 ) -> Exit:
-    keeper = _Keeper(launch, folder, record, limit, runner, door)
+    """Take one run from its prolog to its recorded exit."""
+    keeper = _Keeper(launch, folder, record, limit, runner, control)
     exit = keeper.run()
     keeper.close_logs(exit)
     limit.release()
-    if keeper.has_begun and (fault := keeper.run_hook("epilog", launch.epilog, exit)):
+    if keeper.passed_prolog and (fault := keeper.run_hook("epilog", launch.epilog, exit)):
         exit = replace(exit, machine_fault=fault)
     if keeper.tmp:
         tmpdirs.remove(keeper.tmp)
@@ -92,12 +98,12 @@ class _Keeper:
         record: int,
         limit: Limit,
         runner: int,
-        door: Door,
+        control: ControlSocket,
     ) -> None:
         self._launch, self._folder, self._record = launch, folder, record
-        self._limit, self._runner, self._door = limit, runner, door
+        self._limit, self._runner, self._control = limit, runner, control
         self._children = processes.Reaper()
-        self._hosts = Hosts(launch, limit, self._children)
+        self._hosts = StepHosts(launch, limit, self._children)
         self._first: int | None = None
         self._time_limit = launch.time_limit or math.inf
         self._record_size = 0
@@ -106,7 +112,7 @@ class _Keeper:
         self._logs: list[Log] = []
         self._drain_in: float | None = None
         self.tmp: str | None = None
-        self.has_begun = False
+        self.passed_prolog = False
 
     def run(self) -> Exit:
         launch, children = self._launch, self._children
@@ -116,13 +122,13 @@ class _Keeper:
         try:
             if launch.tmp_parent:
                 self.tmp = launch.environment["TMPDIR"] = tmpdirs.create(launch)
-            self._door.open()
+            self._control.open()
             self._folder.note_keeper(self._record, self.tmp)
             if fault := self.run_hook("prolog", launch.prolog):
                 self._end_tree(0)
                 detail = "Its machine failed the admin's prolog."
                 return Exit(launch.run, time.time(), None, "prolog", detail, machine_fault=fault)
-            self.has_begun = True
+            self.passed_prolog = True
             # A prolog can outlast the lease, and the job may be running elsewhere by now.
             if self._is_fenced():
                 self._end_tree(0)
@@ -132,7 +138,7 @@ class _Keeper:
                 self._logs.append(Log(self._folder.log(launch.run, stderr), launch.most_log_bytes))
             launch.environment[processes.RUN_VARIABLE] = launch.run
             processes.mark(launch.run)
-            read_failure = str if launch.only_steps else self._start_command()
+            read_failure = no_failure if launch.only_steps else self._start_command()
         except OSError as error:
             self._end_tree(0)
             return not_started(launch.run, error)
@@ -152,7 +158,10 @@ class _Keeper:
         return Exit(launch.run, time.time(), code, reason, detail, *usage)
 
     def run_hook(self, name: str, line: str | None, exit: Exit | None = None) -> str | None:
-        """As the runner's account, and so with none of the variables that the user chose."""
+        """Run the prolog or the epilog, and return how it failed, if it did.
+
+        It runs as the runner's account, and so gets none of the variables that the user chose.
+        """
         if not line:
             return None
         launch = self._launch
@@ -185,7 +194,7 @@ class _Keeper:
         return read_failure
 
     def close_logs(self, exit: Exit) -> None:
-        """If the job did not end by itself, its output's last line says why."""
+        """Close the output. If the job did not end by itself, a last line says why."""
         launch, line = self._launch, self._last_line(exit)
         file = launch.error or (None if launch.separate_stderr else launch.output)
         if line and file and self._logs:
@@ -205,14 +214,14 @@ class _Keeper:
         return f"job {job} {what}, at {time.strftime('%F %T')}. {exit.detail or ''}".strip()
 
     def _wait(self, seconds: float) -> signal.struct_siginfo | None:
-        """For a signal, passing the job's output on meanwhile."""
+        """Wait for a signal, and then copy the job's output and answer any requests."""
         if self._drain_in is None:
             caught = signal.sigtimedwait(AWAITED, seconds)
         else:
             caught = signal.sigtimedwait(AWAITED - {signal.SIGIO}, min(seconds, self._drain_in))
         delays = [delay for log in self._logs if (delay := log.drain()) is not None]
         self._drain_in = min(delays, default=None)
-        for request, caller in self._door.requests():
+        for request, caller in self._control.requests():
             with suppress(OSError):
                 self._answer(request, caller)
         return caught
@@ -244,7 +253,7 @@ class _Keeper:
         return len(chosen)
 
     def _await_end(self) -> Ending:
-        """Why the job must be stopped, unless its first process has ended by itself."""
+        """Wait until the job's first process exits or the job must be stopped, and say why."""
         launch, began = self._launch, time.monotonic()
         check_at, is_warned = _CHECK_SECONDS, False
         while (now := time.monotonic() - began) < self._time_limit or self._read_time_limit():
@@ -260,8 +269,8 @@ class _Keeper:
             if self._first in self._children.codes:
                 if _was_stopped_from_outside(caught, self._runner):
                     return _ON_SIGNAL[STOP]
-                has_given_way = is_warned and launch.requeues_at_limit
-                return self._memory_ending(0) or (_WARNED if has_given_way else _BY_ITSELF)
+                asks_for_requeue = is_warned and launch.requeues_at_limit
+                return self._memory_ending(0) or (_WARNED if asks_for_requeue else _BY_ITSELF)
             if caught and caught.si_signo in _ON_SIGNAL:
                 return _ON_SIGNAL[caught.si_signo]
             if (now := time.monotonic() - began) >= check_at:
@@ -272,13 +281,13 @@ class _Keeper:
         return "timeout", None
 
     def _warning_time(self) -> float:
-        """Never in the first half of its time, or a short job would do nothing but save."""
+        """When to send the warning. Not before half-time, or a short job would only checkpoint."""
         if not self._launch.warning_signal:
             return math.inf
         return max(self._time_limit - self._launch.warning_lead, self._time_limit / 2)
 
     def _read_time_limit(self) -> bool:
-        """Whether it has changed."""
+        """Take an edited time limit from the record. Returns whether it has changed."""
         before, size = self._time_limit, os.fstat(self._record).st_size
         if size != self._record_size:
             self._record_size = size
@@ -286,7 +295,7 @@ class _Keeper:
         return self._time_limit != before
 
     def _warn_of_eviction(self) -> float:
-        """Returns what is left of the grace."""
+        """Send the warning and give the job time to act on it. Returns the grace that is left."""
         launch, began = self._launch, time.monotonic()
         grace = launch.eviction_grace
         if not (launch.warning_signal and grace):
@@ -302,6 +311,7 @@ class _Keeper:
         return began + grace - time.monotonic()
 
     def _is_fenced(self) -> bool:
+        """Whether the lease has run out, so that the server may start the job elsewhere."""
         return self._launch.leased and not self._folder.has_lease()
 
     def _check(self) -> Ending | None:
@@ -318,9 +328,10 @@ class _Keeper:
             return "oom", f"It ran out of its {size} memory. Ask for more with --mem."
         if fault and not asked:
             return "oom", "The machine ran out of memory, and it had asked for none. Give --mem."
-        return _VICTIM if fault else None
+        return _MACHINE_OOM if fault else None
 
     def _end_tree(self, grace: float) -> None:
+        """End every descendant: SIGTERM, and SIGKILL after `grace` seconds."""
         deadline = None
         while self._children.reap():
             if self._is_fenced():
@@ -338,7 +349,7 @@ class _Keeper:
 
 
 def _was_stopped_from_outside(caught: signal.struct_siginfo | None, runner: int) -> bool:
-    """A SIGTERM for every process may reach the job too, whose exit code then says nothing."""
+    """Whether a SIGTERM came from anyone but the runner. It may have killed the job as well."""
     if not caught or caught.si_signo != STOP:
         caught = signal.sigtimedwait({STOP}, 0)
     return caught is not None and caught.si_pid != runner

@@ -27,7 +27,7 @@ MemoryFault = Literal["own", "machine"]
 
 
 class Limit(Protocol):
-    """The job's first process enters it, or else the keeper does while it starts the job."""
+    """What confines one run. Its first process enters it, or the keeper does to spawn that."""
 
     cpus: Sequence[int]
     """The cores that the ranks of its steps are pinned to."""
@@ -48,6 +48,8 @@ class Limit(Protocol):
 
 
 class Limits:
+    """Makes each run's `Limit`, and counts the runs on each core to pick the idlest."""
+
     def __init__(self, folder: RunnerFolder, use_cgroups: bool) -> None:
         name = f"evenhand-{zlib.crc32(os.fsencode(folder.path)):08x}"
         self._parent = cgroups.create_parent(name) if use_cgroups else None
@@ -111,7 +113,7 @@ class Limits:
                 group.remove()
 
     def _in_market(self, launch: Launch) -> Limit:
-        """Weights only tell among tasks that want the same CPUs, so these are pinned as well."""
+        """A market run's limit. It is pinned, since weights only act among tasks on one CPU."""
         if not self._parent or max(launch.market_cpus) >= self.weighable_cpus:
             raise OSError(errno.ENOTSUP, "this machine cannot enforce the market's weights")
         market, last_first = self._market(launch.machine), sorted(os.sched_getaffinity(0))[::-1]
@@ -190,6 +192,8 @@ class _Pinning:
 
 
 class _Watched(_Pinning):
+    """A limit without cgroups: the run is pinned to cores, and the keeper polls its memory."""
+
     def __init__(self, launch: Launch, cpus: list[int]) -> None:
         super().__init__(cpus)
         self._memory = launch.memory or math.inf
@@ -198,7 +202,7 @@ class _Watched(_Pinning):
         pass
 
     def memory_in_use(self) -> int:
-        """Pages that forks share are counted once if it matters, since that is slow to read."""
+        """RSS, or over the limit PSS, which counts shared pages once but is slow to read."""
         tree = processes.descendants()
         resident = _total(tree, "memory_info", "rss")
         return _total(tree, "memory_full_info", "pss") if resident > self._memory else resident

@@ -66,7 +66,10 @@ class RunnerLink:
         return self._streams
 
     async def _greet(self) -> None:
-        """The runner may be of any release, so `build` and `retire` can never change."""
+        """Connect, and retire a runner of another build.
+
+        It may be of any release, so the messages `build` and `retire` can never change.
+        """
         reader, writer = await asyncio.open_unix_connection(socket_address(self._folder.socket))
         hello = json.loads(await reader.readline() or "{}")
         if hello.get("build") == build(self._use_cgroups):

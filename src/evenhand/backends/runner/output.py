@@ -20,7 +20,7 @@ _FREE_FOR_LONG, _FREE_FOR_SHORT = (1 << 30, 0.15), (32 << 20, 0.07)
 
 
 class Log:
-    """Past its limit, or while the disk is short, it keeps only the last of what comes."""
+    """A pipe that is copied to a file. Past the size limit, or on a full disk, it keeps a tail."""
 
     def __init__(self, path: Path, most: int) -> None:
         self._path, self._most = path, most
@@ -33,7 +33,10 @@ class Log:
         self._ends_a_line = True
 
     def drain(self) -> float | None:
-        """How soon to come back, or None if SIGIO will say. Small writes are left to gather."""
+        """Copy one piece. Returns the seconds until the next call, or None to wait for SIGIO.
+
+        After a small piece there is a delay, so that small writes are copied together.
+        """
         try:
             data = os.read(self._source, _PIECE)
         except BlockingIOError:
@@ -105,7 +108,7 @@ class Log:
         )
 
     def _open(self) -> int:
-        """Only once there is output, and again if the file or its folder was removed."""
+        """The log's descriptor. The file is made at the first output, and again if removed."""
         if self._file is not None and not os.fstat(self._file).st_nlink:
             os.close(self._file)
             self._file = None

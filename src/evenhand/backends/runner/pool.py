@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from evenhand.backends.contract import Exit, Launch
 from evenhand.backends.runner import keeper
-from evenhand.backends.runner.door import Door
+from evenhand.backends.runner.control_socket import ControlSocket
 from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.backends.runner.limits import Limit
 from evenhand.model.process_files import allow_many_files, usual_file_limits
@@ -31,7 +31,7 @@ class _Handle:
         self.idle_since = 0.0
 
     def end(self) -> None:
-        """Once this returns, any process that the keeper left is the runner's child."""
+        """Kill and reap the keeper. Any process that it left is then the runner's child."""
         self.channel.close()
         os.kill(self.pid, signal.SIGKILL)
         self._socket.unlink(missing_ok=True)
@@ -64,7 +64,7 @@ class Pool:
         return {each.pid for each in (*self._busy.values(), *self._idle)}
 
     def assign(self, launch: Launch, limit: Limit, record: int) -> None:
-        """The keeper gets the record with its lock, so it is never unlocked in between."""
+        """Give the run to an idle or a new keeper, with the record still locked."""
         while True:
             is_new = not self._idle
             handle = self._fork() if is_new else self._idle.pop()
@@ -132,14 +132,16 @@ class Pool:
             keeper.prepare()
             channel = socket.socket(fileno=3)
             with (
-                closing(Door(self._folder)) as door,
+                closing(ControlSocket(self._folder)) as control,
                 suppress(ConnectionError, EOFError),
                 channel.makefile("rb") as file,
             ):
                 while records := socket.recv_fds(channel, 1, 1)[1]:
                     os.set_inheritable(records[0], False)
                     launch, limit = pickle.load(file)
-                    exit = keeper.keep(launch, self._folder, records[0], limit, self._runner, door)
+                    exit = keeper.keep(
+                        launch, self._folder, records[0], limit, self._runner, control
+                    )
                     os.close(records[0])
                     channel.sendall(pickle.dumps(exit))
         except BaseException:

@@ -24,7 +24,7 @@ def adopt_orphans() -> None:
 
 
 def file_in_memory() -> int:
-    """Through the C library, since conda's Python has no `os.memfd_create`."""
+    """`os.memfd_create`, which conda's Python lacks."""
     if (descriptor := int(_libc.memfd_create(b"script", 0))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
@@ -40,7 +40,7 @@ def mark(run: str) -> None:
 
 
 def of_run(run: str) -> list[psutil.Process]:
-    """By the mark, or by the environment where a keeper could not or did not leave one."""
+    """The run's processes, found by their mark or else by their environment."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
@@ -52,7 +52,7 @@ def of_run(run: str) -> list[psutil.Process]:
 
 
 def _is_marked(pid: int, run: str) -> bool:
-    """From /proc, since `prlimit` on another account's process takes a capability of its own."""
+    # Not with `prlimit`, which needs a capability for another account's process.
     return f" {_mark_of(run)} " in Path(f"/proc/{pid}/limits").read_text()
 
 
@@ -61,7 +61,7 @@ def _mark_of(run: str) -> int:
 
 
 def descendants() -> list[psutil.Process]:
-    """At a cost that goes by the size of our own tree, and not the machine's."""
+    """All our descendants, parents first. Unlike psutil, it does not scan every process."""
     if not _KERNEL_LISTS_CHILDREN:
         return psutil.Process().children(recursive=True)
     tree = [psutil.Process()]
@@ -90,12 +90,12 @@ class Reaper:
 
     def __init__(self) -> None:
         self.codes: dict[int, int] = {}
-        """As a shell gives them."""
+        """Exit codes by process id, with 128 + N for the signal N."""
         self.cpu_seconds = 0.0
         self.largest_resident = 0
 
     def reap(self) -> bool:
-        """Whether any child is left."""
+        """Collect the children that have ended. Returns whether any is left."""
         while True:
             try:
                 pid, status, used = os.wait4(-1, os.WNOHANG)

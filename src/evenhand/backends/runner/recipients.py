@@ -31,7 +31,7 @@ def choose(
     hosts: Collection[int],
     spared: Collection[int],
 ) -> list[psutil.Process]:
-    """`hosts` are the parents of steps' ranks, and nothing beneath one of `spared` is chosen."""
+    """The processes to signal. `hosts` are ranks' parents, and `spared` are subtrees to skip."""
     tree = [each for each in _tree(number) if not {each.process.pid, *each.ancestors} & {*spared}]
     members = [each for each in tree if not each.is_helper]
     if to == "first":

@@ -41,7 +41,7 @@ class Runs:
         return self._pool.has_idle or bool(self._inherited or self._unsynced)
 
     def start(self, launch: Launch) -> None:
-        # Not by its record alone, which someone may have removed.
+        # The record alone would not stop a second start, since someone may have removed it.
         if launch.run in self.ended or launch.run in self._inherited or self._pool.has(launch.run):
             if launch.limit_is_edited:
                 self._folder.note_time_limit(launch.run, launch.time_limit or math.inf)
@@ -98,7 +98,7 @@ class Runs:
     def _lose(self, run: str) -> Exit:
         """A keeper was killed or the machine restarted, so end whatever is left of the run.
 
-        That is our child now, or if its runner died too, it is known by its mark.
+        Such processes are our children now. If their runner died too, they are found by their mark.
         """
         keepers, ourselves = self._pool.pids(), psutil.Process()
         while strays := [

@@ -15,7 +15,7 @@ SHUTDOWN = signal.SIGURG
 
 
 def command_prefix() -> list[str]:
-    """Empty where no scope can be had."""
+    """The `systemd-run` words that start a command in a new scope. Empty if none can be made."""
     units = systemd.own_units() if systemd.is_running() else []
     # A login's processes stay out of the user's manager, which would end them at the logout.
     is_users = f"user@{os.geteuid()}.service" in units

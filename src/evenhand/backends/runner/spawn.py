@@ -25,14 +25,18 @@ _LEAST_SAFE_MEMORY = 64 << 20
 _APPEND_SECONDS = 10
 
 Outlets = dict[int, int]
-"""The pipe or the terminal for stdout and stderr, and for stdin if it is not empty."""
+"""The descriptors that become the process's 1 and 2, and its 0 if it has input."""
 
 
 def spawn(launch: Launch, outlets: Outlets, limit: Limit) -> tuple[int, Callable[[], str]]:
     """The process id, and a call for after its end that gives the cause if it could not start."""
     if pid := _spawn_plain(launch, outlets, limit):
-        return pid, str
+        return pid, no_failure
     return fork_command(launch, outlets, limit.enter)
+
+
+def no_failure() -> str:
+    return ""
 
 
 def fork_command(
@@ -52,9 +56,9 @@ def fork_command(
 
 
 def _spawn_plain(launch: Launch, outlets: Outlets, limit: Limit) -> int | None:
-    """A job that needs no other account or files is spared a fork, which costs four times more.
+    """Use `posix_spawn`, at a quarter of a fork's cost, if the job needs no other account or files.
 
-    If this fails, the fork fails too, and says why.
+    None if it does, or if this fails. The fork then fails too, and says why.
     """
     is_own = launch.account == account_name(os.geteuid())
     has_files = launch.input or launch.output or launch.error or launch.script is not None

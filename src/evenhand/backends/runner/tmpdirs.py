@@ -21,7 +21,7 @@ def create(launch: Launch) -> str:
 
 
 def remove(path: str) -> None:
-    """`rm` follows no link that the job left, enters no mount, and takes any depth."""
+    # Not `rmtree`: `rm` enters no mount, and takes any depth.
     if os.geteuid() != 0:
         subprocess.run(["chmod", "-Rf", "u+rwX", path], stdin=subprocess.DEVNULL)
     subprocess.run(["rm", "-rf", "--one-file-system", path], stdin=subprocess.DEVNULL)

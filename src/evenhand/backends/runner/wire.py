@@ -9,7 +9,7 @@ _INSTALLED = max(file.stat().st_mtime_ns for file in Path(__file__).parent.paren
 
 
 def build(use_cgroups: bool) -> str:
-    """Differs after an upgrade or a change of settings or limits. The runner is then replaced."""
+    """A fingerprint of the code, settings and rlimits. A runner with another one is replaced."""
     inherited = [
         resource.getrlimit(each) for each in (resource.RLIMIT_MEMLOCK, resource.RLIMIT_STACK)
     ]

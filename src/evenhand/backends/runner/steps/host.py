@@ -24,7 +24,7 @@ from evenhand.protocol.decoding import decode
 from evenhand.protocol.steps import RankExit, StepStart
 
 _START_SECONDS = 60.0
-_LAST_WORDS_SECONDS = 2.0
+_FLUSH_SECONDS = 2.0
 _TICK_SECONDS, _FIRST_TICK_SECONDS = 0.2, 0.005
 _MOST_SPOOLED = 1 << 30
 # A pipe may have been made this many pieces large.
@@ -38,19 +38,25 @@ class MainInput(NamedTuple):
     pid: int
 
 
-class Host:
+class StepHost:
+    """The event loop for one step on one machine.
+
+    The keeper passes clients' connections through `handoff`. With `main`, it starts no ranks, and
+    serves the stdin or the terminal of the job's own command.
+    """
+
     def __init__(
-        self, launch: Launch, cpus: Sequence[int], hatch: socket.socket, main: MainInput | None
+        self, launch: Launch, cpus: Sequence[int], handoff: socket.socket, main: MainInput | None
     ) -> None:
-        self._launch, self._cpus, self._hatch, self._main = launch, cpus, hatch, main
+        self._launch, self._cpus, self._handoff, self._main = launch, cpus, handoff, main
         self._channel, self._spool, self._children = Channel(), _Spool(), processes.Reaper()
         self._step, self._has_started = Started(), False
         self._is_terminal = self._stops_on_failure = self._is_done = False
         self._input, self._input_ends = bytearray(), False
-        self._written, self._is_taken = 0, False
+        self._written, self._input_was_read = 0, False
         self._tick = _TICK_SECONDS
         self._last_seen = time.monotonic()
-        self._kill_at = self._leave_at = math.inf
+        self._kill_at = self._exit_at = math.inf
         if main:
             is_terminal = launch.stdin == "terminal"
             outputs = {main.descriptor: (Kind.OUTPUT, 0)} if is_terminal else {}
@@ -66,21 +72,21 @@ class Host:
         while not self._is_over():
             ready = self._await_events(signals)
             if signals in ready and signal.SIGTERM in os.read(signals, PIECE):
-                self._job_ends()
-            if self._hatch.fileno() in ready:
+                self._on_job_ending()
+            if self._handoff.fileno() in ready:
                 self._take_client()
             for frame in self._channel.exchange():
-                self._obey(frame)
+                self._handle_frame(frame)
             for descriptor in ready & self._step.outputs.keys():
                 self._read(descriptor)
             self._write_input()
-            self._mind_the_client()
-            self._mind_the_ranks()
+            self._check_client()
+            self._check_ranks()
             self._channel.flush()
 
     def _await_events(self, signals: int) -> set[int]:
         channel, step = self._channel, self._step
-        events = dict.fromkeys((signals, self._hatch.fileno()), select.POLLIN)
+        events = dict.fromkeys((signals, self._handoff.fileno()), select.POLLIN)
         if channel.socket:
             events[channel.socket.fileno()] = channel.events()
         # With no client, a rank must not be held up by its own output.
@@ -98,29 +104,29 @@ class Host:
     def _is_over(self) -> bool:
         now, channel = time.monotonic(), self._channel
         if not self._has_started:
-            return now > self._last_seen + _START_SECONDS or self._leave_at < math.inf
+            return now > self._last_seen + _START_SECONDS or self._exit_at < math.inf
         is_awaited = channel.socket or not (self._is_terminal or self._main or self._job_is_ending)
-        return self._is_done and not (channel.backlog and is_awaited and now < self._leave_at)
+        return self._is_done and not (channel.backlog and is_awaited and now < self._exit_at)
 
     @property
     def _job_is_ending(self) -> bool:
-        return self._leave_at < math.inf
+        return self._exit_at < math.inf
 
-    def _job_ends(self) -> None:
-        """The keeper signals the ranks itself. A shell takes no notice of that, though."""
-        self._leave_at = time.monotonic() + _LAST_WORDS_SECONDS
+    def _on_job_ending(self) -> None:
+        """Handle the keeper's SIGTERM. The ranks get it too, but a shell needs SIGHUP."""
+        self._exit_at = time.monotonic() + _FLUSH_SECONDS
         if self._is_terminal and not self._main:
             self._signal_ranks(signal.SIGHUP)
 
     # The client
 
     def _take_client(self) -> None:
-        if not (passed := socket.recv_fds(self._hatch, 1, 1)[1]):
+        if not (passed := socket.recv_fds(self._handoff, 1, 1)[1]):
             raise SystemExit
         os.set_inheritable(passed[0], False)
         self._channel.connect(socket.socket(fileno=passed[0]))
 
-    def _obey(self, frame: Frame) -> None:
+    def _handle_frame(self, frame: Frame) -> None:
         master = self._step.input if self._is_terminal else None
         if frame.kind == Kind.START and not self._has_started:
             start = decode(StepStart, json.loads(frame.data))
@@ -149,7 +155,7 @@ class Host:
         for descriptor in {*step.outputs, *([] if step.input is None else [step.input])}:
             os.set_blocking(descriptor, False)
 
-    def _mind_the_client(self) -> None:
+    def _check_client(self) -> None:
         channel, now = self._channel, time.monotonic()
         while channel.backlog < WINDOW and (frame := self._spool.take()):
             channel.send(frame)
@@ -163,15 +169,16 @@ class Host:
             self._hang_up()
 
     def _hang_up(self) -> None:
+        """End the input of a step whose client has been away for `reattach_time`."""
         if self._is_terminal:
             self._close_input()
             self._stop()
         elif self._main and not self._input_ends:
             # Input that merely stopped would pass for the whole of it.
-            if self._is_taken:
+            if self._input_was_read:
                 with suppress(OSError):
                     os.killpg(self._main.pid, signal.SIGHUP)
-            if self._is_taken or not self._written:
+            if self._input_was_read or not self._written:
                 self._close_input()
 
     # Input and output
@@ -189,10 +196,10 @@ class Host:
         except OSError:
             self._input.clear()
             self._input_ends = not self._is_terminal
-        if self._written and not (self._is_taken or self._is_terminal):
+        if self._written and not (self._input_was_read or self._is_terminal):
             (unread,) = struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
             if unread < self._written:
-                self._is_taken = True
+                self._input_was_read = True
                 self._emit(Frame(Kind.INPUT_TAKEN))
         if self._input_ends and not self._input:
             self._close_input()
@@ -204,7 +211,7 @@ class Host:
             self._step.outputs.pop(descriptor, None)
 
     def _read(self, descriptor: int) -> bool:
-        """Whether there may be more."""
+        """Pass on one piece of output. Returns whether there may be more."""
         try:
             data = os.read(descriptor, PIECE)
         except BlockingIOError:
@@ -235,7 +242,7 @@ class Host:
 
     # The ranks
 
-    def _mind_the_ranks(self) -> None:
+    def _check_ranks(self) -> None:
         if self._is_done or not self._has_started:
             return
         step, has_children = self._step, self._children.reap()
@@ -261,9 +268,9 @@ class Host:
             self._emit(Frame(Kind.DONE))
             self._is_done = True
             # This tells the keeper, though the output may wait for its client for a long time yet.
-            self._hatch.shutdown(socket.SHUT_WR)
+            self._handoff.shutdown(socket.SHUT_WR)
             if self._job_is_ending:
-                self._leave_at = time.monotonic() + _LAST_WORDS_SECONDS
+                self._exit_at = time.monotonic() + _FLUSH_SECONDS
 
     def _signal_ranks(self, number: signal.Signals) -> None:
         # As from a terminal. A script heeds an interrupt only once its program has ended.

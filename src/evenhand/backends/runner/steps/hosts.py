@@ -12,7 +12,7 @@ from evenhand.backends.contract import Launch
 from evenhand.backends.runner import processes
 from evenhand.backends.runner.limits import Limit
 from evenhand.backends.runner.spawn import drop_privileges
-from evenhand.backends.runner.steps.host import Host, MainInput
+from evenhand.backends.runner.steps.host import MainInput, StepHost
 from evenhand.backends.runner.wire import encode
 from evenhand.protocol.channel import HELPER_NAME
 from evenhand.protocol.steps import MAIN_STEP
@@ -20,12 +20,12 @@ from evenhand.protocol.steps import MAIN_STEP
 
 class _Handle(NamedTuple):
     pid: int
-    hatch: socket.socket
+    handoff: socket.socket
     """Clients' connections are handed through it."""
     is_terminal: bool
 
 
-class Hosts:
+class StepHosts:
     def __init__(self, launch: Launch, limit: Limit, children: processes.Reaper) -> None:
         self._launch, self._limit, self._children = launch, limit, children
         self._live: dict[int, _Handle] = {}
@@ -35,7 +35,7 @@ class Hosts:
         self._start(MAIN_STEP, False, main, log)
 
     def connect(self, request: dict[str, Any], client: socket.socket, *, may_start: bool) -> bool:
-        """The reply goes first, since the host's own bytes follow it."""
+        """Hand a client to its step's host, which may be started for it. False if there is none."""
         step = request["step"]
         self._forget_ended()
         if (
@@ -47,21 +47,22 @@ class Hosts:
         if step not in self._live:
             return False
         with suppress(OSError):
+            # The reply goes first, since the host's own bytes follow it.
             client.send(encode({}))
-            socket.send_fds(self._live[step].hatch, [b"."], [client.fileno()])
+            socket.send_fds(self._live[step].handoff, [b"."], [client.fileno()])
         return True
 
     def steps(self) -> dict[str, list[int]]:
         self._forget_ended()
         poller = select.poll()
         for handle in self._live.values():
-            poller.register(handle.hatch, select.POLLIN)
+            poller.register(handle.handoff, select.POLLIN)
         closed = {descriptor for descriptor, _ in poller.poll(0)}
-        done = {step for step, handle in self._live.items() if handle.hatch.fileno() in closed}
+        done = {step for step, handle in self._live.items() if handle.handoff.fileno() in closed}
         return {"live": list(self._live.keys() - done), "ended": list(self._ended | done)}
 
     def pids(self, step: int | None) -> tuple[list[int], list[int]]:
-        """The hosts that a signal is for, and the others. Attached shells must be named."""
+        """The hosts that a signal is for, and the others. None is all steps but the terminals."""
         self._forget_ended()
         chosen, others = list[int](), list[int]()
         for number, handle in self._live.items():
@@ -71,11 +72,11 @@ class Hosts:
 
     def close(self) -> None:
         for handle in self._live.values():
-            handle.hatch.close()
+            handle.handoff.close()
 
     def _forget_ended(self) -> None:
         for step in [step for step, each in self._live.items() if each.pid in self._children.codes]:
-            self._live.pop(step).hatch.close()
+            self._live.pop(step).handoff.close()
             self._ended.add(step)
 
     def _start(self, step: int, is_terminal: bool, main: MainInput | None, log: int | None) -> None:
@@ -89,7 +90,7 @@ class Hosts:
         self._live[step] = _Handle(pid, ours, is_terminal)
 
     def _become_host(
-        self, hatch: socket.socket, main: MainInput | None, log: int | None
+        self, handoff: socket.socket, main: MainInput | None, log: int | None
     ) -> NoReturn:
         try:
             os.setsid()
@@ -97,10 +98,10 @@ class Hosts:
             self._limit.enter()
             os.dup2(os.open(os.devnull, os.O_WRONLY) if log is None else log, 1)
             os.dup2(1, 2)
-            _close_all_but({hatch.fileno(), *([main.descriptor] if main else [])})
+            _close_all_but({handoff.fileno(), *([main.descriptor] if main else [])})
             drop_privileges(self._launch.account, {})
             # Nothing that a client sends is read above this line.
-            Host(self._launch, self._limit.cpus, hatch, main).run()
+            StepHost(self._launch, self._limit.cpus, handoff, main).run()
         except BaseException:
             traceback.print_exc()
         finally:

@@ -13,7 +13,7 @@ from evenhand.protocol.channel import Kind
 from evenhand.protocol.steps import Rank, StepStart
 
 _GPU_LISTS = "CUDA_VISIBLE_DEVICES", UUIDS_VARIABLE
-# Whatever the caller has, these are as the job has them on this machine.
+# Variables that start so keep the job's values on this machine, whatever the caller has.
 _OF_THE_MACHINE = (
     *("EVENHAND_JOB_", "EVENHAND_ARRAY_", "EVENHAND_RUN", "EVENHAND_SERVER"),
     *("CUDA_DEVICE_ORDER", *_GPU_LISTS, "NODE_RANK", "PET_NODE_RANK"),
@@ -22,6 +22,8 @@ _OF_THE_MACHINE = (
 
 @dataclass
 class Started:
+    """A step's running ranks, and the host's ends of their pipes or terminal."""
+
     ranks: dict[int, int] = field(default_factory=dict)
     """By process id."""
     outputs: dict[int, tuple[Kind, int]] = field(default_factory=dict)
@@ -68,7 +70,7 @@ def start_ranks(start: StepStart, launch: Launch, cpus: Sequence[int]) -> Starte
         )
         cores = {cpus[each % len(cpus)] for each in rank.cpus} if cpus else set()
         pid, read_failure = fork_command(own, outlets, partial(_pin, cores))
-        # The rank has said so itself, on its stderr.
+        # Wait for the exec. A rank that fails says why on its own stderr.
         read_failure()
         for descriptor in set(outlets.values()):
             os.close(descriptor)

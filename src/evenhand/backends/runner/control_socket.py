@@ -16,8 +16,8 @@ from evenhand.backends.runner.folder import RunnerFolder
 from evenhand.model.process_files import socket_address
 
 
-class Door:
-    """SIGIO says that someone has come."""
+class ControlSocket:
+    """Never blocks. It raises SIGIO in the keeper when there may be a request to read."""
 
     def __init__(self, folder: RunnerFolder) -> None:
         self._folder, self._path = folder, folder.keeper_socket(os.getpid())
@@ -25,21 +25,21 @@ class Door:
         self._waiting: dict[socket.socket, bytes] = {}
 
     def open(self) -> None:
-        """A job runs all the same if it cannot, as on a full disk."""
+        """Listen, if possible. On a full disk the job runs without the socket."""
         with suppress(OSError):
             if not (self._listener and self._path.exists()):
                 self._folder.create()
                 self._path.unlink(missing_ok=True)
                 address = socket_address(self._path)
                 self._listener = socket.create_server(address, family=socket.AF_UNIX, backlog=1024)
-                _announce_by_signal(self._listener, True)
+                _set_sigio(self._listener, True)
 
     def requests(self) -> Iterator[tuple[dict[str, Any], socket.socket]]:
-        """Each connection is closed once the next is asked for."""
+        """Each complete request with its connection, which is closed as the iteration moves on."""
         with suppress(OSError):
             while self._listener:
                 caller = self._listener.accept()[0]
-                _announce_by_signal(caller, True)
+                _set_sigio(caller, True)
                 self._waiting[caller] = b""
         for caller in list(self._waiting):
             try:
@@ -53,13 +53,13 @@ class Door:
                 with caller:
                     line = self._waiting.pop(caller)
                     if data:
-                        _announce_by_signal(caller, False)
+                        _set_sigio(caller, False)
                         yield json.loads(line), caller
 
     def close(self) -> None:
         self._path.unlink(missing_ok=True)
 
 
-def _announce_by_signal(connection: socket.socket, is_on: bool) -> None:
+def _set_sigio(connection: socket.socket, is_on: bool) -> None:
     fcntl.fcntl(connection, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(connection, fcntl.F_SETFL, os.O_NONBLOCK | (os.O_ASYNC if is_on else 0))

@@ -19,7 +19,7 @@ COMMANDS = {
     "sacctmgr": "accounts",
     "sshare": "accounts",
 }
-"""Each with its module, which has a function of its name."""
+"""Each command's module, which has a function of the command's name."""
 
 
 def main(name: str) -> None:
@@ -47,7 +47,7 @@ def _run(name: str, words: list[str]) -> int:
     except FinishedError:
         return 0
     except RefusalError as error:
-        print(error if error.is_whole else f"{name}: error: {error}", file=sys.stderr)
+        print(error if error.without_prefix else f"{name}: error: {error}", file=sys.stderr)
         return error.status
     except EvenhandError as error:
         print(f"{name}: error: {error}", file=sys.stderr)

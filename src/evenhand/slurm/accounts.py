@@ -110,7 +110,7 @@ def sacctmgr(words: list[str]) -> None:
 
 def sshare(words: list[str]) -> None:
     given, _ = read_line("sshare", words, SSHARE_OPTIONS)
-    users = listed(given, "users") or [account_name(os.getuid()) or ""]
+    users = listed(given, "users") or [account_name(os.getuid())]
 
     def is_shown(row: _Association) -> bool:
         if not row.user:

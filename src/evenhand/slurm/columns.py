@@ -14,12 +14,14 @@ _WIDEST = 10_000
 
 
 class Field(NamedTuple):
+    """Something that a table can show of each row."""
+
     names: str
-    """With spaces between them. One of a single letter is for `%`."""
+    """With spaces between them. A single letter is its name in a `%` format."""
     title: str
     value: Callable[[Any], object]
     width: int = 10
-    """In `sacct`'s notation, where it is negative for the left."""
+    """The default in `sacct`'s notation. A negative one aligns to the left."""
     may_be_cut: bool = True
 
 
@@ -40,7 +42,7 @@ def by_name(fields: Iterable[Field]) -> dict[str, Field]:
 
 
 def percent_columns(format: str, fields: Sequence[Field]) -> list[Column]:
-    """From `%.8i %j`."""
+    """The columns of a `--format` such as `%.8i %j`."""
     if format.lower() == "%all":
         *first, final = (Column(field) for field in fields)
         return [*(each._replace(suffix="|") for each in first), final]
@@ -56,7 +58,7 @@ def percent_columns(format: str, fields: Sequence[Field]) -> list[Column]:
 
 
 def named_columns(format: str, fields: Sequence[Field]) -> list[Column]:
-    """From `JobID:.8,Name`."""
+    """The columns of a `--Format` such as `JobID:.8,Name`."""
     known = {name: field for name, field in by_name(fields).items() if len(name) > 1}
     columns = []
     for part in filter(None, format.split(",")):
@@ -81,7 +83,7 @@ def print_columns(columns: Sequence[Column], rows: Iterable[object], *, has_head
 
 
 def sort_rows(rows: list[Any], order: str, fields: Sequence[Field]) -> None:
-    """By letters such as `P,-t`. Numbers in a text count as numbers."""
+    """Sort by fields' letters, such as `P,-t`. Numbers in a text count as numbers."""
     known = by_name(fields)
     for sign, letter in reversed(re.findall(r"([-+]?)([^-+,#])", order)):
         if letter not in known:
@@ -101,7 +103,7 @@ def print_report(
     rows: Iterable[object],
     given: dict[str, list[str]],
 ) -> None:
-    """As `sacct`, `sacctmgr` and `sshare` do, from fields such as `State%20`."""
+    """Print a table as `sacct`, `sacctmgr` and `sshare` do, from fields such as `State%20`."""
     columns = [_report_column(each, fields) for each in format]
     lines = [] if "noheader" in given else [[each.field.title for each in columns]]
     lines += [cells(columns, row) for row in rows]
@@ -136,7 +138,7 @@ def write_lines(lines: Iterable[str]) -> None:
 
 
 def short_span(seconds: float) -> str:
-    """As `squeue` has it."""
+    """A duration as `squeue` prints it, such as `5:07`."""
     minutes, second = divmod(max(int(seconds), 0), 60)
     if minutes >= 24 * 60:
         return long_span(seconds)
@@ -150,12 +152,20 @@ def long_span(seconds: float) -> str:
     return f"{days}-{clock}" if days else clock
 
 
+def long_limit(seconds: float | None, none: str = "UNLIMITED") -> str:
+    return long_span(seconds) if seconds else none
+
+
+def short_limit(seconds: float | None, none: str = "UNLIMITED") -> str:
+    return short_span(seconds) if seconds else none
+
+
 def date(moment: float | None, unknown: str) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(moment)) if moment else unknown
 
 
 def size(amount: float) -> str:
-    """Of memory, in the largest unit in which it is whole."""
+    """An amount of memory, in the largest unit in which it is whole."""
     count = int(amount) >> 20
     for unit in "MGT":
         if not count or count % 1024 or unit == "T":

@@ -4,11 +4,12 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from evenhand.model.hostlist import compress_hosts
+from evenhand.model.limits import ARRAY_TASKS
 from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS, cpus_on_each
 from evenhand.slurm import listing
-from evenhand.slurm.columns import date, long_span
-from evenhand.slurm.getopt import FOLLOWS
-from evenhand.slurm.listing import Listed
+from evenhand.slurm.columns import date, long_limit, long_span
+from evenhand.slurm.getopt import SLURM_VERSION
+from evenhand.slurm.listing import JobRow
 from evenhand.slurm.nodes import Node
 
 if TYPE_CHECKING:
@@ -20,11 +21,7 @@ Lines = list[dict[str, object]]
 _NULL = "(null)"
 
 
-def _limit(seconds: float | None, none: str = "UNLIMITED") -> str:
-    return long_span(seconds) if seconds else none
-
-
-def of_job(row: Listed) -> Lines:
+def of_job(row: JobRow) -> Lines:
     job, match, labels = row.job, row.match, row.labels
     array = {
         "ArrayJobId": row.number,
@@ -51,7 +48,11 @@ def of_job(row: Listed) -> Lines:
             "BatchFlag": int(row.is_batch),
             "ExitCode": listing.code_of(job.exit_code if job.ended else 0),
         },
-        {"RunTime": long_span(row.elapsed), "TimeLimit": _limit(job.time_limit), "TimeMin": "N/A"},
+        {
+            "RunTime": long_span(row.elapsed),
+            "TimeLimit": long_limit(job.time_limit),
+            "TimeMin": "N/A",
+        },
         {
             "SubmitTime": date(job.submitted, "Unknown"),
             "EligibleTime": date(None if is_held else job.begin or job.submitted, "Unknown"),
@@ -125,8 +126,8 @@ def of_partition(partition: "Partition", nodes: dict[str, Node]) -> Lines:
             "AllowQos": "ALL",
         },
         {"AllocNodes": "ALL", "Default": "YES" if partition.is_default else "NO", "QoS": "N/A"},
-        {"DefaultTime": _limit(None if usual == partition.max_time_limit else usual, "NONE")},
-        {"MaxNodes": "UNLIMITED", "MaxTime": _limit(partition.max_time_limit), "MinNodes": 0},
+        {"DefaultTime": long_limit(None if usual == partition.max_time_limit else usual, "NONE")},
+        {"MaxNodes": "UNLIMITED", "MaxTime": long_limit(partition.max_time_limit), "MinNodes": 0},
         {"Nodes": compress_hosts(node.name for node in own)},
         {"State": "UP", "TotalCPUs": cpus, "TotalNodes": len(own)},
         {"DefMemPerNode": "UNLIMITED", "MaxMemPerNode": "UNLIMITED"},
@@ -152,8 +153,6 @@ def of_window(window: dict[str, Any]) -> Lines:
 
 def configuration() -> list[str]:
     """The settings that tools ask for, as they hold for any evenhand server."""
-    from evenhand.model.limits import ARRAY_TASKS
-
     settings = {
         "AccountingStorageType": "accounting_storage/evenhand",
         "ClusterName": CLUSTER,
@@ -167,7 +166,7 @@ def configuration() -> list[str]:
         "SchedulerType": "sched/evenhand",
         "SelectType": "select/cons_tres",
         "SelectTypeParameters": "CR_CPU_MEMORY",
-        "SLURM_VERSION": FOLLOWS,
+        "SLURM_VERSION": SLURM_VERSION,
     }
     lines = [f"{name:23} = {value}" for name, value in settings.items()]
     return [f"Configuration data as of {date(time.time(), '')}", *lines]

@@ -9,7 +9,7 @@ _FIELD = r"%([0-9]*)(.?)"
 
 
 def filled_in(pattern: str, values: Mapping[str, object]) -> str:
-    """An unknown letter stays as it is, and a backslash anywhere keeps all of them so."""
+    """Replace each `%` field by its value. An unknown one stays, and so do all if it has a `\\`."""
 
     def value(field: re.Match[str]) -> str:
         return _padded(str(values[field[2]]), field) if field[2] in values else field[0]
@@ -20,7 +20,7 @@ def filled_in(pattern: str, values: Mapping[str, object]) -> str:
 
 
 def for_the_server(pattern: str, *, is_array: bool) -> str:
-    """A script's file, in evenhand's own notation."""
+    """Translate the pattern of a script's input or output to evenhand's own notation."""
     known = {"s": "batch"} | ({} if is_array else {"a": str(NO_POSITION)})
 
     def translated(field: re.Match[str]) -> str:

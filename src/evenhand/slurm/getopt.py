@@ -6,19 +6,19 @@ from typing import Literal, NamedTuple
 
 from evenhand.model.errors import InputError, suggest
 
-FOLLOWS = "24.05.0"
+SLURM_VERSION = "24.05.0"
 """The version of Slurm whose manuals these commands follow."""
-VERSION_LINE = f"slurm-evenhand {FOLLOWS}"
+VERSION_LINE = f"slurm-evenhand {SLURM_VERSION}"
 
 Support = Literal["honoured", "no effect", "refused"]
 
 
 class RefusalError(InputError):
-    """`is_whole` if Slurm puts no `sbatch: error:` before it."""
+    """An error with Slurm's exit status. `without_prefix` leaves out `sbatch: error:`."""
 
-    def __init__(self, message: str, status: int = 1, *, is_whole: bool = False) -> None:
+    def __init__(self, message: str, status: int = 1, *, without_prefix: bool = False) -> None:
         super().__init__(message)
-        self.status, self.is_whole = status, is_whole
+        self.status, self.without_prefix = status, without_prefix
 
 
 class FinishedError(Exception):
@@ -41,7 +41,7 @@ class Option(NamedTuple):
 
 
 def options_of(specs: str, support: Support = "honoured", note: str = "") -> list[Option]:
-    """From words such as `job-name,J=`, `hold,H` and `nice?`."""
+    """The options that words such as `job-name,J=`, `hold,H` and `nice?` declare."""
     found = []
     for spec in specs.split():
         names = spec.rstrip("=?")
@@ -137,7 +137,7 @@ def read_line(
 
 
 def last(given: dict[str, list[str]], name: str, default: str = "") -> str:
-    """Of an option that was repeated, the last value counts."""
+    """An option's last value, which is the one that counts."""
     return given[name][-1] if name in given else default
 
 
@@ -147,7 +147,7 @@ def listed(given: dict[str, list[str]], name: str) -> list[str]:
 
 
 def split_list(text: str) -> list[str]:
-    """A comma in brackets, as in `7_[1,3]`, parts nothing."""
+    """Split at commas, except those in brackets, as in `7_[1,3]`."""
     parts: list[str] = []
     for piece in text.split(","):
         if parts and parts[-1].count("[") > parts[-1].count("]"):
@@ -157,7 +157,10 @@ def split_list(text: str) -> list[str]:
 
 
 def _help(command: str, options: list[Option]) -> str:
-    lines = [f"Usage: {command} [OPTIONS...]", f"evenhand's {command}, after Slurm {FOLLOWS}."]
+    lines = [
+        f"Usage: {command} [OPTIONS...]",
+        f"evenhand's {command}, after Slurm {SLURM_VERSION}.",
+    ]
     for support, heading in (("honoured", "Options:"), ("no effect", "Accepted, with no effect:")):
         own = [each for each in options if each.support == support]
         forms = {"": "", "=": "=VALUE", "?": "[=VALUE]"}

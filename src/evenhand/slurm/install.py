@@ -14,7 +14,7 @@ _MARK = "from evenhand.slurm import main"
 
 
 def programs(folder: Path) -> dict[Path, str]:
-    """Each with its text. It refuses a folder that has Slurm's own."""
+    """The path and the text of each program. It refuses a folder that has Slurm's own."""
     # A job's PYTHONPATH is for its own Python, which may be another.
     words = [sys.executable, "-EP"]
     first = (
@@ -60,8 +60,6 @@ def doubt_about(folder: Path) -> str | None:
     """Why `sbatch` would not be this folder's."""
     if not (first := shutil.which("sbatch")):
         return f"{folder} is not on the PATH. Add it, for people and for their jobs."
-    return (
-        None
-        if is_ours(Path(first))
-        else f"{first} comes first on the PATH. Put {folder} before it."
-    )
+    if not is_ours(Path(first)):
+        return f"{first} comes first on the PATH. Put {folder} before it."
+    return None

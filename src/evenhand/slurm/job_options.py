@@ -99,7 +99,7 @@ _VARIABLES = (
     "JOB_NAME MEM_BIND MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE NETWORK NO_REQUEUE OPEN_MODE OUTPUT "
     "OVERCOMMIT PARTITION QOS REQUEUE RESERVATION SIGNAL SPREAD_JOB TIMELIMIT WAIT WCKEY"
 )
-"""Those that stand for an option, after SBATCH_ or SALLOC_."""
+"""The environment variables that stand for an option, without their SBATCH_ or SALLOC_."""
 _NAMED_OTHERWISE = {
     "ARRAY_INX": "array",
     "EXPORT_ENV": "export",
@@ -145,7 +145,7 @@ def read_job_line(command: str, words: list[str]) -> tuple[Options, list[str]]:
 
 
 def from_variables(command: str, prefix: str, names: str = _VARIABLES) -> Options:
-    """Such as SBATCH_PARTITION."""
+    """The options that variables such as SBATCH_PARTITION set."""
     known = {each.name: each for each in OPTIONS[command]}
     options: Options = {}
     for name in names.split():
@@ -160,9 +160,9 @@ def from_variables(command: str, prefix: str, names: str = _VARIABLES) -> Option
     return options
 
 
-def overridden(earlier: Options, later: Options, *rivalries: Iterable[str]) -> Options:
-    """Any option of a rivalry that is given later takes the place of them all."""
-    lost = {name for rivals in rivalries if later.keys() & rivals for name in rivals}
+def overridden(earlier: Options, later: Options, *exclusive_groups: Iterable[str]) -> Options:
+    """Merge options. One in `later` also removes the earlier ones of its exclusive group."""
+    lost = {name for group in exclusive_groups if later.keys() & group for name in group}
     return {name: value for name, value in earlier.items() if name not in lost} | later
 
 
@@ -190,7 +190,7 @@ def parse_memory(text: str) -> float:
 
 
 def whole_minutes(seconds: float | None) -> int | None:
-    """In seconds, rounded up as Slurm does."""
+    """Round seconds up to whole minutes, as Slurm does. The result is in seconds."""
     return 60 * math.ceil(seconds / 60) if seconds else None
 
 
@@ -214,7 +214,7 @@ def _check_distinct(gres: str) -> None:
 
 
 def parse_dependencies(text: str) -> dict[str, Any]:
-    """As arguments for `Client.submit`."""
+    """The value of `--dependency`, as arguments for `Client.submit`."""
     found: dict[str, Any] = {}
     lists = {"afterok": "after", "afterany": "after_any", "afternotok": "after_failure"}
     for entry in filter(None, text.lower().split(",")):

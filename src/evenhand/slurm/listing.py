@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from evenhand.model.accounts import account_name, account_numbers
 from evenhand.model.errors import InputError
 from evenhand.model.hostlist import compress_hosts, expand_hosts
 from evenhand.model.resource_names import CPU, GPU, MEMORY
@@ -72,8 +73,8 @@ _JOB_AND_STEP = r"([0-9]{1,18}(?:_[0-9]{1,18}|_\[[-0-9,:%]+\])?)(?:_\*)?(?:\.([0
 _DEPENDENCIES = {"success": "afterok", "failure": "afternotok", "end": "afterany"}
 
 
-class Listed:
-    """A task, or the tasks of an array that have yet to start."""
+class JobRow:
+    """A row of Slurm's listings: a task, or all the tasks of an array that have yet to start."""
 
     def __init__(self, content: dict[str, Any]) -> None:
         self.match: Match = loosely(content)
@@ -81,18 +82,18 @@ class Listed:
         self.steps: list[Step] = list(map(loosely, content["steps"]))
         self.labels = self.match.labels
         self.number, _, self.position = self.job.id.partition("_")
-        self.is_several = not (self.match.positions or "0").isdecimal()
-        if self.is_several:
+        self.is_array_range = not (self.match.positions or "0").isdecimal()
+        if self.is_array_range:
             throttle = f"%{self.match.at_once}" if self.match.at_once else ""
             self.position = f"{self.match.positions}{throttle}"
 
     @property
     def id(self) -> str:
-        return f"{self.number}_[{self.position}]" if self.is_several else self.job.id
+        return f"{self.number}_[{self.position}]" if self.is_array_range else self.job.id
 
     @property
     def raw_id(self) -> int:
-        return int(self.number) if self.is_several else self.job.task_number
+        return int(self.number) if self.is_array_range else self.job.task_number
 
     @property
     def state(self) -> str:
@@ -114,12 +115,12 @@ class Listed:
 
     @property
     def restarts(self) -> int:
-        """A job's attempts are counted as they start."""
+        """How often the job was requeued. `attempt` counts only those that have started."""
         return max(self.job.attempt - 1, 0) if self.started else self.job.attempt
 
     @property
     def started(self) -> float | None:
-        """A job that waits again has no start."""
+        """When the job started. None for one that was requeued and waits again."""
         return None if self.job.state == "waiting" else self.job.started
 
     @property
@@ -163,7 +164,7 @@ class Listed:
 
     @property
     def memory(self) -> str:
-        """For each machine, or for each CPU if it was asked for so."""
+        """The memory for each machine, or for each CPU if it was asked for so."""
         per_cpu = count_in(self.labels, "SLURM_MEM_PER_CPU")
         return size(per_cpu << 20 if per_cpu else self.job.resources.get(MEMORY, 0))
 
@@ -188,7 +189,7 @@ class Listed:
 
     @property
     def exit_code(self) -> str:
-        """With the signal after the colon. A script's own 128 + N cannot be told from it."""
+        """`CODE:SIGNAL`. A script's own exit with 128 + N cannot be told from the signal N."""
         return "0:0" if self.state in ("CANCELLED", "TIMEOUT") else code_of(self.job.exit_code)
 
     @property
@@ -204,13 +205,13 @@ class Listed:
         return bool({*partition_of(self.job, self.labels).split(",")}.intersection(partitions))
 
 
-def find(connection: Connection, **wanted: Any) -> list[Listed]:
-    """The arguments are those of a `Search`."""
-    return list(map(Listed, search_pages(connection, wanted)))
+def find(connection: Connection, **wanted: Any) -> list[JobRow]:
+    """Ask the server for jobs. The arguments are those of a `Search`."""
+    return list(map(JobRow, search_pages(connection, wanted)))
 
 
-def narrowed(rows: list[Listed], given: dict[str, list[str]]) -> list[Listed]:
-    """By `--partition`, `--account` and `--nodelist`."""
+def narrowed(rows: list[JobRow], given: dict[str, list[str]]) -> list[JobRow]:
+    """The rows that pass `--partition`, `--account` and `--nodelist`."""
     partitions, teams = listed(given, "partition"), listed(given, "account")
     hosts = {*expand_hosts(",".join(given.get("nodelist", ())))}
     return [
@@ -238,17 +239,13 @@ def states_named(names: Iterable[str]) -> set[str]:
 
 
 def users_named(names: Iterable[str]) -> list[str]:
-    """A number stands for its account."""
-    from evenhand.model.accounts import account_name
-
+    """The names, with each uid replaced by its account's."""
     return [
         account_name(int(name)) if re.fullmatch("[0-9]{1,10}", name) else name for name in names
     ]
 
 
 def uid_of(account: str) -> int:
-    from evenhand.model.accounts import account_numbers
-
     return account_numbers([account]).get(account, os.getuid())
 
 

@@ -66,7 +66,7 @@ NO_NODE = Node({"machine": "", "state": "n/a", **_NOTHING})
 
 
 def read_cluster(connection: Connection) -> tuple[dict[str, Node], "list[Partition]"]:
-    """Where the admin has made no partition, one has every machine."""
+    """The machines by name, and the partitions. With none configured, one has every machine."""
     machines = connection.call("GET", "/v1/machines").json()["machines"]
     nodes = {each["machine"]: Node(each) for each in machines}
     reply = connection.call("GET", "/v1/partitions").json()

@@ -13,7 +13,7 @@ from evenhand.model.notices import notice
 from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.job_request import DEFAULT_CPU, absolute
-from evenhand.protocol.slurm_variables import named
+from evenhand.protocol.slurm_variables import ONLY_QOS, named
 from evenhand.slurm.getopt import split_list
 from evenhand.slurm.job_options import MEMORIES, Options, priority_of, whole_minutes
 
@@ -36,13 +36,13 @@ _AS_GIVEN = {
 }
 _COUNT_TASKS = {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}
 _SET_CPUS = {*_COUNT_TASKS, "cpus-per-task", "cpus-per-gpu", "mem-per-cpu", "mincpus"}
-# Commas part them, except in quotes.
+# An entry of --export ends at a comma that is not in quotes.
 _EXPORTED = r"""(?:"[^"]*"|'[^']*'|[^,])+"""
 _OF_A_LOGIN = "HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG"
 
 
 class Shape(NamedTuple):
-    """All but `nodes` and `tasks` are for each machine."""
+    """What a job asks for. All but `nodes` and `tasks` are for each machine."""
 
     nodes: int
     tasks: int
@@ -79,7 +79,7 @@ def _gpus_on_each(nodes: int, options: Options) -> tuple[str, float]:
 
 
 def _tasks_on_each(options: Options, gpus: float) -> int:
-    """Where --ntasks does not say."""
+    """The tasks on each machine, where --ntasks is not given."""
     if "ntasks-per-node" in options:
         return int(options["ntasks-per-node"])
     if gpus and "ntasks-per-gpu" in options:
@@ -111,7 +111,7 @@ def node_counts(options: Options) -> range:
 
 
 def fitting_shape(options: Options, counts: range, connection: Connection) -> Shape | None:
-    """On the fewest machines that could hold it. The server is asked only if there is a choice."""
+    """The job's shape on the fewest of the server's machines that could hold it, if any could."""
     machines = list(_candidates(options, connection))
     for nodes in range(counts.start, min(counts.stop, len(machines) + 1)):
         shape = shape_on(nodes, options)
@@ -124,7 +124,7 @@ def fitting_shape(options: Options, counts: range, connection: Connection) -> Sh
 
 
 def choose_shape(options: Options, counts: range, connection: Connection) -> Shape:
-    """If none fits, the server's refusal says why."""
+    """The shape to submit, even if none fits: the server's refusal then says why."""
     has_choice = len(counts) > 1 or _takes_all_memory(options)
     shape = fitting_shape(options, counts, connection) if has_choice else None
     return shape or shape_on(counts.start, options)
@@ -149,7 +149,7 @@ def _candidates(options: Options, connection: Connection) -> Iterator[dict[str, 
 
 
 def arguments_of(options: Options, shape: Shape) -> dict[str, Any]:
-    """For `Client.submit`, as far as `sbatch` and `evenhand submit` agree."""
+    """The arguments for `Client.submit` on which `sbatch` and `evenhand submit` agree."""
     resources = options.get("gres", {}) | options.get("licenses", {})
     return {
         **{argument: options[name] for name, argument in _AS_GIVEN.items() if options.get(name)},
@@ -174,14 +174,14 @@ def arguments_of(options: Options, shape: Shape) -> dict[str, Any]:
 
 
 def strict_arguments(options: Options, connection: Connection) -> dict[str, Any]:
-    """For a job that Slurm's own commands ask for."""
+    """The arguments for `Client.submit`, for a job of `sbatch`, `srun` or `salloc`."""
     shape = choose_shape(options, node_counts(options), connection)
     check_distribution(options, shape.nodes)
     if shape.nodes > 1 and options.get("licenses"):
         raise InputError("--licenses are a machine's own here. Use --gres for so many on each.")
     if options.get("mail-user", "") is None:
         notice("--mail-user is not one address, so any mail goes to your account.")
-    if options.get("qos", "normal") not in ("normal", "") and "quiet" not in options:
+    if options.get("qos", "") not in (ONLY_QOS, "") and "quiet" not in options:
         notice("evenhand has one QOS, so --qos changes nothing.")
     arguments = arguments_of(options, shape) | {"as_slurm": True, "first_node_only": True}
     arguments["time_limit"] = whole_minutes(options.get("time"))

@@ -14,9 +14,9 @@ from evenhand.model.units import parse_duration
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS, cpus_on_each
 from evenhand.slurm import columns, listing
-from evenhand.slurm.columns import Field, date, long_span, size
+from evenhand.slurm.columns import Field, date, long_limit, long_span, size
 from evenhand.slurm.getopt import last, listed, options_of, read_line
-from evenhand.slurm.listing import Listed
+from evenhand.slurm.listing import JobRow
 
 OPTIONS = [
     *options_of(
@@ -41,7 +41,7 @@ _UNMEASURED = (
     "MaxDiskRead MaxDiskWrite MaxRSSNode MaxRSSTask MaxVMSize Priority SystemCPU TRESUsageInAve "
     "TRESUsageInMax TRESUsageInTot UserCPU"
 )
-"""They are empty, since a report that asks for them is still of use."""
+"""Fields that are printed empty, since a report that asks for them is still of use."""
 _TERMINATED = 143
 _CLOCK = r"(?:[-t ]?(?P<H>\d\d?)(?::(?P<M>[0-5]\d)(?::(?P<S>[0-5]\d))?)?)?"
 _DAYS = (
@@ -54,7 +54,7 @@ _DAYS = (
 class _Row(NamedTuple):
     """A job, its script or one of its steps."""
 
-    of: Listed
+    of: JobRow
     step: str | None
     name: str
     state: str
@@ -82,7 +82,7 @@ class _Row(NamedTuple):
 
     @property
     def is_measured(self) -> bool:
-        """Use is known for the whole job. The script's row has it, or else the first step's."""
+        """Whether this row shows the whole job's use: the script's, or else the first step's."""
         return self.step == ("batch" if self.of.is_batch else "0")
 
     def tres(self, *, is_billed: bool) -> str:
@@ -91,7 +91,7 @@ class _Row(NamedTuple):
         return ",".join(sorted([*parts, f"billing={self.cpus}"] if is_billed else parts))
 
 
-def _of_job(value: Callable[[Listed], object]) -> Callable[[_Row], object]:
+def _of_job(value: Callable[[JobRow], object]) -> Callable[[_Row], object]:
     return lambda row: "" if row.step else value(row.of)
 
 
@@ -113,17 +113,14 @@ def _fields(unit: str | None) -> list[Field]:
         amount = row.of.job.peak_memory if row.is_measured else None
         return memory(amount, f"{int(amount) >> 10}K" if amount else "")
 
-    def asked(each: Listed) -> str:
+    def asked(each: JobRow) -> str:
         amount = each.job.resources.get(MEMORY, 0) * each.job.nodes
         return memory(amount, size(amount))
 
-    def limit(each: Listed) -> str:
-        return long_span(each.job.time_limit) if each.job.time_limit else "UNLIMITED"
-
-    def limit_in_minutes(each: Listed) -> object:
+    def limit_in_minutes(each: JobRow) -> object:
         return int(each.job.time_limit // 60) if each.job.time_limit else "UNLIMITED"
 
-    def dotted(id: Callable[[Listed], object]) -> Callable[[_Row], str]:
+    def dotted(id: Callable[[JobRow], object]) -> Callable[[_Row], str]:
         return lambda row: f"{id(row.of)}.{row.step}" if row.step else str(id(row.of))
 
     rows: list[tuple[str, int, Callable[[Any], object]]] = [
@@ -162,7 +159,7 @@ def _fields(unit: str | None) -> list[Field]:
         ("StdErr", 20, _of_job(lambda each: each.match.error or each.match.output or "")),
         ("StdOut", 20, _of_job(lambda each: each.match.output or "")),
         ("Submit", 19, lambda row: date(row.submitted, "Unknown")),
-        ("Timelimit", 10, _of_job(limit)),
+        ("Timelimit", 10, _of_job(lambda each: long_limit(each.job.time_limit))),
         ("TimelimitRaw", 10, _of_job(limit_in_minutes)),
         ("TotalCPU", 10, _cpu_time),
         ("UID", 6, _of_job(lambda each: listing.uid_of(each.job.account))),
@@ -204,12 +201,12 @@ def _format(given: dict[str, list[str]]) -> list[str]:
 
 
 def _is_named(row: _Row, steps: dict[str, set[str | None]]) -> bool:
-    """`steps` has the jobs of which some step was named. None stands for all of a job's rows."""
+    """Whether `--jobs` asks for the row. `steps` has each job's named steps, with None for all."""
     named = steps.get(row.of.job.id) or steps.get(str(row.of.raw_id))
     return not named or None in named or row.step in named
 
 
-def _jobs(given: dict[str, list[str]], ids: list[str]) -> list[Listed]:
+def _jobs(given: dict[str, list[str]], ids: list[str]) -> list[JobRow]:
     now, states = time.time(), listing.states_named(listed(given, "state"))
     if "starttime" in given:
         start = past_moment(last(given, "starttime"))
@@ -230,7 +227,7 @@ def _jobs(given: dict[str, list[str]], ids: list[str]) -> list[Listed]:
         with_steps="allocations" not in given,
     )
 
-    def has_a_state(each: Listed) -> bool:
+    def has_a_state(each: JobRow) -> bool:
         ran_then = "starttime" in given and each.started
         return not states or _state(each) in states or bool(ran_then and "RUNNING" in states)
 
@@ -242,11 +239,11 @@ def _jobs(given: dict[str, list[str]], ids: list[str]) -> list[Listed]:
     return sorted(found, key=lambda each: (int(each.number), bool(each.match.positions)))
 
 
-def _state(each: Listed) -> str:
+def _state(each: JobRow) -> str:
     return each.state.replace("COMPLETING", "RUNNING")
 
 
-def _rows(each: Listed, *, with_steps: bool) -> Iterator[_Row]:
+def _rows(each: JobRow, *, with_steps: bool) -> Iterator[_Row]:
     job, state = each.job, _state(each)
     machines = job.machines if each.started else []
     yield _Row(each, None, job.name, state, each.exit_code, each.started, job.ended, machines, None)
@@ -272,7 +269,7 @@ def _ending(code: int) -> str:
 
 
 def past_moment(text: str) -> float:
-    """From `now-2days`, `midnight`, `9:30`, `2027-03-01T09:00`, `03/01` or `030127`."""
+    """A time, from `now-2days`, `midnight`, `9:30`, `2027-03-01T09:00`, `03/01` or `030127`."""
     plain, today = text.strip().lower(), time.localtime()
     if relative := re.fullmatch(r"now(?:([-+])(.+))?", plain):
         return time.time() + float(f"{relative[1] or ''}{parse_duration(relative[2] or '0')}")

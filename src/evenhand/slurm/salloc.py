@@ -34,7 +34,7 @@ def salloc(words: list[str]) -> int:
     with allocated("salloc", client, command, options) as held:
         say("salloc", options, f"Granted job allocation {held.id}")
         (match,) = client.search(ids=[held.id], since=0)
-        # What a job round this one was given does not hold for this one.
+        # An enclosing job's variables do not hold for this one.
         own = {name: value for name, value in os.environ.items() if not _is_of_a_job(name)}
         variables = own | job_variables(match.job, match.labels)
         held.exit_code = _run(command, variables, options.get("chdir"))
@@ -57,7 +57,7 @@ def allocated(
 
 
 class _Wait:
-    """For a job that does not start at once. SIGTERM and SIGHUP interrupt it, as Ctrl-C does."""
+    """The wait for a job that does not start at once. SIGTERM and SIGHUP end it, as Ctrl-C does."""
 
     def __init__(self, name: str, client: Client, options: Options) -> None:
         self._name, self._client, self._options = name, client, options
@@ -83,7 +83,7 @@ def say(name: str, options: Options, text: str) -> None:
 
 
 def _arguments(options: Options) -> dict[str, Any]:
-    """The files are the step's, and the job itself writes none."""
+    """The arguments that submit the allocation. It has no files: those are the step's."""
     own = {k: v for k, v in options.items() if k not in ("input", "output", "error", "array")}
     arguments = strict_arguments(own, Connection())
     return arguments | {"labels": arguments["labels"] | NO_SCRIPT, "requeue": False}
@@ -94,7 +94,7 @@ def _is_of_a_job(name: str) -> bool:
 
 
 def _run(command: list[str], variables: dict[str, str], folder: str | None) -> int:
-    """On this machine. Ctrl-C is the command's to handle."""
+    """Run the command on this machine, and leave Ctrl-C to it. Returns its exit code."""
     try:
         process = subprocess.Popen(command, env=variables, cwd=folder)
     except OSError as error:

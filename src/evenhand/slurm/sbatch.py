@@ -69,7 +69,7 @@ def _read_script(command: list[str]) -> str:
 
 
 def _await(id: str) -> int:
-    """The highest exit code of its tasks."""
+    """Wait for the job. Returns the highest exit code of its tasks."""
     from evenhand.client import Client
     from evenhand.client.interactive import exit_status
 

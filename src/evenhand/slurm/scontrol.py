@@ -19,7 +19,7 @@ from evenhand.slurm import descriptions, listing
 from evenhand.slurm.columns import naturally, write_lines
 from evenhand.slurm.descriptions import Lines
 from evenhand.slurm.getopt import VERSION_LINE, RefusalError, options_of, read_line, split_list
-from evenhand.slurm.listing import Listed
+from evenhand.slurm.listing import JobRow
 from evenhand.slurm.nodes import read_cluster
 
 OPTIONS = [
@@ -79,7 +79,7 @@ def _keyword(word: str, known: Iterable[str]) -> str:
         return exact[0]
     if len(names) != 1:
         raise RefusalError(
-            f"invalid keyword: {word:.80}. evenhand has {', '.join(known)}.", is_whole=True
+            f"invalid keyword: {word:.80}. evenhand has {', '.join(known)}.", without_prefix=True
         )
     return names[0]
 
@@ -114,18 +114,18 @@ def _show(connection: Connection, words: list[str], *, is_one_line: bool) -> lis
         if entity == "nodes":
             every = {each: descriptions.of_node(node, partitions) for each, node in nodes.items()}
         for absent in {*expand_hosts(name)} - every.keys():
-            raise RefusalError(f"{entity[:-1].title()} {absent} not found", is_whole=True)
+            raise RefusalError(f"{entity[:-1].title()} {absent} not found", without_prefix=True)
         found = [every[each] for each in expand_hosts(name) or every]
     lines = [line for each in found for line in _record(each, is_one_line)]
     return lines or [f"No {entity} in the system"]
 
 
-def _jobs(connection: Connection, name: str) -> list[Listed]:
+def _jobs(connection: Connection, name: str) -> list[JobRow]:
     ids = [listing.job_id(each)[0] for each in split_list(name)]
     since = 0 if ids else time.time() - listing.RECENT_SECONDS
     found = listing.find(connection, ids=ids, since=since, with_forecasts=True)
     if ids and not found:
-        raise RefusalError(f"slurm_load_jobs error: {listing.INVALID_ID}", is_whole=True)
+        raise RefusalError(f"slurm_load_jobs error: {listing.INVALID_ID}", without_prefix=True)
     return found
 
 
@@ -171,7 +171,7 @@ def _update(connection: Connection, words: list[str]) -> None:
         raise InputError("There is nothing to update. Give JobId=ID or NodeName=NAME.")
     for id in (listing.job_id(each)[0] for each in split_list(ids)):
         if not (found := listing.find(connection, ids=[id], since=0)):
-            raise RefusalError(f"{listing.INVALID_ID} for job {id}", is_whole=True)
+            raise RefusalError(f"{listing.INVALID_ID} for job {id}", without_prefix=True)
         edit: dict[str, Any] = {}
         for key, value in settings.items():
             with located(f"{key:.80}={value:.80}"):
@@ -189,7 +189,7 @@ def _update_nodes(connection: Connection, hosts: list[str], settings: dict[str, 
     connection.repeat(f"/v1/{route}", {"machines": hosts, "reason": reason})
 
 
-def _edit(key: str, value: str, row: Listed) -> dict[str, Any]:
+def _edit(key: str, value: str, row: JobRow) -> dict[str, Any]:
     from evenhand.protocol.job_request import moment
     from evenhand.slurm import job_options
     from evenhand.slurm.job_options import parse_value

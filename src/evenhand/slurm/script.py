@@ -19,7 +19,7 @@ from evenhand.slurm.job_options import (
 )
 
 _LOOSE = re.compile(r"\s*#SBATCH(?=\s|-|$)", re.IGNORECASE)
-# Spelt like this, a bad value stops `evenhand submit`. It passes over any other.
+# `evenhand submit` refuses a bad value for these spellings, and ignores one for any other.
 _FIRM = {
     *("-c", "--cpus-per-task", "--cpus-per-gpu", "-n", "--ntasks", "--ntasks-per-node"),
     *("-N", "--nodes", "-t", "--time", "-d", "--dependency", "--mem", "--mem-per-cpu"),
@@ -31,11 +31,11 @@ _ONLY_FOR_SBATCH = {"licenses", "wrap", "wait", "help", "usage", "version"}
 class Directives(NamedTuple):
     options: Options
     firm: set[str]
-    """The names of those that `evenhand submit` never passes over."""
+    """The options that `evenhand submit` must honour, or else refuse the job."""
 
 
 def read_directives(name: str, text: str, *, is_strict: bool) -> Directives | None:
-    """None if there is none. Of two that set one option, the later wins.
+    """The options in a script, or None if it has no `#SBATCH` line. A later line wins.
 
     `sbatch` is strict. `evenhand submit` passes over what it cannot honour, with a notice.
     """

@@ -10,7 +10,7 @@ from evenhand.model.hostlist import compress_hosts, expand_hosts
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.slurm_variables import CLUSTER
 from evenhand.slurm import columns
-from evenhand.slurm.columns import Column, Field, short_span
+from evenhand.slurm.columns import Column, Field, short_limit
 from evenhand.slurm.getopt import last, listed, options_of, read_line
 from evenhand.slurm.nodes import NO_NODE, STATES, Node, read_cluster
 
@@ -55,7 +55,7 @@ def _least(value: Callable[[Node], int]) -> Callable[[_Group], str]:
 
 
 def _use(group: _Group, size: Callable[[Node], tuple[int, int]]) -> list[int]:
-    """Allocated, idle, other and total."""
+    """The allocated, idle, other and total amounts, from each node's held and total."""
     held, total = (sum(size(node)[part] for node in group.nodes) for part in (0, 1))
     idle = sum(size(node)[1] - size(node)[0] for node in group.nodes if node.machine.state == "up")
     return [held, idle, total - held - idle, total]
@@ -77,10 +77,6 @@ def _names(group: _Group) -> str:
     return compress_hosts(sorted((node.name for node in group.nodes), key=columns.naturally))
 
 
-def _limit(seconds: float | None, none: str) -> str:
-    return short_span(seconds) if seconds else none
-
-
 _SUMS = [
     Field("N nodelist", "NODELIST", _names),
     Field("D nodes", "NODES", lambda group: len(group.nodes)),
@@ -100,8 +96,10 @@ FIELDS = [
     Field("P partition", "PARTITION", lambda group: _starred(group.partition)),
     Field("R partitionname", "PARTITION", lambda group: group.partition.partition),
     Field("a available", "AVAIL", lambda _: "up"),
-    Field("l time", "TIMELIMIT", lambda g: _limit(g.partition.max_time_limit, "infinite")),
-    Field("L defaulttime", "DEFAULTTIME", lambda g: _limit(g.partition.default_time_limit, "n/a")),
+    Field("l time", "TIMELIMIT", lambda g: short_limit(g.partition.max_time_limit, "infinite")),
+    Field(
+        "L defaulttime", "DEFAULTTIME", lambda g: short_limit(g.partition.default_time_limit, "n/a")
+    ),
     Field("t statecompact", "STATE", lambda group: STATES.get(group.first.state, "n/a")),
     Field("T statelong", "STATE", lambda group: group.first.state),
     Field("n nodehost", "HOSTNAMES", lambda group: group.first.name),
@@ -150,7 +148,7 @@ def sinfo(words: list[str]) -> None:
 def _grouped(
     members: "list[tuple[Partition, list[Node]]]", table: list[Column], given: dict[str, list[str]]
 ) -> list[_Group]:
-    """Machines share a line if it would say the same of each."""
+    """One group for each line. Machines share a line if it would say the same of each."""
     summed = [*_SUMS, *([] if "exact" in given else _SIZES)]
     telling = [each for each in table if each.field not in summed]
     lists_partitions = "Node" not in given and "PARTITION" in {each.field.title for each in table}

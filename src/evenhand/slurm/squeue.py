@@ -9,9 +9,9 @@ from evenhand.model.hostlist import compress_hosts
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS, cpus_on_each
 from evenhand.slurm import columns, listing
-from evenhand.slurm.columns import Column, Field, date, short_span
+from evenhand.slurm.columns import Column, Field, date, short_limit, short_span
 from evenhand.slurm.getopt import RefusalError, last, listed, options_of, read_line
-from evenhand.slurm.listing import STATES, Listed
+from evenhand.slurm.listing import STATES, JobRow
 
 if TYPE_CHECKING:
     from evenhand.protocol.steps import Step
@@ -37,21 +37,17 @@ _FORECAST_TITLES = {"START_TIME", "END_TIME", "PRIORITY", "REASON", "NODELIST(RE
 _ACTIVE = {"PENDING", "RUNNING", "COMPLETING"}
 
 
-def _where(row: Listed) -> str:
+def _where(row: JobRow) -> str:
     return f"({row.reason})" if row.state in ("PENDING", "FAILED", "TIMEOUT") else row.nodes
 
 
-def _time_limit(row: Listed) -> str:
-    return short_span(row.job.time_limit) if row.job.time_limit else "UNLIMITED"
-
-
-def _time_left(row: Listed) -> str:
+def _time_left(row: JobRow) -> str:
     limit = row.job.time_limit
     return short_span(limit - int(row.elapsed)) if limit else "UNLIMITED"
 
 
-def _priority(row: Listed) -> int:
-    """It orders the line, and means no more than that."""
+def _priority(row: JobRow) -> int:
+    """A number that is higher for a job that should start sooner, and means no more than that."""
     place = row.job.forecast.place if row.job.forecast else None
     if row.job.reason == "held":
         return 0
@@ -91,7 +87,9 @@ FIELDS = [
     Field("f feature", "FEATURES", lambda row: row.job.constraint or "(null)"),
     Field("E dependency", "DEPENDENCY", lambda row: row.dependency or "(null)"),
     Field("M timeused", "TIME", lambda row: short_span(row.elapsed), may_be_cut=False),
-    Field("l timelimit", "TIME_LIMIT", _time_limit, may_be_cut=False),
+    Field(
+        "l timelimit", "TIME_LIMIT", lambda row: short_limit(row.job.time_limit), may_be_cut=False
+    ),
     Field("pendingtime", "PENDING_TIME", lambda row: row.seconds_waited),
     Field("L timeleft", "TIME_LEFT", _time_left, may_be_cut=False),
     Field("V submittime", "SUBMIT_TIME", lambda row: date(row.job.submitted, "N/A")),
@@ -121,7 +119,7 @@ FIELDS = [
 
 
 class _Running(NamedTuple):
-    job: Listed
+    job: JobRow
     step: "Step | None"
     """None for the script."""
 
@@ -184,7 +182,7 @@ def _columns(given: dict[str, list[str]]) -> list[Column]:
     return columns.percent_columns(format, fields)
 
 
-def _jobs(given: dict[str, list[str]], table: list[Column]) -> list[Listed]:
+def _jobs(given: dict[str, list[str]], table: list[Column]) -> list[JobRow]:
     ids = [listing.job_id(each)[0] for each in listed(given, "jobs")]
     states = listing.states_named(listed(given, "states")) or (
         {"PENDING"} if "start" in given else _ACTIVE
@@ -203,7 +201,7 @@ def _jobs(given: dict[str, list[str]], table: list[Column]) -> list[Listed]:
         with_forecasts=bool(titles & _FORECAST_TITLES),
     )
     if len(ids) == 1 and not rows and not listing.find(connection, ids=ids, since=0):
-        raise RefusalError(f"slurm_load_jobs error: {listing.INVALID_ID}", is_whole=True)
+        raise RefusalError(f"slurm_load_jobs error: {listing.INVALID_ID}", without_prefix=True)
     if ONLY_QOS not in (listed(given, "qos") or [ONLY_QOS]):
         return []
     rows = [row for row in listing.narrowed(rows, given) if row.state in states]
@@ -213,7 +211,7 @@ def _jobs(given: dict[str, list[str]], table: list[Column]) -> list[Listed]:
     return rows
 
 
-def _steps(rows: list[Listed]) -> list[_Running]:
+def _steps(rows: list[JobRow]) -> list[_Running]:
     found = []
     for row in rows:
         if row.job.state == "running":

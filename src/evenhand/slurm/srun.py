@@ -23,7 +23,7 @@ from evenhand.slurm.file_names import NO_POSITION, filled_in
 from evenhand.slurm.job_options import MEMORIES, Options, from_variables, overridden, read_job_line
 from evenhand.slurm.request import check_distribution, exported, shape_on
 from evenhand.slurm.salloc import allocated, say
-from evenhand.slurm.step_clocks import StepClocks
+from evenhand.slurm.step_timers import StepTimers
 
 # The variables that stand for options, after SLURM_.
 _STEP_VARIABLES = (
@@ -35,7 +35,7 @@ _JOB_VARIABLES = (
     "MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE DEPENDENCY JOB_NAME QOS RESERVATION SIGNAL"
 )
 _ONLY_OF_THE_JOB = "nodes", "nodelist", "exclude", "time", "immediate"
-"""Where `srun` makes a job, its step has all that these have chosen."""
+"""Where `srun` makes its own job, these options apply to the job and not again to the step."""
 
 
 def srun(words: list[str]) -> int:
@@ -77,7 +77,7 @@ def _enclosing_job(client: Client, given: Options) -> Match | None:
 
 
 class _Step:
-    """`given` are the options of this line alone, and `job_variables` the job's request."""
+    """One step. `options` include the inherited ones, and `given` are only the command line's."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class _Step:
         self._nodes, self._ranks = self._extent(count_in(job_variables, "SLURM_NTASKS"))
         self._machine_of: dict[int, str] = {}
         self._codes: dict[int, int] = {}
-        self._clocks = StepClocks(self._job.id, options)
+        self._timers = StepTimers(self._job.id, options)
 
     def run(self, command: list[str], name: str) -> int:
         options, job = self._options, self._job
@@ -101,7 +101,7 @@ class _Step:
         is_own = os.environ.get("EVENHAND_JOB_ID") == job.id
         for resource in self._given.get("gres", {}).keys() - {GPU, *job.resources}:
             raise self._refusal(f"it has no {resource:.80}")
-        self._clocks.on_request(self._refusal("Requested nodes are busy"))
+        self._timers.on_request(self._refusal("Requested nodes are busy"))
         code = self._client.run_step(
             command,
             id=None if is_own else job.id,
@@ -126,7 +126,7 @@ class _Step:
 
     def _on_exit(self, rank: int, code: int) -> None:
         self._codes[rank] = code
-        self._clocks.on_exit()
+        self._timers.on_exit()
 
     def _machines(self) -> list[int]:
         machines, options = self._job.machines, self._options
@@ -139,12 +139,13 @@ class _Step:
         return among[: options.get("nodes", [None])[0]] if "relative" in options else among
 
     def _extent(self, job_tasks: int | None) -> tuple[int, int]:
+        """The step's numbers of machines and of ranks."""
         options, given = self._options, self._given
         least, most = options.get("nodes", (1, len(self._among)))
         nodes, per_node = min(most, len(self._among)), options.get("ntasks-per-node")
         if nodes < least:
             raise self._refusal("More nodes requested than permitted")
-        # A count for each machine comes before the job's, if it is new or the machines are fewer.
+        # --ntasks-per-node beats the job's task count if it is given here, or on fewer machines.
         is_by_node = "ntasks-per-node" in given or (per_node and nodes < self._job.nodes)
         ranks = options.get("ntasks") or (None if is_by_node else job_tasks)
         ranks = ranks or shape_on(nodes, options).tasks
@@ -156,7 +157,7 @@ class _Step:
         return min(nodes, ranks), ranks
 
     def _cpus_per_rank(self) -> int | None:
-        """A step keeps others off its CPUs, and has all of its machines' unless it is exact."""
+        """The CPUs to reserve for each rank, or None to share. Unless exact, a step takes all."""
         options, cpus = self._options, variables.cpus_on_each(self._job)
         here, each = math.ceil(self._ranks / self._nodes), options.get("cpus-per-task", 1)
         if "overcommit" in options:
@@ -221,7 +222,7 @@ class _Step:
         return environment | variables.job_variables(self._job, self._match.labels)
 
     def _adapt(self, step: Step, ranks: list[Rank]) -> list[Rank]:
-        self._clocks.on_start(step.step)
+        self._timers.on_start(step.step)
         job, on_node = self._job, defaultdict[int, list[Rank]](list)
         for rank in ranks:
             on_node[rank.node].append(rank)

@@ -14,8 +14,8 @@ from evenhand.slurm.scancel import send_signal
 _KILL_AFTER_SECONDS = 5
 
 
-class StepClocks:
-    """For `--immediate`, `--time` and `--wait`."""
+class StepTimers:
+    """Enforces `--immediate`, `--time` and `--wait`."""
 
     def __init__(self, job: str, options: Options) -> None:
         self._job, self._options = job, options

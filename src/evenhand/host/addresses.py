@@ -17,9 +17,8 @@ def as_head(address: str | None, name: str | None, cpus: int | None) -> NodeConf
         found = f"It has {', '.join(own)}." if own else "It has none but loopback."
         raise InputError(f"Give --address, by which the other machines reach this one. {found}")
     host, port = _split(address or own[0], "--address")
-    return _node(
-        {"head": _ours(host), "port": port, "is_head": True, "address": _ours(host)}, name, cpus
-    )
+    head = _ours(host)
+    return _node({"head": head, "port": port, "is_head": True, "address": head}, name, cpus)
 
 
 def as_member(head: str, address: str | None, name: str | None, cpus: int | None) -> NodeConfig:
@@ -51,6 +50,7 @@ def _split(text: str, place: str) -> tuple[str, int]:
 
 
 def _ours(host: str) -> str:
+    """The address of this machine that `host` resolves to."""
     try:
         found = {str(each[4][0]) for each in socket.getaddrinfo(host, None)}
     except (OSError, ValueError):
@@ -62,7 +62,7 @@ def _ours(host: str) -> str:
 
 
 def _own_addresses() -> list[str]:
-    """Without those of loopback, links and containers' bridges."""
+    """This machine's IP addresses, except loopback, link-local ones and containers' bridges."""
     return [
         each.address
         for name, addresses in psutil.net_if_addrs().items()

@@ -49,7 +49,7 @@ def examine(config_file: Path | None = None) -> list[Finding]:
 
 
 def examine_once_started() -> list[Finding]:
-    """A unit that is not of `Type=notify` counts as started before its server answers."""
+    """`examine`, once the server answers. Only a unit of `Type=notify` waits for that itself."""
     deadline = time.monotonic() + _START_SECONDS
     while not _is_up() and time.monotonic() < deadline:
         time.sleep(0.5)
@@ -57,7 +57,7 @@ def examine_once_started() -> list[Finding]:
 
 
 def _is_up() -> bool:
-    """The server, and in a cluster this machine too."""
+    """Whether the server answers and, in a cluster, has this machine up."""
     try:
         reply = Connection(SHARED_SOCKET).send("GET", "/v1/machines").json()
         name = NodeConfig.read(NODE_FILE).name if NODE_FILE.exists() else None

@@ -37,7 +37,7 @@ _STARTED = b"Ray runtime started"
 
 
 def keep_in_cluster() -> None:
-    """Until SIGTERM. Jobs are not Ray's processes, and go on."""
+    """Run Ray's node, and restart it as needed, until SIGTERM. Jobs outlive it."""
     if os.geteuid() != 0 or not NODE_FILE.exists():
         raise InputError("Run this as root, after `evenhand setup --head` or `evenhand join`.")
     config = NodeConfig.read(NODE_FILE)
@@ -81,7 +81,7 @@ def _answers(config: NodeConfig) -> bool:
 
 
 def _run_ray(config: NodeConfig) -> str:
-    """Until one of its parts has ended. Returns why."""
+    """Run Ray until one of its vital processes has ended. Returns why."""
     log, vital = _FOLDER / "ray-start.log", {"raylet", *["gcs_server"] * config.is_head}
     command = [sys.executable, "-P", "-u", "-m", "evenhand.backends.ray.start", config.address]
     with log.open("wb") as output:
@@ -97,7 +97,7 @@ def _run_ray(config: NodeConfig) -> str:
     try:
         while _STARTED not in log.read_bytes():
             if ray.poll() is not None:
-                return f"Ray does not start. {_last_words(log)}"
+                return f"Ray does not start. {_last_error(log)}"
             time.sleep(_TICK_SECONDS)
         _set_fault(None)
         systemd.notify_ready()
@@ -154,7 +154,7 @@ def _environment(config: NodeConfig) -> dict[str, str]:
 
 
 def _session(leader: int) -> list[psutil.Process]:
-    """The runner has a session of its own, and so has each job."""
+    """The processes in Ray's session. The runner and each job have sessions of their own."""
     found = []
     for process in psutil.process_iter(["name"]):
         with suppress(OSError):
@@ -170,8 +170,8 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _last_words(log: Path) -> str:
-    """Ray names both sides' versions in its last lines."""
+def _last_error(log: Path) -> str:
+    """The log from its last error on, where Ray names the versions that do not match."""
     lines = log.read_text(errors="replace").strip().splitlines()
     first = max(
         (n for n, line in enumerate(lines) if "Error" in line.partition(":")[0]), default=-1

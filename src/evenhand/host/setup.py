@@ -85,7 +85,7 @@ class Plan:
 
 
 def plan_setup(admins: Sequence[str]) -> Plan:
-    """What an admin has written is never overwritten."""
+    """The plan for a server on one machine. What an admin has written is never overwritten."""
     plan = Plan()
     _plan_config(plan, admins)
     _plan_unit(plan, _command())
@@ -94,7 +94,7 @@ def plan_setup(admins: Sequence[str]) -> Plan:
 
 
 def plan_head(admins: Sequence[str], node: NodeConfig) -> Plan:
-    """A server that other machines can join. It may be one that `plan_setup` has made."""
+    """The plan for a server that others can join. It may be one that `plan_setup` has made."""
     plan, serve = Plan(), f"serve --config {system.CONFIG} --backend ray"
     _plan_config(plan, admins)
     _plan_node(plan, node)
@@ -164,9 +164,9 @@ def obstacle(*, is_for_ray: bool = False) -> str | None:
         return "Only root can set up a shared server. Use sudo."
     if is_for_ray and not find_spec("ray"):
         return "Several machines need Ray. In a clone of evenhand, run `pip install '.[ray]'`."
-    if is_for_ray and not systemd.is_running():
-        return None
     if not systemd.is_running():
+        if is_for_ray:
+            return None
         return (
             "This machine does not run systemd. Put `shared = true` in a file, and start "
             "`evenhand serve --config FILE` as root."

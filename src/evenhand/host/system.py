@@ -38,14 +38,14 @@ def unit_properties(unit: str, *names: str) -> dict[str, str]:
 
 
 def logind_says(name: str) -> bool:
-    """One of its settings as it is in force, which its files need not show."""
+    """Whether a setting of logind is on now, which its files need not show."""
     service = "org.freedesktop.login1"
     place = service, "/org/freedesktop/login1", f"{service}.Manager"
     return ask("busctl", "get-property", *place, name) == "b true"
 
 
 def flaw_in_installation() -> str | None:
-    """Every account runs this code, and so does root."""
+    """Why this installation is unfit to share: all must be able to read it, and only root write."""
     files = Path(sys.executable), Path(os.__file__), Path(evenhand.__file__)
     for file in files:
         if flaw := next(_flaws(file, must_be_public=True), None):

@@ -73,7 +73,7 @@ Credits = Annotated[int, Field(ge=0, le=limits.CREDITS.most)]
 
 
 class MarketMachine(Document):
-    """By default all of its CPUs, and the same fraction of its memory."""
+    """The market's part of a machine: by default all CPUs, and the same fraction of its memory."""
 
     cpu: Annotated[int, Field(ge=1)] | None = None
     memory: Size | None = None
@@ -192,7 +192,7 @@ class Config(Document):
         return {user: name for name, team in reversed(self.teams.items()) for user in team.members}
 
     def accounts_named(self) -> dict[str, list[str]]:
-        """By the key that names them."""
+        """The accounts that the file names, by the key that names them."""
         members = {f"teams.{name}.members": team.members for name, team in self.teams.items()}
         members |= {
             f"partitions.{name}.users": each.users for name, each in self.partitions.items()
@@ -226,7 +226,7 @@ class Config(Document):
         return self
 
     def time_limits(self, partition: str | None) -> tuple[float, float]:
-        """The default and the most, which are infinite where there is none."""
+        """The default and the longest time limit in a partition. Infinite where there is none."""
         default, most = self.default_time_limit, self.max_time_limit
         if own := self.partitions.get(partition or ""):
             default = default if own.default_time_limit is None else own.default_time_limit

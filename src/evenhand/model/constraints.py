@@ -10,8 +10,8 @@ _LONGEST = 1000
 _DEEPEST = 20
 
 
-def machines_meeting(constraint: str, having: Callable[[str], int], everyone: int) -> int:
-    """Sets of machines are bits. `having` gives those with a feature, in lower case."""
+def machines_meeting(constraint: str, having: Callable[[str], int], all_machines: int) -> int:
+    """The machines that meet it, as a bit mask. `having` gives the mask of a lower-case feature."""
     if len(constraint) > _LONGEST or constraint.count("(") + constraint.count("!") > _DEEPEST:
         raise InputError("The constraint is too long. Give its machines a feature of their own.")
     tokens = _TOKEN.findall(constraint.lower().replace(",", "&"))[::-1]
@@ -20,7 +20,7 @@ def machines_meeting(constraint: str, having: Callable[[str], int], everyone: in
     def term() -> int:
         token = tokens.pop() if tokens else ""
         if token == "!":
-            return everyone & ~term()
+            return all_machines & ~term()
         if token == "(":
             inner = expression()
             if not tokens or tokens.pop() != ")":

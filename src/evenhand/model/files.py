@@ -39,7 +39,7 @@ def read_text(path: Path) -> str:
 
 
 def count_lines(path: Path, enough: int) -> int:
-    """Counts no further than past `enough`, and holds little in memory."""
+    """The number of lines, or some number over `enough`. It holds little in memory."""
     count = 0
     with reading(path), _opener(path)(path, "rb") as file:
         while count <= enough and (block := file.read(1 << 20)):

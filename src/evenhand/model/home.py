@@ -21,7 +21,7 @@ class Home(NamedTuple):
 
     @classmethod
     def default(cls, *, is_shared: Callable[[], bool] = lambda: False) -> Self:
-        """`is_shared` is slow, so it is asked only if it matters."""
+        """The folder that this account uses. `is_shared` is slow, so it is called only at need."""
         if sys.platform != "linux":
             raise InputError(
                 "Running jobs needs Linux. Here, use simulate and the offline commands."
@@ -46,7 +46,7 @@ class Home(NamedTuple):
         return host if host not in ("", _this_host()) else None
 
     def refuse_if_used_elsewhere(self) -> None:
-        """A lock holds across hosts, but a socket does not answer across them."""
+        """Raise if another host serves from this folder: its lock is held, but no socket works."""
         locks = self.server_lock, self.path / "runner" / "lock"
         if (host := self.other_host()) and any(map(is_locked, locks)) and not self._answers():
             raise InputError(
@@ -55,7 +55,7 @@ class Home(NamedTuple):
             )
 
     def _answers(self) -> bool:
-        """It does on a host that has only been renamed."""
+        """Whether the server or the runner answers here, as on a host that was only renamed."""
         for path in (self.socket, self.path / "runner" / "socket"):
             with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
                 probe.connect(socket_address(path))
@@ -63,7 +63,7 @@ class Home(NamedTuple):
         return False
 
     def claim(self) -> None:
-        """Call with the server's lock. A server must be able to start on a full disk."""
+        """Record this host as the folder's user, unless the disk is full. Hold the server lock."""
         if self.other_host() or not self.host_file.exists():
             with suppress(OSError):
                 self.host_file.write_text(f"{_this_host()}\n")
@@ -73,7 +73,7 @@ class Home(NamedTuple):
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def share(self) -> None:
-        """Others may reach a shared server's socket, but can neither list nor change its folder."""
+        """Let others reach the socket, but neither list nor change the folder."""
         if self.path.stat().st_uid != os.geteuid():
             raise InputError(
                 f"{self.path} belongs to another account, which could then act as anyone. "
@@ -111,5 +111,5 @@ def _this_host() -> str:
 
 
 def clients_use_shared_server() -> bool:
-    """The link outlives its server. A personal one in its place would jump the queue."""
+    """Whether there is a shared server, even a stopped one. A personal one would jump its queue."""
     return not os.environ.get("EVENHAND_HOME") and os.path.lexists(SHARED_SOCKET)

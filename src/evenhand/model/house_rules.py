@@ -40,7 +40,7 @@ TimeLimit = Annotated[float, BeforeValidator(_time_limit)]
 
 
 class PartitionConfig(Document):
-    """Its time limits take the place of the general ones. With no users or teams, it is open."""
+    """A named set of machines, with its own time limits. With no users or teams, all may use it."""
 
     machines: Hosts
     default: bool = False
@@ -95,8 +95,8 @@ class WindowConfig(Document):
         return self
 
 
-def names_in(hosts: list[str], everyones: list[str]) -> list[str]:
-    """A machine's own name stands for it, though it looks like a list."""
-    odd = [each for each in hosts if _LIKE_A_LIST.search(each) and each in everyones]
+def names_in(hosts: list[str], all_machines: list[str]) -> list[str]:
+    """Expand ranges and `ALL` to machines' names. A real name that looks like a range is kept."""
+    odd = [each for each in hosts if _LIKE_A_LIST.search(each) and each in all_machines]
     names = odd + expand_hosts(",".join(each for each in hosts if each not in odd))
-    return everyones if ALL in names and ALL not in everyones else names
+    return all_machines if ALL in names and ALL not in all_machines else names

@@ -1,9 +1,10 @@
-"""Which addresses stay on this machine, and so need no encryption."""
+"""Checks of addresses: those of hosts, and those for mail."""
 
 import re
 
 
 def is_loopback(host: str) -> bool:
+    """Whether traffic to it stays on this machine, and so needs no encryption."""
     import ipaddress
 
     try:
@@ -13,5 +14,5 @@ def is_loopback(host: str) -> bool:
 
 
 def is_address(text: str) -> bool:
-    """One plain address for mail, or an account. Nothing in it means more to a mailer."""
+    """Whether it is one mail address or account, with nothing that a mailer would interpret."""
     return bool(re.fullmatch(r"\w[\w.+-]{0,63}(@[\w.-]{1,190})?", text, re.ASCII))

@@ -23,7 +23,7 @@ def _open_folder(folder: Path) -> int:
 
 
 def peer_uid(connection: socket.socket) -> int:
-    """Of the process that connected to a Unix socket, as the kernel says."""
+    """The uid of the process that connected to a Unix socket, as the kernel says."""
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return int(struct.unpack("iII", credentials)[1])
 
@@ -50,14 +50,14 @@ def try_lock(descriptor: int, patience: float = 0.0, *, shared: bool = False) ->
 
 @cache
 def usual_file_limits() -> tuple[int, int]:
-    """As this process was started with, which is what jobs should inherit."""
+    """The limits on open files that this process started with, which jobs should inherit."""
     import resource
 
     return resource.getrlimit(resource.RLIMIT_NOFILE)
 
 
 def allow_many_files() -> None:
-    """The usual soft limit is too low for a descriptor for each job or connection."""
+    """Raise the soft limit on open files, to have a descriptor for each job or connection."""
     import resource
 
     _, hard = usual_file_limits()

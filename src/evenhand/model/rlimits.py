@@ -8,7 +8,7 @@ UNLIMITED = -1
 
 
 def own() -> dict[str, list[int]]:
-    """The soft and the hard value of each."""
+    """This process's soft and hard limits."""
     try:
         import resource
     except ModuleNotFoundError:

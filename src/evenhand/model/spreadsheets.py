@@ -35,7 +35,7 @@ def write_rows(rows: Iterable[Iterable[Cell]], path: Path | None) -> None:
 
 
 def write_text(text: str, path: Path | None) -> None:
-    """With no path, to stdout."""
+    """Write to the file, or with no path to stdout."""
     with _output(path) as file:
         file.write(text.encode())
 

@@ -27,7 +27,7 @@ def own_units() -> list[str]:
 
 
 def notify_ready() -> None:
-    """For a unit of `Type=notify`."""
+    """Tell systemd that this process has started, if its unit is of `Type=notify`."""
     if address := os.environ.pop("NOTIFY_SOCKET", ""):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, suppress(OSError):
             manager.sendto(b"READY=1", "\0" + address[1:] if address[0] == "@" else address)

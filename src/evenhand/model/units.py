@@ -156,7 +156,7 @@ def describe_amounts(amounts: Mapping[str, float], in_bytes: frozenset[str]) -> 
 
 
 def parse_slurm_time(text: str) -> float | None:
-    """A bare number is minutes, and `1:30` is minutes and seconds."""
+    """Seconds, or None for no limit. A bare number is minutes, and `1:30` minutes and seconds."""
     if text.lower() in ("unlimited", "infinite", "-1"):
         return None
     if not (clock := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})?", text or "?")):

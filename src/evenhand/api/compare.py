@@ -113,7 +113,7 @@ def compare(
     trace = TraceOptions(
         jobs, layout, events, load, since, until, sample_machines, seed, cold, any_gpu
     )
-    workload, machines, timed = trace.read(sources)
+    workload, machines, timed_events = trace.read(sources)
     if of_all and ("slurm" in settings[0].model_fields_set or "slurm" in machines[0].rules):
         rules.append("slurm")
         mixes.append((*mixes[0][:2], POLICIES["slurm"]))
@@ -122,7 +122,7 @@ def compare(
     setups, names = [], []
     for cluster_name, cluster in zip(_names(sources, "cluster"), machines, strict=True):
         for config_name, config, policy in mixes:
-            setups.append(fitted(workload, cluster, policy, config, timed))
+            setups.append(fitted(workload, cluster, policy, config, timed_events))
             names.append((policy.name, config_name, cluster_name or cluster.source))
     own = {"--cluster": sources, "--config": files, "--policy": rules, "--slot": [slot]}
     command = trace.command("compare", own | {"--repeats": [repeats]})

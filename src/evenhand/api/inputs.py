@@ -1,7 +1,5 @@
 """The arguments that the offline calls share, turned into the model's types."""
 
-import math
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,22 +8,13 @@ from evenhand.engine.policy import Policy, checked
 from evenhand.model.amounts import Resources
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, located, suggest
-from evenhand.model.events import Event
 from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.model.units import parse_duration
 from evenhand.model.workload import Workload
-from evenhand.replay.reshape import (
-    cut,
-    on_any_gpu,
-    sample_machines,
-    scale_load,
-    warn_of_a_thin_start,
-)
+from evenhand.replay.reshape import sample_machines
 from evenhand.replay.setup import teams_of
 from evenhand.replay.site_rules import as_change_to
-from evenhand.traces.dates import LOOKS_LIKE_A_DATE, DateReader
-from evenhand.traces.events_table import read_events
 from evenhand.traces.formats import read_cluster, read_recording
 from evenhand.traces.frame_table import TableSource
 from evenhand.traces.layout import Layout
@@ -67,42 +56,6 @@ def load_trace(
     first, *others = (each or recording.own_cluster() for each in given)
     machines = [first, *(as_change_to(first, each) for each in others)]
     return workload, [m if sample is None else sample_machines(m, sample, seed) for m in machines]
-
-
-def reshape(
-    workload: Workload,
-    events: TableSource | None,
-    load: float,
-    since: Duration | None,
-    until: Duration | None,
-    *,
-    cold: bool = False,
-    any_gpu: bool = False,
-) -> tuple[Workload, tuple[Event, ...]]:
-    changes = () if events is None else read_events(events, workload)
-    users = dict.fromkeys(workload.tasks["user"].unique().sort())
-    for event in changes:
-        if not event.is_about_a_machine and event.target not in users:
-            raise InputError(
-                f"{event.place}: no job has the user {event.target!r}. "
-                f"{suggest(event.target, users)}"
-            )
-    start = -math.inf if since is None else _load_time(since, "--from", workload)
-    end = math.inf if until is None else _load_time(until, "--until", workload)
-    if since is None:
-        warn_of_a_thin_start(workload)
-    workload = on_any_gpu(workload) if any_gpu else workload
-    return scale_load(cut(workload, start, end, cold=cold), load), changes
-
-
-def _load_time(time: Duration, option: str, workload: Workload) -> float:
-    text = str(time)
-    if not re.search(LOOKS_LIKE_A_DATE, text):
-        return load_duration(time, option)
-    with located(option):
-        if workload.epoch is None:
-            raise InputError("this is a date, but the jobs' times are not. Give one such as 2h.")
-        return DateReader([text]).timestamp(text) - workload.epoch
 
 
 def check_config(config: Config, workload: Workload, policies: Sequence[Policy]) -> None:

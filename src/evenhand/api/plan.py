@@ -16,6 +16,7 @@ from evenhand.api.inputs import (
     load_duration,
     load_policy,
 )
+from evenhand.api.pairs import parse_pairs
 from evenhand.api.trace_options import TraceOptions
 from evenhand.engine.policy import Policy
 from evenhand.model.errors import InputError, suggest
@@ -113,9 +114,11 @@ def plan(
     trace = TraceOptions(
         jobs, Layout.of(columns, mapping), events, load, since, until, cold=cold, any_gpu=any_gpu
     )
-    workload, (machines,), timed = trace.read([cluster])
+    workload, (machines,), timed_events = trace.read([cluster])
     check_config(settings, workload, [rules])
-    variants = Variants(workload, machines, rules, settings, timed, kinds_named(machines, names))
+    variants = Variants(
+        workload, machines, rules, settings, timed_events, kinds_named(machines, names)
+    )
 
     with Workers(workload.tasks.height) as workers:
         setups = variants.setup(variants.now), variants.ample
@@ -185,14 +188,9 @@ def _search(trials: Trials, variants: Variants, prices: Sequence[float]) -> Foun
 def _pairs(given: Settings, option: str, example: str) -> dict[str, str]:
     if isinstance(given, Mapping):
         return {name: str(value) for name, value in given.items()}
-    pairs: dict[str, str] = {}
-    for entry in [given] if isinstance(given, str) else given:
-        name, _, value = map(str.strip, entry.rpartition("="))
-        if not (name and value):
-            raise InputError(f"{option} {entry}: write a name and a value, such as {example}.")
-        if pairs.setdefault(name, value) != value:
-            raise InputError(f"{option} gives {name} twice. Keep one.")
-    return pairs
+    entries = [given] if isinstance(given, str) else given
+    hint = f"a name and a value, such as {example}"
+    return parse_pairs(entries, option, hint, at_last_equals=True)
 
 
 def _target(given: Settings) -> dict[str, Seconds]:

@@ -3,15 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from evenhand.api.inputs import (
-    ConfigSource,
-    Duration,
-    check_config,
-    load_config,
-    load_policy,
-    load_trace,
-    reshape,
-)
+from evenhand.api.inputs import ConfigSource, Duration, check_config, load_config, load_policy
+from evenhand.api.trace_options import TraceOptions
 from evenhand.engine.policy import Policy
 from evenhand.replay.driver import Progress, replay
 from evenhand.replay.setup import Setup, fitted
@@ -54,10 +47,12 @@ def simulate(
     settings = load_config(config, slot)
     rules = load_policy(policy, settings)
     layout = Layout.of(columns, mapping)
-    workload, (machines,) = load_trace(jobs, [cluster], layout, sample_machines, seed)
-    workload, changes = reshape(workload, events, load, since, until, cold=cold, any_gpu=any_gpu)
+    trace = TraceOptions(
+        jobs, layout, events, load, since, until, sample_machines, seed, cold, any_gpu
+    )
+    workload, (machines,), timed_events = trace.read([cluster])
     check_config(settings, workload, [rules])
-    setup = fitted(workload, machines, rules, settings, changes, why)
+    setup = fitted(workload, machines, rules, settings, timed_events, why)
     plain = None
     if consolidate:
         plain = replay(replace(_consolidating(setup, 0), why=None), progress)

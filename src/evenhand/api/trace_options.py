@@ -1,5 +1,7 @@
-"""The options with which `compare` and `plan` read a trace, and the command that repeats a call."""
+"""The options with which a replay reads its trace, and the command line that reproduces a call."""
 
+import math
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,11 +9,15 @@ from typing import Any
 
 import polars as pl
 
-from evenhand.api.inputs import Duration, load_trace, reshape
+from evenhand.api.inputs import Duration, load_duration, load_trace
 from evenhand.engine.policy import POLICIES, Policy
+from evenhand.model.errors import InputError, located, suggest
 from evenhand.model.events import Event
 from evenhand.model.machines import Cluster
 from evenhand.model.workload import Workload
+from evenhand.replay.reshape import cut, on_any_gpu, scale_load, warn_of_a_thin_start
+from evenhand.traces.dates import LOOKS_LIKE_A_DATE, DateReader
+from evenhand.traces.events_table import read_events
 from evenhand.traces.frame_table import TableSource
 from evenhand.traces.layout import Layout
 
@@ -32,19 +38,18 @@ class TraceOptions:
     def read(
         self, clusters: Sequence[TableSource | None]
     ) -> tuple[Workload, list[Cluster], tuple[Event, ...]]:
+        """The workload as these options change it, each of the clusters, and the events."""
         workload, machines = load_trace(
             self.jobs, clusters, self.layout, self.sample_machines, self.seed
         )
-        workload, events = reshape(
-            workload,
-            self.events,
-            self.load,
-            self.since,
-            self.until,
-            cold=self.cold,
-            any_gpu=self.any_gpu,
-        )
-        return workload, machines, events
+        events = () if self.events is None else _load_events(self.events, workload)
+        start = -math.inf if self.since is None else _load_time(self.since, "--from", workload)
+        end = math.inf if self.until is None else _load_time(self.until, "--until", workload)
+        if self.since is None:
+            warn_of_a_thin_start(workload)
+        if self.any_gpu:
+            workload = on_any_gpu(workload)
+        return scale_load(cut(workload, start, end, cold=self.cold), self.load), machines, events
 
     @property
     def is_as_recorded(self) -> bool:
@@ -69,6 +74,29 @@ class TraceOptions:
             words += [word for each in values if each is not None for word in (flag, _word(each))]
         words += ["--cold"] * self.cold + ["--any-gpu"] * self.any_gpu
         return shlex.join([*words, "--report", "report.html"])
+
+
+def _load_events(source: TableSource, workload: Workload) -> tuple[Event, ...]:
+    events = read_events(source, workload)
+    users = dict.fromkeys(workload.tasks["user"].unique().sort())
+    for event in events:
+        if not event.is_about_a_machine and event.target not in users:
+            raise InputError(
+                f"{event.place}: no job has the user {event.target!r}. "
+                f"{suggest(event.target, users)}"
+            )
+    return events
+
+
+def _load_time(time: Duration, option: str, workload: Workload) -> float:
+    """A duration or a date, as seconds on the workload's clock."""
+    text = str(time)
+    if not re.search(LOOKS_LIKE_A_DATE, text):
+        return load_duration(time, option)
+    with located(option):
+        if workload.epoch is None:
+            raise InputError("this is a date, but the jobs' times are not. Give one such as 2h.")
+        return DateReader([text]).timestamp(text) - workload.epoch
 
 
 def _word(value: object) -> str:

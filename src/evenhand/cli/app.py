@@ -26,11 +26,12 @@ from evenhand.cli import (
     submit,
 )
 from evenhand.cli.flags import Flag
+from evenhand.cli.options import TAKES_A_COMMAND
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 commands = typer.Typer()
 for command in (submit.submit, submit.run):
-    commands.command(context_settings={"allow_interspersed_args": False})(command)
+    commands.command(context_settings=TAKES_A_COMMAND)(command)
 commands.command()(queue.queue)
 app.add_typer(commands)
 for group in (

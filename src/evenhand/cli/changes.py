@@ -8,7 +8,7 @@ import typer
 import evenhand
 from evenhand.cli import requests
 from evenhand.cli.flags import option
-from evenhand.cli.jobs import Id, report_changes
+from evenhand.cli.jobs import Id, named_ids, report_changes
 from evenhand.cli.options import JOB_IDS, Json, Label
 from evenhand.model.errors import InputError, suggest
 from evenhand.model.notices import notice
@@ -104,7 +104,7 @@ def _selection(
         raise InputError("No job is named. Give ids, `all`, --name or --state.")
     if state and state.lower() not in _STATES:
         raise InputError(f"--state: no unfinished job is {state!r}. {suggest(state, _STATES)}")
-    named = [] if [id.lower() for id in ids or ()] == ["all"] else ids or []
+    named = named_ids(ids or [])
     if user and named:
         raise InputError("--user goes with `all`. Leave it out, or write `all` for the ids.")
     return named, {"name": name, "state": state and state.lower()}

@@ -78,7 +78,7 @@ def wait(
     """Wait for jobs to end. Exits with 1 if a job named by its id failed or was cancelled."""
     seconds = duration("--timeout", timeout, bare_seconds=True)
     client = evenhand.Client()
-    named = [] if [id.lower() for id in ids] == ["all"] else ids
+    named = named_ids(ids)
     try:
         if not named:
             client.wait_all(timeout=seconds)
@@ -93,6 +93,11 @@ def wait(
     if failed[_FAILURES_SHOWN:]:
         notice(f"{len(failed) - _FAILURES_SHOWN:,} more did not succeed.")
     raise typer.Exit(int(bool(failed)))
+
+
+def named_ids(ids: list[str]) -> list[str]:
+    """The ids that were given, or none for the word `all`."""
+    return [] if [id.lower() for id in ids] == ["all"] else ids
 
 
 def report_changes(changed: "Changed", why_not: str, json: bool) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from evenhand.cli.flags import Flag
-from evenhand.model.errors import EvenhandError, InputError, located
+from evenhand.model.errors import EvenhandError, located
 from evenhand.model.units import parse_duration
 
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
@@ -39,14 +39,10 @@ Map = Annotated[
 
 
 def parse_map(options: list[str] | None) -> dict[str, str]:
-    renames: dict[str, str] = {}
-    for entry in (each for option in options or () for each in re.split(r",(?=[\w ]+=)", option)):
-        name, _, column = map(str.strip, entry.partition("="))
-        if not (name and column):
-            raise InputError(f"--map {entry}: write NAME=COLUMN, such as user=owner.")
-        if renames.setdefault(name, column) != column:
-            raise InputError(f"--map gives {name} twice. Keep one.")
-    return renames
+    from evenhand.api.pairs import parse_pairs
+
+    entries = (each for option in options or () for each in re.split(r",(?=[\w ]+=)", option))
+    return parse_pairs(entries, "--map", "NAME=COLUMN, such as user=owner")
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jinja2
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from evenhand.model.files import writing
+from evenhand.report.templating import load_templates
 from evenhand.report.terminal import Table
 
 Trace = dict[str, Any]
@@ -62,31 +62,22 @@ def split_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[
     return [([headings[c] for c in own], [[row[c] for c in own] for row in rows]) for own in parts]
 
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("evenhand.report"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = load_templates("evenhand.report")
 _TEMPLATES.globals["split_table"] = split_table
 
 
-def render_page(template: str, sections: Sequence[Section], **content: Any) -> str:
-    figures = [vars(chart) for section in sections for chart in section.charts]
-    return _TEMPLATES.get_template(template).render(sections=sections, figures=figures, **content)
-
-
 def write_page(template: str, path: Path, sections: Sequence[Section], **content: Any) -> None:
-    _save(render_page(template, sections, plotly=Markup(get_plotlyjs()), **content), path)
+    _write(template, path, sections, plotly=Markup(get_plotlyjs()), **content)
 
 
 def write_plain_page(template: str, path: Path, **content: Any) -> None:
-    """One with no charts needs no Plotly, and so is small enough to mail."""
-    _save(render_page(template, (), **content), path)
+    """A page with no charts. It leaves Plotly out, and so is small enough to mail."""
+    _write(template, path, (), **content)
 
 
-def _save(page: str, path: Path) -> None:
+def _write(template: str, path: Path, sections: Sequence[Section], **content: Any) -> None:
+    figures = [vars(chart) for section in sections for chart in section.charts]
+    page = _TEMPLATES.get_template(template).render(sections=sections, figures=figures, **content)
     with writing(path):
         path.write_text(page, encoding="utf-8", errors="backslashreplace")
 
@@ -120,16 +111,6 @@ def line(name: str, index: int, x: Iterable[float], y: Iterable[float]) -> Trace
         "x": compact(x),
         "y": compact(y),
         "line": {"color": colour(index), "width": 1.6, "dash": dash},
-    }
-
-
-def bars(name: str, index: int, labels: Iterable[str], y: Iterable[float | None]) -> Trace:
-    return {
-        "type": "bar",
-        "name": plain(name),
-        "x": [plain(label) for label in labels],
-        "y": compact(y),
-        "marker": {"color": colour(index)},
     }
 
 

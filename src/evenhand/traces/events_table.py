@@ -17,8 +17,9 @@ def read_events(source: TableSource, workload: Workload) -> tuple[Event, ...]:
     """The events in order of time, on the workload's clock."""
     table = FrameTable.read(Source(source, "events"), _COLUMNS)
     table.require("time", "event")
-    for name in set(table.columns) - set(_COLUMNS):
-        notice(f"{table.source}: ignored the column {name!r}.")
+    for name in table.columns:
+        if name not in _COLUMNS:
+            notice(f"{table.source}: ignored the column {name!r}.")
     cells = FrameCells(table, ("event", "user", "machine"))
     kinds = table.choices("event", get_args(EventKind))
     about_machine, weighs = kinds.is_in(["down", "up"]), kinds == "weight"

@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
-import jinja2
-
 from evenhand.model.text import printable, shorten
 from evenhand.model.units import format_duration
 from evenhand.report import credits, live, queue, story, why
 from evenhand.report.dashboard import jobs, machines, shares, timeline
+from evenhand.report.templating import load_templates
 from evenhand.report.terminal import counted
 
 # They stay apart on white and on black, and white text can be read on each.
@@ -19,14 +18,7 @@ _COLOURS = (
     "#557a1f", "#5f6b7a", "#7d4f2a", "#3949ab",
 )  # fmt: skip
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("evenhand.report.dashboard"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
+_TEMPLATES = load_templates("evenhand.report.dashboard")
 _TEMPLATES.filters.update(
     amounts=queue.amounts,
     amount=lambda value, resource: live.amount_of(resource, value),

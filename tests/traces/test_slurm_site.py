@@ -4,7 +4,10 @@ import pytest
 
 from evenhand import InputError
 from evenhand.model.config import Config
+from evenhand.model.house_rules import ALL
+from evenhand.model.spreadsheets import write_rows
 from evenhand.traces.formats import read_cluster
+from evenhand.traces.own_machines import machine_rows
 from evenhand.traces.slurm.to_config import carry_site, config_text
 
 CONF = """
@@ -256,3 +259,24 @@ def test_other_spellings_of_weights_and_of_no(write):
     expected = {"resource_weights": {"gpu": 1000}, "billing": {"cpu": 1, "memory": 0.25}}
     assert carried.rules["slurm"] == expected
     assert carried.lost() == ["PriorityWeightTRES on cpu: a weight cannot be negative."]
+
+
+def test_a_partition_named_all_survives_a_machines_table(write, tmp_path):
+    text = "NodeName=c,g CPUs=4\nPartitionName=all Nodes=c,g\nPartitionName=gpu Nodes=g\n"
+    write_rows(machine_rows(read_cluster(write("slurm.conf", text))), tmp_path / "now.csv")
+    machines = read_cluster(tmp_path / "now.csv").machines
+    assert [machine.partitions for machine in machines] == [("all",), ("all", "gpu")]
+
+
+def test_all_means_every_partition_where_none_has_that_name(write):
+    cluster = read_cluster(write("m.csv", "machine,cpu,partitions\nc,4,all\ng,4,main gpu\n"))
+    assert cluster.machines[0].partitions == (ALL,)
+
+
+@pytest.mark.parametrize("column", ["gpu_model", "features"])
+def test_a_partition_in_the_wrong_column_is_pointed_out(write, caplog, column):
+    text = f"machine,count,gpu,{column},partitions\nold,1,4,a100,main\nnew,0,4,a100,\n"
+    read_cluster(write("m.csv", text))
+    assert not caplog.text
+    read_cluster(write("m.csv", text + "large,0,4,main\n"))
+    assert f"line 4, column {column}: 'main' is a partition" in caplog.text

@@ -1,7 +1,6 @@
 """machines.csv, and the same table in Parquet or in memory."""
 
 import re
-from collections.abc import Iterator
 
 from evenhand.model import limits
 from evenhand.model.errors import InputError
@@ -57,13 +56,35 @@ def read_machines_table(table: ListTable) -> Cluster:
     return Cluster(tuple(machines.values()), table.source, in_bytes, rows=tuple(kinds))
 
 
-def _partitions(table: ListTable) -> Iterator[tuple[str, ...] | None]:
-    for text in table.column("partitions"):
-        names = tuple(re.findall(r"[^\s,;|*]+", text or "")) or (ALL,)
-        if "partitions" not in table:
-            yield None
-        else:
-            yield {NO_PARTITION: (), "all": (ALL,)}.get(" ".join(names).lower(), names)
+def _partitions(table: ListTable) -> list[tuple[str, ...] | None]:
+    """Each row's partitions, or None if the table has no such column."""
+    if "partitions" not in table:
+        return [None] * len(table.lines)
+    rows = [tuple(re.findall(r"[^\s,;|*]+", text or "")) for text in table.column("partitions")]
+    _warn_of_misplaced_partitions(table, rows)
+    keywords = {"": (ALL,), "all": (ALL,), NO_PARTITION: ()}
+    # Many Slurm sites have a partition named "all". Beside another name, that is what it means.
+    literal = {name for names in rows if len(names) > 1 for name in names}
+    return [
+        names if literal.intersection(names) else keywords.get(" ".join(names).lower(), names)
+        for names in rows
+    ]
+
+
+def _warn_of_misplaced_partitions(table: ListTable, rows: list[tuple[str, ...]]) -> None:
+    """A row that is a cell short has its partition in the column before."""
+    known = {name for names in rows for name in names}
+    for column in ("gpu_model", "features"):
+        cells = list(zip(table.column(column), rows, strict=True))
+        # A site may name a partition after a GPU model or a feature.
+        suspects = known - {text for text, names in cells if names}
+        for row, (text, names) in enumerate(cells):
+            if not names and text in suspects:
+                notice(
+                    f"{table.place(row, column)}: {text!r} is a partition, and the row names "
+                    "none. Check that it has a cell for every column."
+                )
+                break
 
 
 def _resource_columns(table: ListTable, cells: Cells[list[float]]) -> list[str]:

@@ -72,6 +72,20 @@ def test_inspect_counts_the_jobs_that_were_still_running(evenhand, write):
     assert "Still running at the export: 1 more" in evenhand("inspect", path).stdout
 
 
+def test_inspect_shows_use_in_hours(evenhand, write):
+    path = write("j.csv", "user,submit,duration,memory,gpu\nana,0,90m,1T,2\n")
+    *_, headings, row = evenhand("inspect", path).stdout.splitlines()
+    assert headings.split()[2:] == ["memory", "GiB-hours", "gpu-hours"]
+    assert row.split() == ["ana", "1", "1,536.00", "3.00"]
+
+
+def test_inspect_says_that_a_replay_can_keep_partitions(evenhand, write):
+    text = "JobID|User|Partition|Submit|Elapsed|AllocTRES\n1|ana|a|0|60|cpu=1\n"
+    assert "partitions" not in evenhand("inspect", write("one.txt", text)).stdout
+    shown = evenhand("inspect", write("two.txt", text + "2|ana|b|0|60|cpu=1\n")).stdout
+    assert "Without the site's settings, a replay leaves out: 2 partitions." in shown
+
+
 def test_one_map_of_totals_serves_jobs_and_machines(evenhand, write):
     jobs = write("j.csv", "user,submit,duration,nodes,gpus\nana,0,60,2,8\n")
     machines = write("m.csv", "machine,count,gpus\nm,2,4\n")

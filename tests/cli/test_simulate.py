@@ -148,3 +148,9 @@ def test_the_demo_needs_no_files_and_overwrites_none(evenhand, tmp_path):
     (tmp_path / "mine" / "jobs.csv").write_text("changed")
     assert evenhand("demo", "--copy", "mine").returncode == 2
     assert (tmp_path / "mine" / "jobs.csv").read_text() == "changed"
+
+
+def test_a_plan_does_not_blame_skipped_jobs_on_todays_cluster(evenhand):
+    options = "--vary", "old", "--target", "p95=1d", "--until", "5m", "--repeats", "0"
+    lines = evenhand("plan", *SIMULATE[1:], *options).stdout.splitlines()
+    assert "Skipped: 1 (submitted outside the window)." in lines

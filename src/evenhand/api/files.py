@@ -7,6 +7,7 @@ from evenhand.model.errors import InputError
 from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.model.spreadsheets import write_csv, write_rows, write_text
+from evenhand.report.wording import skipped_lines
 from evenhand.traces.formats import read_either
 from evenhand.traces.inspection import Inspection, total_jobs, total_machines
 from evenhand.traces.layout import Layout
@@ -42,5 +43,5 @@ def convert(path: Path, layout: Layout, out: Path | None, machines: bool) -> Non
     else:
         write_csv(jobs_table(found), out)
     skipped = found.skipped if isinstance(found, Cluster) else found.skipped()
-    for reason, count in skipped.items():
-        notice(f"Skipped: {count:,} ({reason}).")
+    for line in skipped_lines(skipped):
+        notice(line)

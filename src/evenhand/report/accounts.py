@@ -6,6 +6,7 @@ from evenhand.model.spreadsheets import Cell
 from evenhand.model.text import printable
 from evenhand.protocol.accounts import AccountRow, Accounts
 from evenhand.report.terminal import Table, print_table, say
+from evenhand.report.wording import format_hours
 
 _GROUPS = {"user": "user", "team": "team", "machine": "machine", "gpu_model": "GPU model"}
 _HOURS = {
@@ -65,11 +66,12 @@ def _summary(accounts: Accounts) -> list[str]:
 
 
 def _headline(total: AccountRow) -> str:
-    held = f"{_spelt(total.gpu_hours)} GPU-hours and " if total.gpu_hours else ""
-    text = f"{held}{_spelt(total.cpu_hours)} CPU-hours were held."
+    held = f"{format_hours(total.gpu_hours)} GPU-hours and " if total.gpu_hours else ""
+    text = f"{held}{format_hours(total.cpu_hours)} CPU-hours were held."
     if total.idle_gpu_hours is not None:
         idle, measured = total.idle_gpu_hours, total.measured_gpu_hours
-        text += f" Of the {_spelt(measured)} GPU-hours measured, {idle / measured:.0%} were idle."
+        hours = format_hours(measured)
+        text += f" Of the {hours} GPU-hours measured, {idle / measured:.0%} were idle."
     return text
 
 
@@ -98,7 +100,7 @@ def _table(accounts: Accounts) -> Table:
             *(name or "" for name in _names(accounts, row, "-")),
             f"{row.jobs:,}",
             f"{row.attempts:,}",
-            *map(_spelt, _hours(accounts, row)[first:]),
+            *map(format_hours, _hours(accounts, row)[first:]),
         ]
         for row in (*accounts.rows, accounts.total)
     ]
@@ -114,9 +116,3 @@ def _names(accounts: Accounts, row: AccountRow, missing: str | None) -> list[str
 def _hours(accounts: Accounts, row: AccountRow) -> list[float | None]:
     others = (row.other_hours.get(name, 0) for name in accounts.total.other_hours)
     return [*(getattr(row, name) for name in _HOURS), *others]
-
-
-def _spelt(hours: float | None) -> str:
-    if hours is None:
-        return "-"
-    return "<0.01" if 0 < hours < 0.005 else f"{hours:,.2f}"

@@ -57,8 +57,8 @@ def _figures(
 
 def describe_repeats(repeats: int, moved_by: Seconds) -> str:
     return (
-        f"{repeats + 1} replays: one unmoved, and {repeats} with each submission delayed by up to "
-        f"{format_duration(moved_by)}"
+        f"{repeats + 1} replays: one at the original times, and {repeats} with each submission "
+        f"delayed by up to {format_duration(moved_by)}"
     )
 
 

@@ -1,10 +1,9 @@
 """What `inspect` found, for the terminal."""
 
-from collections.abc import Mapping
-
 from evenhand.model.text import shorten
 from evenhand.model.units import describe_amounts, format_amount, format_duration
 from evenhand.report.terminal import counted, print_table, say
+from evenhand.report.wording import format_hours, skipped_lines
 from evenhand.traces.inspection import Inspection, JobTotals, MachineTotals
 
 _MOST_ROWS = 10
@@ -14,13 +13,13 @@ def print_inspection(inspection: Inspection) -> None:
     in_bytes = frozenset(inspection.in_bytes)
     say(f"Format: {inspection.format}.")
     if inspection.jobs:
-        _print_jobs(inspection.jobs, in_bytes)
+        _print_jobs(inspection.jobs, inspection.format, in_bytes)
     if inspection.machines:
         say(*[""] * bool(inspection.jobs))
         _print_machines(inspection.machines, in_bytes)
 
 
-def _print_jobs(jobs: JobTotals, in_bytes: frozenset[str]) -> None:
+def _print_jobs(jobs: JobTotals, format: str, in_bytes: frozenset[str]) -> None:
     teams = f" in {counted(jobs.teams, 'team')}" if jobs.teams else ""
     say(
         f"{counted(jobs.records, 'record')}, of {counted(jobs.jobs, 'job')}. "
@@ -32,24 +31,24 @@ def _print_jobs(jobs: JobTotals, in_bytes: frozenset[str]) -> None:
             f"Still running at the export: {jobs.still_running:,} more, replayed for their time so "
             "far. The use below is that of ended jobs."
         )
-    _print_skipped(jobs.skipped)
+    say(*skipped_lines(jobs.skipped))
     if jobs.outran_limit:
         say(f"{jobs.outran_limit:,} ran past their time limit.")
     if span := jobs.span:
         first = span.start_date or f"{format_amount(span.start)} s"
         last = span.end_date or f"{format_amount(span.end)} s"
         say(f"From {first} to {last} ({format_duration(span.end - span.start)}).")
-    if jobs.not_modelled:
-        say(f"A replay leaves out: {'; '.join(jobs.not_modelled)}.")
+    _print_left_out(jobs.not_modelled, format)
     say("")
     print_table(
-        ("resource", ">asked by all jobs", ">used, x seconds", ">most at once"),
+        ("resource", ">asked by all jobs", ">most at once", ">used", ""),
         (
             (
                 name,
                 format_amount(asked, name in in_bytes),
-                _total(jobs.resource_seconds[name], name in in_bytes),
                 format_amount(jobs.peak[name], name in in_bytes) if jobs.peak else "-",
+                _hours(jobs.resource_seconds[name], name in in_bytes),
+                _hours_unit(name, name in in_bytes),
             )
             for name, asked in jobs.asked.items()
         ),
@@ -71,12 +70,12 @@ def _print_jobs(jobs: JobTotals, in_bytes: frozenset[str]) -> None:
     )
     say("")
     print_table(
-        ("user", ">tasks", *(f">{name} x seconds" for name in jobs.asked)),
+        ("user", ">tasks", *(f">{_hours_unit(name, name in in_bytes)}" for name in jobs.asked)),
         (
             (
                 shorten(user.user, 24),
                 f"{user.tasks:,}",
-                *(_total(n, name in in_bytes) for name, n in user.resource_seconds.items()),
+                *(_hours(n, name in in_bytes) for name, n in user.resource_seconds.items()),
             )
             for user in jobs.by_user[:_MOST_ROWS]
         ),
@@ -93,7 +92,7 @@ def _print_machines(machines: MachineTotals, in_bytes: frozenset[str]) -> None:
     gpus = f" ({machines.with_gpus:,} with GPUs)" if machines.with_gpus else ""
     capacity = describe_amounts(machines.capacity, in_bytes)
     say(f"{counted(machines.machines, 'machine')}{gpus}: {capacity}.")
-    _print_skipped(machines.skipped)
+    say(*skipped_lines(machines.skipped))
     say("")
     print_table(
         (">machines", "each has", "names"),
@@ -110,12 +109,21 @@ def _print_machines(machines: MachineTotals, in_bytes: frozenset[str]) -> None:
     _print_rest(len(machines.kinds), "kind")
 
 
-def _total(amount: float, in_bytes: bool) -> str:
-    return format_amount(amount, True) if in_bytes else f"{amount:,.2f}".removesuffix(".00")
+def _print_left_out(not_modelled: list[str], format: str) -> None:
+    from_settings = ("partitions", "kinds of QOS") if format != "SWF" else ()
+    optional = [each for each in not_modelled if each.endswith(from_settings)]
+    if always := [each for each in not_modelled if each not in optional]:
+        say(f"A replay leaves out: {'; '.join(always)}.")
+    if optional:
+        say(f"Without the site's settings, a replay leaves out: {'; '.join(optional)}.")
 
 
-def _print_skipped(skipped: Mapping[str, int]) -> None:
-    say(*(f"Skipped: {count:,} ({reason})." for reason, count in skipped.items()))
+def _hours(resource_seconds: float, in_bytes: bool) -> str:
+    return format_hours(resource_seconds / 3600 / (2**30 if in_bytes else 1))
+
+
+def _hours_unit(resource: str, in_bytes: bool) -> str:
+    return f"{resource} GiB-hours" if in_bytes else f"{resource}-hours"
 
 
 def _print_rest(count: int, noun: str) -> None:

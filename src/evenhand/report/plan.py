@@ -16,7 +16,13 @@ from evenhand.report.verdicts import (
     span_of,
     user_name,
 )
-from evenhand.report.wording import full_duration, full_number, listed, rough_duration
+from evenhand.report.wording import (
+    full_duration,
+    full_number,
+    listed,
+    rough_duration,
+    skipped_lines,
+)
 
 _NEIGHBOURS = 3
 _CLOSEST = 3
@@ -163,7 +169,9 @@ def plan_caveats(found: Outcome) -> list[str]:
     if found.repeats:
         method = (
             f"Waits are medians over up to {describe_repeats(found.repeats, found.moved_by)}. "
-            "They stop once the outcome is certain."
+            "A choice is not replayed again once its outcome is certain."
         )
-    skipped = [f"Today's cluster: {line}" for line in left_out(found._today.summary)]
-    return [*skipped, method, f"The policy is {found._today.label}."]
+    today = found._today.summary
+    skipped = skipped_lines(today.jobs.skipped)
+    unfinished = [f"Today's cluster: {line}" for line in left_out(today) if line not in skipped]
+    return [*skipped, *unfinished, method, f"The policy is {found._today.label}."]

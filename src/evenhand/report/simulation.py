@@ -8,6 +8,7 @@ from evenhand.replay.metrics import Summary
 from evenhand.replay.simulation import Simulation
 from evenhand.report.terminal import counted, percent, print_table, say
 from evenhand.report.why import Why
+from evenhand.report.wording import skipped_lines
 
 _MOST_USERS = 20
 
@@ -76,9 +77,9 @@ def left_out(summary: Summary) -> list[str]:
         ("Withdrawn", jobs.withdrawn, "by their users"),
         ("Stranded", jobs.stranded, "still waiting when nothing more could happen"),
         ("Past a configured time limit", jobs.past_limit, "replayed whole all the same"),
-        *(("Skipped", count, reason) for reason, count in jobs.skipped.items()),
     ]
     lines = [f"{kind}: {count:,} ({reason})." for kind, count, reason in kinds if count]
+    lines += skipped_lines(jobs.skipped)
     if lost := [name for name, seconds in summary.work_lost.items() if seconds]:
         hours = format_amount(round(summary.work_lost[lost[0]] / 3600, 2))
         lines.append(f"Work lost in runs that had to start again: {hours} {lost[0]}-hours.")

@@ -118,11 +118,11 @@ def against_the_record(fidelity: Fidelity | None, title: str) -> Iterator[Verdic
         return
     near = _nearest(fidelity)
     yield Verdict(
-        f"{title}: {near.label}, with an unmoved mean wait of "
-        f"{format_duration(near.mean_wait)} against {format_duration(near.recorded_mean_wait)}.",
+        f"{title}: {near.label}, with a mean wait of {format_duration(near.mean_wait)} in one "
+        f"replay, against {format_duration(near.recorded_mean_wait)} recorded.",
         [
-            f"Waits of equal rank are {format_duration(near.distribution_gap)} apart on average, "
-            f"and a task's own two waits {format_duration(near.task_gap)}.",
+            f"Replayed and recorded waits differ on average by {format_duration(near.task_gap)} "
+            f"task by task, and by {format_duration(near.distribution_gap)} when both are sorted.",
             f"Not modelled: {'; '.join(fidelity.not_modelled)}.",
         ],
     )

@@ -1,7 +1,7 @@
 """Names and numbers, written for a reader who cannot ask what they mean."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from evenhand.model.units import Seconds, format_duration
@@ -39,6 +39,16 @@ def listed(names: Sequence[str], most: int = 3) -> str:
     """Such as `a, b and c`, or `a, b, c and 2 more`."""
     shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else names
     return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
+
+
+def skipped_lines(skipped: Mapping[str, int]) -> list[str]:
+    return [f"Skipped: {count:,} ({reason})." for reason, count in skipped.items() if count]
+
+
+def format_hours(hours: float | None) -> str:
+    if hours is None:
+        return "-"
+    return "<0.01" if 0 < hours < 0.005 else f"{hours:,.2f}"
 
 
 def full_number(value: float, digits: int = 6) -> str:

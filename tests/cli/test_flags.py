@@ -7,7 +7,7 @@ import typer
 
 from evenhand.cli import queue, submit
 from evenhand.cli.app import app
-from evenhand.cli.flags import read_plainly
+from evenhand.cli.flags import parse_without_typer
 
 VALUES = "2", "0.5", "x", "-1", "", "--", "-", "a=b", "--hold"
 
@@ -24,7 +24,7 @@ def test_it_agrees_with_typer_or_leaves_the_line_to_it(command):
             )
             for _ in range(rng.randrange(5))
         ]
-        plain = read_plainly(command, words, takes_a_command=command is submit.submit)
+        plain = parse_without_typer(command, words, takes_a_command=command is submit.submit)
         if plain is not None:
             read += 1
             usual, found = (reference.make_context("x", list(each)).params for each in ([], words))

@@ -39,11 +39,12 @@ _REPEATS, _REPEATS_IF_LARGE, _LARGE = 8, 4, 100_000
 
 @dataclass(frozen=True)
 class Comparison(Findings):
-    """Each of `runs` is a `Simulation` that also has a `label`, a `cluster` and a `config`.
+    """The result of `compare`.
 
-    Those have the submissions unmoved, while `ranges` and `changes` are over the repeats too. If
-    the trace has real start times, the last run is `recorded`, and `fidelity` says how near to it
-    the replays come.
+    Each of `runs` is a `Simulation` that also has a `label`, a `cluster` and a `config`. Those are
+    replayed at the original times, while `ranges` and `changes` include the repeats. If the trace
+    has real start times, the last run is `recorded`, and `fidelity` says how near to it the
+    replays come.
     """
 
     _command: str = field(repr=False)
@@ -94,13 +95,13 @@ def compare(
     """Replay `jobs` under every mix of the clusters, configurations and policies.
 
     If none of the three varies and no policy is named, all built-in policies are compared:
-    `slurm` only if the site's settings are known. Each
-    run is repeated with the submissions slightly moved, to tell a real difference from noise:
-    `repeats` is 8 by default, or 4 past 100,000 tasks. The other arguments are those of `simulate`.
+    `slurm` only if the site's settings are known. Each run is repeated with the submissions
+    slightly moved, to tell a real difference from noise: `repeats` is 8 by default, or 4 past
+    100,000 tasks. The other arguments are those of `simulate`.
     """
     check_repeats(repeats)
-    sources, files, rules = _several(clusters), _several(configs), _several(policies)
-    if of_all := rules == [None] and len(sources) == len(files) == 1:
+    sources, files, rules = _as_list(clusters), _as_list(configs), _as_list(policies)
+    if all_policies := rules == [None] and len(sources) == len(files) == 1:
         rules = [name for name in POLICIES if name != "slurm"]
     settings = [load_config(file, slot) for file in files]
     mixes = [
@@ -114,7 +115,7 @@ def compare(
         jobs, layout, events, load, since, until, sample_machines, seed, cold, any_gpu
     )
     workload, machines, timed_events = trace.read(sources)
-    if of_all and ("slurm" in settings[0].model_fields_set or "slurm" in machines[0].rules):
+    if all_policies and ("slurm" in settings[0].model_fields_set or "slurm" in machines[0].rules):
         rules.append("slurm")
         mixes.append((*mixes[0][:2], POLICIES["slurm"]))
     for config in settings:
@@ -163,7 +164,7 @@ def _conclude(
     )
 
 
-def _several(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     """A list of the choices, in which None stands for the default."""
     several = isinstance(given, Sequence) and not isinstance(given, str)
     return (list(given) if several else [given]) or [None]
@@ -177,7 +178,7 @@ def _names(sources: Sequence[Any], kind: str) -> list[str | None]:
 
 
 def _labels(names: Sequence[tuple[str | None, ...]]) -> list[str]:
-    """The least that tells the runs apart."""
+    """A label for each run, from only those of its policy, config and cluster that vary."""
     columns = []
     for column in zip(*names, strict=True):
         if len(distinct := set(column)) > 1:

@@ -48,7 +48,7 @@ def load_trace(
     *,
     timed: bool = True,
 ) -> tuple[Workload, list[Cluster]]:
-    """None among the clusters stands for the trace's own."""
+    """Read the jobs and each of the clusters. None for a cluster means the trace's own."""
     given = [None if each is None else read_cluster(each, layout) for each in clusters]
     resources = dict.fromkeys(name for each in given if each for name in Resources.of(each).names)
     recording = read_recording(jobs, resources or None, layout, timed=timed)
@@ -59,7 +59,7 @@ def load_trace(
 
 
 def check_config(config: Config, workload: Workload, policies: Sequence[Policy]) -> None:
-    """A misspelt name, or a weight that does not count, would leave a what-if unchanged."""
+    """Warn of settings with no effect: names that have no jobs, and weights a policy ignores."""
     users, teams = set(workload.tasks["user"].unique()), set(teams_of(workload, config).unique())
     teams = {each for team in teams for each in config.lineage(team)}
     for kind, named, found in ("user", config.users, users), ("team", config.teams, teams):
@@ -68,12 +68,12 @@ def check_config(config: Config, workload: Workload, policies: Sequence[Policy])
             fix = suggest(absent[0], sorted(found)) if found else f"The jobs name no {kind}s."
             names = ", ".join(map(repr, absent[:3]))
             notice(f"Configured, but with no job here: the {kind} {names}{more}. {fix}")
-    for kind, weighted, deaf in (
+    for kind, weighted, ignored_by in (
         ("users", config.users, [p.name for p in policies if p.order == "submission"]),
         ("teams", config.teams, [p.name for p in policies if not p.keeps_history]),
     ):
-        if deaf and any(each.weight != 1 for each in weighted.values()):
-            notice(f"The weights of {kind} do not count under {', '.join(deaf)}.")
+        if ignored_by and any(each.weight != 1 for each in weighted.values()):
+            notice(f"The weights of {kind} do not count under {', '.join(ignored_by)}.")
 
 
 def load_policy(policy: str | Policy | None, config: Config) -> Policy:

@@ -48,9 +48,10 @@ Settings = str | Sequence[str] | Mapping[str, str | float]
 
 @dataclass(frozen=True)
 class Plan(Outcome):
-    """`counts` has the answer for each kind, and `count` has it if there is only one.
+    """The result of `plan`.
 
-    If nothing meets the target they are None, and `reason` says why.
+    `counts` has the answer for each kind, and `count` has it if there is only one. If nothing
+    meets the target they are None, and `reason` says why.
     """
 
     count: int | None
@@ -102,8 +103,8 @@ def plan(
     """Find the fewest machines of the kind `vary` with which `jobs` meet `target`.
 
     `vary` names a row of the machines table, or a machine of a node list. `target` is such as
-    `"p95=2h"` or `{"mean": "10m", "max": "1d"}`, and must hold in most of the unmoved replay and
-    its `repeats`, with nothing dropped. With several kinds, each needs one of `prices`, and the
+    `"p95=2h"` or `{"mean": "10m", "max": "1d"}`, and must hold, with no task dropped, in most of
+    the first replay and its `repeats`. With several kinds, each needs one of `prices`, and the
     result has the cheapest machines to add. The other arguments are those of `simulate`.
     """
     names = [vary] if isinstance(vary, str) else list(vary)
@@ -204,7 +205,7 @@ def _target(given: Settings) -> dict[str, Seconds]:
 
 
 def _prices(given: Settings, names: Sequence[str]) -> list[float]:
-    """In the order of `names`, or none."""
+    """The prices in the order of `names`. A single kind may have none."""
     if not names:
         raise InputError("--vary is missing. Name a row of the machines table.")
     _KINDS.check(len(names), "--vary")

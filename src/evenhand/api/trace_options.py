@@ -53,11 +53,11 @@ class TraceOptions:
 
     @property
     def is_as_recorded(self) -> bool:
-        """Under another load, or on a sample of the machines, the record is of something else."""
+        """Whether the recorded waits are comparable: the same load, on all the machines."""
         return self.load == 1 and self.sample_machines is None
 
     def command(self, name: str, own: Mapping[str, Sequence[Any]]) -> str:
-        """`own` has the values of the command's other options."""
+        """The command line that reproduces the call. `own` has the values of its other options."""
         options: dict[str, Sequence[Any]] = {
             "--columns": [",".join(self.layout.columns) or None],
             "--map": [f"{name}={column}" for name, column in self.layout.renames.items()],
@@ -100,7 +100,7 @@ def _load_time(time: Duration, option: str, workload: Workload) -> float:
 
 
 def _word(value: object) -> str:
-    """What only Python can pass has no spelling on a command line."""
+    """An option's value on a command line, or a placeholder if only Python can pass it."""
     if isinstance(value, Policy):
         return value.name if value in POLICIES.values() else f"<{value.name}, given in Python>"
     return "<given in Python>" if isinstance(value, pl.DataFrame | Mapping) else str(value)

@@ -6,7 +6,7 @@ import io
 import sys
 from importlib import import_module
 
-from evenhand.cli.flags import read_plainly
+from evenhand.cli.flags import parse_without_typer
 from evenhand.model.errors import EvenhandError, InputError
 
 # Scripts call these in loops, and importing Typer takes five times as long as starting Python.
@@ -29,7 +29,7 @@ def main() -> None:
 
 def _try_without_typer(name: str, words: list[str]) -> None:
     command = getattr(import_module(f"evenhand.cli.{name}"), name)
-    if (arguments := read_plainly(command, words, takes_a_command=name == "submit")) is None:
+    if (arguments := parse_without_typer(command, words, takes_a_command=name == "submit")) is None:
         return
     try:
         command(**arguments)

@@ -55,10 +55,10 @@ for group in (
     app.add_typer(group.commands)
 
 
-def _explain_flags(group: typer.Typer) -> None:
-    """Beside each `Flag` goes what Typer reads."""
+def _translate_flags(group: typer.Typer) -> None:
+    """Add the matching `typer.Option` or `typer.Argument` to each annotation with a `Flag`."""
 
-    def explained(hint: Any) -> Any:
+    def translated(hint: Any) -> Any:
         if get_origin(hint) is not Annotated or not isinstance(flag := get_args(hint)[-1], Flag):
             return hint
         make = typer.Argument if flag.is_argument else typer.Option
@@ -67,14 +67,14 @@ def _explain_flags(group: typer.Typer) -> None:
     for each in (*group.registered_commands, group.registered_callback):
         if each and each.callback:
             source = inspect.unwrap(each.callback)
-            hints = {name: explained(hint) for name, hint in source.__annotations__.items()}
+            hints = {name: translated(hint) for name, hint in source.__annotations__.items()}
             source.__annotations__ = each.callback.__annotations__ = hints
     for inner in group.registered_groups:
         if inner.typer_instance:
-            _explain_flags(inner.typer_instance)
+            _translate_flags(inner.typer_instance)
 
 
-_explain_flags(app)
+_translate_flags(app)
 
 
 def _print_version(wanted: bool) -> None:

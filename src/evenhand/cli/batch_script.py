@@ -12,8 +12,8 @@ from evenhand.model.notices import notice
 if TYPE_CHECKING:
     from evenhand.slurm.job_options import Options
 
-# A script that was written for another cluster may ask by these for what is not here.
-_LIMITING = {
+# A script from another cluster may ask for more than fits here. It then runs without these.
+_DROPPABLE = {
     *("nodelist", "exclude", "mincpus", "nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu"),
     *("cpus-per-task", "cpus-per-gpu", "mem", "mem-per-cpu", "mem-per-gpu"),
 }
@@ -21,14 +21,14 @@ _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"}
 
 
 def script_arguments(command: list[str]) -> dict[str, Any]:
-    """Nothing, unless the command is a script, or a shell with a script."""
+    """The arguments that a script sets. Empty unless the command is one, or a shell with one."""
     by_shell = Path(command[0]).name in _SHELLS and len(command) > 1
     path = Path(command[by_shell])
     is_runnable = not by_shell and is_program(command[0])
     if (is_runnable and "/" not in command[0]) or not _is_script(path, is_runnable):
         return {}
     text = read_text(path)
-    arguments = _directed(path, text)
+    arguments = _directive_arguments(path, text)
     if arguments and by_shell:
         return {"name": path.name} | arguments
     if by_shell or (is_runnable and not arguments):
@@ -38,8 +38,11 @@ def script_arguments(command: list[str]) -> dict[str, Any]:
     return arguments | {"script": text if text.startswith("#!") else f"#!/bin/sh\n{text}"}
 
 
-def _directed(path: Path, text: str) -> dict[str, Any]:
-    """Unlike `sbatch`, it takes as many machines as `--nodes` says, and runs the script on each."""
+def _directive_arguments(path: Path, text: str) -> dict[str, Any]:
+    """The arguments from the `#SBATCH` lines.
+
+    Unlike `sbatch`, this takes as many machines as `--nodes` says, and runs the script on each.
+    """
     import re
 
     from evenhand.slurm.file_names import for_the_server
@@ -54,10 +57,10 @@ def _directed(path: Path, text: str) -> dict[str, Any]:
         options["input"] = for_the_server(options["input"], is_array="array" in options)
     if "partition" in options and _lacks_partition(options["partition"]):
         notice(f"{path}: there is no partition {options.pop('partition')!r:.80}, so it is ignored.")
-    if doubtful := (options.keys() & _LIMITING) - directives.firm:
-        rest = {name: value for name, value in options.items() if name not in doubtful}
+    if droppable := (options.keys() & _DROPPABLE) - directives.firm:
+        rest = {name: value for name, value in options.items() if name not in droppable}
         if not _fits(options) and _fits(rest):
-            names = ", ".join(f"--{name}" for name in sorted(doubtful))
+            names = ", ".join(f"--{name}" for name in sorted(droppable))
             notice(f"{path}: the machines cannot hold it as it is, so it runs without {names}.")
             options = rest
     with located(str(path)):
@@ -65,7 +68,7 @@ def _directed(path: Path, text: str) -> dict[str, Any]:
 
 
 def _lacks_partition(names: str) -> bool:
-    """While none is configured, any name will do."""
+    """Whether any of these partitions is unknown. While none is configured, any name will do."""
     from evenhand.protocol.connection import Connection
     from evenhand.slurm.getopt import split_list
 
@@ -79,7 +82,7 @@ def _fits(options: "Options") -> bool:
     from evenhand.slurm.request import fitting_shape
 
     nodes = options.get("nodes", (1,))[0]
-    # `_arguments` sees to the tasks that are too many for the nodes.
+    # `_arguments` handles a task count that is too high for the nodes.
     if (per_node := options.get("ntasks-per-node")) and "ntasks" in options:
         options = options | {"ntasks": min(options["ntasks"], per_node * nodes)}
     try:

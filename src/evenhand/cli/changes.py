@@ -31,7 +31,7 @@ InState = Annotated[
     str | None, option("--state", metavar="STATE", help="waiting, held or running.")
 ]
 
-_PATIENCE_SECONDS = 3.0
+_POLL_SECONDS = 3.0
 _STATES = "waiting", "held", "running"
 
 
@@ -85,10 +85,10 @@ def release(
 
 
 def _await_ends(client: "evenhand.Client", ids: list[str]) -> None:
-    """A machine that is out of touch may be so for days."""
+    """Wait for the jobs to end, except those on unreachable machines, which may take days."""
     while ids:
         with suppress(TimeoutError):
-            client.wait(*ids, timeout=_PATIENCE_SECONDS)
+            client.wait(*ids, timeout=_POLL_SECONDS)
             return
         away = {job.id for job in client.queue(state="running") if job.reason == "out_of_touch"}
         for id in away.intersection(ids):
@@ -99,7 +99,7 @@ def _await_ends(client: "evenhand.Client", ids: list[str]) -> None:
 def _selection(
     ids: list[str] | None, user: str | None, name: str | None, state: str | None
 ) -> tuple[list[str], dict[str, Any]]:
-    """No ids mean all."""
+    """The ids that were named, or none for all jobs, and the filters."""
     if not (ids or name or state):
         raise InputError("No job is named. Give ids, `all`, --name or --state.")
     if state and state.lower() not in _STATES:

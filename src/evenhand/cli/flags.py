@@ -1,4 +1,4 @@
-"""Options that are declared without Typer, so that a plain line can be read without it."""
+"""Options declared without Typer, so that `submit` and `queue` can run without importing it."""
 
 from collections.abc import Callable
 from typing import Any, get_args, get_origin
@@ -15,10 +15,10 @@ def option(*names: str, metavar: str, help: str, **settings: Any) -> Flag:
     return Flag(*names, metavar=metavar, help=help, show_default=False, **settings)
 
 
-def read_plainly(
+def parse_without_typer(
     command: Callable[..., None], words: list[str], *, takes_a_command: bool
 ) -> dict[str, Any] | None:
-    """The command's arguments, or None for any line that needs help or a complaint."""
+    """The command's arguments, or None to leave the line to Typer, as for --help or an error."""
     known, positional, given = dict[str, tuple[str, Any]](), "", dict[str, Any]()
     for name, hint in command.__annotations__.items():
         if name == "return" or not (parts := get_args(hint)):

@@ -49,7 +49,7 @@ def create(
     keys = []
     for file in ssh_key or sorted(Path.home().glob(".ssh/id_*.pub")):
         keys.append(read_text(file))
-        # Checked here too, so that it never leaves this machine.
+        # Checked here as well as by the server, so that a private key is never sent.
         if "PRIVATE KEY" in keys[-1] or not keys[-1].strip():
             raise InputError(f"{file} is empty or a private key. Give the file that ends in .pub.")
     id = evenhand.Client().create_guest(

@@ -58,7 +58,7 @@ def setup(
     node = as_head(address, name, cpus) if head else None
     plan = plan_head(admin or (), node) if node else plan_setup(admin or ())
     _offer_slurm(plan, slurm, can_ask=not (yes or dry_run or json))
-    if _carry_out(plan, secrets.token_hex(32), yes, dry_run, json):
+    if _confirm_and_apply(plan, secrets.token_hex(32), yes, dry_run, json):
         notice("The server runs. Any account can now try `evenhand run -- id`.")
     if node and not dry_run:
         notice(
@@ -93,7 +93,7 @@ def join(
         raise InputError(f"{token_file} holds no token. Copy the head's /etc/evenhand/ray-token.")
     plan = plan_join(as_member(head, address, name, cpus))
     _offer_slurm(plan, slurm, can_ask=not (yes or dry_run or json))
-    if _carry_out(plan, token, yes, dry_run, json):
+    if _confirm_and_apply(plan, token, yes, dry_run, json):
         notice("It has joined. Any account here can now try `evenhand run -- id`.")
 
 
@@ -130,8 +130,8 @@ def _offer_slurm(plan: "Plan", is_wanted: bool, *, can_ask: bool) -> None:
         plan.slurm_folder = str(COMMAND.parent)
 
 
-def _carry_out(plan: "Plan", secret: str, yes: bool, dry_run: bool, json: bool) -> bool:
-    """Whether it was started, and found sound."""
+def _confirm_and_apply(plan: "Plan", secret: str, yes: bool, dry_run: bool, json: bool) -> bool:
+    """Show the plan, ask, and apply it. Returns whether the service started and is healthy."""
     from evenhand.host.doctor import examine_once_started
     from evenhand.host.setup import carry_out
     from evenhand.report.terminal import say
@@ -150,10 +150,10 @@ def _carry_out(plan: "Plan", secret: str, yes: bool, dry_run: bool, json: bool) 
     if json:
         print_json({"plan": asdict(plan), "findings": list(map(asdict, findings))})
     elif findings:
-        _print([each for each in findings if each.verdict != "ok"])
+        _print_findings([each for each in findings if each.verdict != "ok"])
     if plan.by_hand:
         notice(f"There is no systemd here. Keep these running, as root: {'; '.join(plan.by_hand)}")
-    _exit_by(findings)
+    _exit_on_fault(findings)
     return bool(findings)
 
 
@@ -167,8 +167,8 @@ def doctor(config: ConfigFile = None, json: Json = False) -> None:
     if json:
         print_json({"findings": list(map(asdict, findings))})
     else:
-        _print(findings)
-    _exit_by(findings)
+        _print_findings(findings)
+    _exit_on_fault(findings)
 
 
 def _require_linux() -> None:
@@ -176,7 +176,7 @@ def _require_linux() -> None:
         raise InputError("A server needs Linux. Here, use simulate and the offline commands.")
 
 
-def _print(findings: list["Finding"]) -> None:
+def _print_findings(findings: list["Finding"]) -> None:
     from evenhand.report.terminal import say
 
     for each in findings:
@@ -186,6 +186,6 @@ def _print(findings: list["Finding"]) -> None:
             say(f"{'':23} {each.fix}")
 
 
-def _exit_by(findings: list["Finding"]) -> None:
+def _exit_on_fault(findings: list["Finding"]) -> None:
     if any(each.verdict == "fault" for each in findings):
         raise typer.Exit(1)

@@ -1,4 +1,4 @@
-"""How many machines a target for the wait takes."""
+"""`plan`: how many machines it takes to meet a target for the wait."""
 
 from typing import Annotated
 

@@ -82,7 +82,7 @@ def request_arguments(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _slurm_arguments(dependency: str | None, gres: str | None) -> dict[str, Any]:
-    """The two of Slurm's own options that the command line takes as well."""
+    """The client's arguments for Slurm's `--dependency` and `--gres`."""
     if dependency is None and gres is None:
         return {}
     from evenhand.slurm.job_options import parse_value

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from evenhand.protocol.messages import WhyReply
 
 
-def _job_of(
+def _job_from_flags(
     command: Annotated[
         list[str] | None,
         Flag(is_argument=True, metavar="COMMAND", help="A script, or after `--` a command."),
@@ -128,22 +128,22 @@ def _job_of(
     return command, arguments
 
 
-@wraps(_job_of, ["__annotations__"])
+@wraps(_job_from_flags, ["__annotations__"])
 def submit(**flags: Any) -> None:
     """Queue a command, or a script with #SBATCH lines, and print the job's id."""
-    command, arguments = _job_of(**flags)
+    command, arguments = _job_from_flags(**flags)
     key = arguments.pop("key")
     job = send_request(Connection(), request_of(command, **arguments), key)
     _note_missing(job, command[0], arguments)
     print_id(job, flags.get("json", False))
 
 
-@wraps(_job_of, ["__annotations__"])
+@wraps(_job_from_flags, ["__annotations__"])
 def run(**flags: Any) -> None:
     """Queue a job, show its output, and exit with its code. Ctrl-C cancels it."""
     if flags["json"]:
         raise InputError("`run` prints the job's own output. Use `submit` for --json.")
-    sys.exit(_run(*_job_of(**flags)))
+    sys.exit(_run(*_job_from_flags(**flags)))
 
 
 def _command_of(
@@ -162,7 +162,7 @@ def _command_of(
 
 
 def _note_missing(job: str, program: str, arguments: dict[str, Any]) -> None:
-    """Not refused: an earlier job may make it, or only the job's machine may have it."""
+    """Warn if the program is not found. An earlier job may make it, or another machine have it."""
     folder = Path(arguments.get("folder", "."))
     if not (
         "script" in arguments

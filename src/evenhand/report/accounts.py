@@ -25,7 +25,7 @@ def print_accounts(accounts: Accounts) -> None:
 
 
 def csv_rows(accounts: Accounts) -> list[list[Cell]]:
-    """Each row has the period, so that the files of several months can be joined."""
+    """The header and the rows. Each has the period, so that months' files can be joined."""
     period = accounts.period.start, accounts.period.end
     others = (f"{printable(name)}_hours" for name in accounts.total.other_hours)
     rows: list[list[Cell]] = [[*accounts.by, "from", "to", "jobs", "attempts", *_HOURS, *others]]
@@ -88,7 +88,7 @@ def _notes(accounts: Accounts) -> list[str]:
 
 
 def _table(accounts: Accounts) -> Table:
-    """A lab without GPUs gets no columns for them."""
+    """The sums for each group, with GPU columns only if any GPU was held."""
     others = (
         f"{name[:-4]} GiB-hours" if name.endswith("_gib") else f"{name}-hours"
         for name in map(printable, accounts.total.other_hours)

@@ -41,7 +41,7 @@ def resources_of(runs: Sequence[Run]) -> list[str]:
 def _figures(
     summary: Summary, ranges: Mapping[str, Range] | None, resources: Sequence[str], repeated: bool
 ) -> dict[str, str]:
-    """The record has no ranges."""
+    """One run's cells, by heading. `ranges` is None for the recorded run."""
     cells = {"finished": f"{summary.jobs.finished:,}"}
     for name, heading in _WAITS.items():
         wait = ranges[name] if ranges else Range.of([getattr(summary.wait, name)])
@@ -63,7 +63,7 @@ def describe_repeats(repeats: int, moved_by: Seconds) -> str:
 
 
 def caveats(found: Findings) -> list[str]:
-    """What did not run to its end: once if it is so in all runs, and otherwise run by run."""
+    """The lines below the table: what did not finish, once if all runs agree, and the method."""
     lines = [left_out(run.summary) for run in found.runs]
     shared = [line for line in lines[0] if all(line in others for others in lines)]
     own = [

@@ -66,7 +66,7 @@ def write_comparison_page(found: Findings, command: str, path: Path) -> None:
 
 
 def _charted(runs: Sequence[Run]) -> range:
-    """The first run is in every chart, so it needs its own only if it is alone."""
+    """The runs that get a chart. The first is behind each, so it gets one only if it is alone."""
     return range(len(runs) > 1, len(runs))
 
 

@@ -30,7 +30,7 @@ class Listing(NamedTuple):
 
 
 @runtime_checkable
-class _Played(Protocol):
+class _WithOutcome(Protocol):
     """A solution that keeps its game, which alone knows each stage's machine."""
 
     @property
@@ -38,7 +38,7 @@ class _Played(Protocol):
 
 
 def print_market(solution: Solution, what_if: Solution | None) -> None:
-    assert isinstance(solution, _Played)
+    assert isinstance(solution, _WithOutcome)
     say(verdict(solution))
     for listing in listings(solution, what_if, solution._outcome.game, _MOST_ROWS):
         say("", listing.title)
@@ -130,7 +130,7 @@ def _baselines(solution: Solution) -> Iterator[list[str]]:
 
 
 def _changes(before: Solution, after: Solution) -> Iterator[list[str]]:
-    """Those whose budget changed, and then those who lose most."""
+    """Each user's row of the what-if: first those whose budget changed, then the worst losers."""
     pairs = sorted(
         zip(before.users, after.users, strict=True),
         key=lambda pair: (

@@ -83,7 +83,7 @@ def _write(template: str, path: Path, sections: Sequence[Section], **content: An
 
 
 def plain(text: str) -> str:
-    """Text for a chart. Plotly reads tags and entities in labels, and fields in `%{...}`."""
+    """Text escaped for a chart, where Plotly reads tags, entities and fields in `%{...}`."""
     return html.escape(text, quote=False).replace("%{", "&#37;{")
 
 
@@ -97,12 +97,12 @@ def time_unit(longest: float) -> tuple[str, float]:
 
 
 def compact(values: Iterable[float | None]) -> list[float | None]:
-    """Five digits are more than a chart can show, and keep the file small."""
+    """The values to five digits, which is more than a chart shows and keeps the file small."""
     return [None if value is None else float(f"{value:.5g}") for value in values]
 
 
 def line(name: str, index: int, x: Iterable[float], y: Iterable[float]) -> Trace:
-    """Lines differ in their dashes too, so one shows through another and grey keeps them apart."""
+    """A line trace. Its dash pattern varies with its colour, so lines stay distinct in grey."""
     dash = _DASHES[index % len(_DASHES)]
     return {
         "type": "scatter",

@@ -54,7 +54,7 @@ def describe_target(found: Outcome) -> str:
 
 
 def purchase(found: Outcome, trial: Trial) -> str:
-    """What it has beyond today's machines."""
+    """The trial's machines beyond today's, such as `+2 large`."""
     more = {name: count - found.now.counts[name] for name, count in trial.counts.items()}
     return ", ".join(f"{count:+,} {name}" for name, count in more.items() if count) or "today's"
 
@@ -104,7 +104,7 @@ def _result(found: Outcome, trial: Trial) -> str:
 
 
 def why_not(found: Outcome) -> Iterator[str]:
-    """A headline, and then the details."""
+    """Why no choice meets the target: a headline, and then the details."""
     names = listed(list(found.now.counts), len(found.now.counts))
     choice = f"{'count' if len(found.now.counts) == 1 else 'mix'} of {names}"
     if found.unplaceable:

@@ -17,7 +17,7 @@ _FINER_TICKS = (3, 30, 180, 1800, 2 * 3600, 12 * 3600, 3 * 86400)
 _LEAST_WAIT = 1.0
 _ROOM_FOR_LABELS = 0.2
 _FARTHEST = 2.5
-"""Times the cost or count of the best choice. Galloping tries some far beyond it."""
+"""The chart ends at this multiple of the best choice's cost or count. The search goes further."""
 
 
 def write_plan_page(found: Outcome, command: str, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The queue as a table. It loads quickly."""
+"""The queue as a table. It imports little, so that `queue` starts quickly."""
 
 import math
 import shlex

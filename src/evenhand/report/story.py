@@ -12,7 +12,7 @@ from evenhand.report.live import summary_of
 from evenhand.report.queue import amounts, outcome
 from evenhand.report.terminal import print_table, say
 
-_TOLD: dict[Event, str] = {
+_EVENTS: dict[Event, str] = {
     "submit": "submitted",
     "submit_held": "submitted, held",
     "queue": "joined the line",
@@ -53,7 +53,7 @@ def print_story(story: Story) -> None:
     say("")
     if story.transitions:
         _print_transitions(story)
-    # The journal is pruned, and did not always exist.
+    # An old job's journal may be pruned or missing, so show its attempts too.
     if story.attempts and not any(each.event.startswith("submit") for each in story.transitions):
         print_table(
             (">attempt", "started", "ended", "with", "machine"), map(_attempt_row, story.attempts)
@@ -114,7 +114,7 @@ def _print_transitions(story: Story) -> None:
             (
                 timestamp(each.time),
                 *[f"{each.tasks:,}"] * len(counts),
-                told(each),
+                describe_transition(each),
                 each.by or "evenhand",
                 each.note or "",
             )
@@ -123,9 +123,9 @@ def _print_transitions(story: Story) -> None:
     )
 
 
-def told(transition: Transition) -> str:
+def describe_transition(transition: Transition) -> str:
     has_reason = transition.reason not in (None, "held") and transition.state != "running"
-    return _TOLD.get(transition.event, transition.event) + f" ({transition.reason})" * has_reason
+    return _EVENTS.get(transition.event, transition.event) + f" ({transition.reason})" * has_reason
 
 
 def _attempt_row(attempt: Attempt) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ def say(*lines: str) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A heading that starts with `>` aligns its column to the right.
+    """Print aligned columns. A heading that starts with `>` aligns its column to the right.
 
     No cell is wrapped or cut, so each row is one line for grep, however narrow the window.
     """

@@ -33,7 +33,7 @@ class Change:
     lost: int
     """How many of its tasks no longer finish. Negative if it loses none, and more finish."""
     wait: Difference
-    """In its mean wait. There is none if one of the runs finishes none of its tasks."""
+    """The change in its mean wait. Zero if either run finishes none of its tasks."""
 
     @property
     def longer(self) -> Seconds:
@@ -45,7 +45,7 @@ class Change:
 
     @property
     def harm(self) -> tuple[bool, int, Seconds]:
-        """Work that is not done outweighs any wait, and losing all of it is worst."""
+        """A sort key, higher for worse: losing every task, then tasks lost, then a longer wait."""
         return self.shut_out, self.lost, self.longer
 
     @property
@@ -78,7 +78,7 @@ class Change:
 
 
 def user_label(user: str) -> str:
-    """Short enough for an axis. Long names often differ only at the end."""
+    """A user's name, shortened for an axis. It keeps the end, where long names often differ."""
     name = named("user", user)
     return name if len(name) <= 20 else shorten(name, 13) + name[-7:]
 
@@ -93,7 +93,7 @@ def mean_waits(found: Findings) -> list[dict[str, Seconds]]:
 
 
 def changes(found: Findings) -> list[dict[str, Change]]:
-    """For each run but the first. The record happened once, so its noise is not known."""
+    """For each run but the first, each user's change. The recorded run's has no noise estimate."""
     first, *others = found.runs
     before, *waits = mean_waits(found)
     changed = []
@@ -210,7 +210,7 @@ class UserTable(NamedTuple):
 
 
 def user_tables(found: Findings) -> list[UserTable]:
-    """Every table starts with the first run, so that each can be read alone."""
+    """The tables of users. Each starts with the first run, so that it can be read alone."""
     first, *others = found.runs
     changed, (before, *waits) = changes(found), mean_waits(found)
     record = others[-1] if found.fidelity else None
@@ -237,7 +237,7 @@ def user_tables(found: Findings) -> list[UserTable]:
 
 
 def _listed(first: Run, changed: Sequence[dict[str, Change]]) -> list[UserSummary]:
-    """Those with work undone, then the busiest. The limit never cuts the worst losers."""
+    """The users to list: those with unfinished tasks, then the busiest, and any in a chart."""
     losing = {name for own in changed for name, change in own.items() if change.lost > 0}
     losing |= {user.user for user in first.summary.users if not user.finished}
     users = sorted(first.summary.users, key=lambda user: (user.user not in losing, -user.tasks))

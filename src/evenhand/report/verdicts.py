@@ -14,7 +14,7 @@ from evenhand.report.terminal import counted, say
 from evenhand.report.wording import listed, named, rough_duration
 
 _NAMED_USERS = 3
-_SMALL_GAP = 60.0
+_NEGLIGIBLE_GAP = 60.0
 _NEEDS = {"gpu_model": "GPU models", "constraint": "features"}
 
 
@@ -49,7 +49,7 @@ def verdicts(found: Findings) -> list[Verdict]:
     return [
         *impossible(own, first._setup.cluster.in_bytes),
         *(verdict for verdict in against if verdict.alarming),
-        *_unlike(found.ignored),
+        *_not_like_for_like(found.ignored),
         *far_from_the_record(found.fidelity, "changes"),
         *_shortest(found),
         *(verdict for verdict in against if not verdict.alarming),
@@ -92,7 +92,7 @@ def _amounts(excesses: Sequence[Excess], in_bytes: frozenset[str]) -> tuple[str,
     )
 
 
-def _unlike(ignored: Mapping[str, list[str]]) -> Iterator[Verdict]:
+def _not_like_for_like(ignored: Mapping[str, list[str]]) -> Iterator[Verdict]:
     for needs in dict.fromkeys(map(tuple, ignored.values())):
         labels = listed([label for label, own in ignored.items() if tuple(own) == needs])
         what = listed([_NEEDS.get(need, need) for need in needs])
@@ -109,7 +109,7 @@ def _nearest(fidelity: Fidelity) -> Distance:
 
 def far_from_the_record(fidelity: Fidelity | None, what: str) -> Iterator[Verdict]:
     near = fidelity and _nearest(fidelity)
-    if near and near.distribution_gap > max(near.recorded_mean_wait / 2, _SMALL_GAP):
+    if near and near.distribution_gap > max(near.recorded_mean_wait / 2, _NEGLIGIBLE_GAP):
         yield Verdict(f"No replay is near what was recorded, so take these {what} as rough.")
 
 
@@ -152,11 +152,11 @@ def _against(found: Findings, index: int) -> Verdict:
     if found.ignored.get(first.label) != found.ignored.get(other.label):
         title += ", not like for like"
     more = other.summary.jobs.finished - first.summary.jobs.finished
-    work = list(_work(found, index))
+    work = list(_task_changes(found, index))
     figures = (*change.wait.values(), *change.users.values(), *change.utilization.values())
     if not (work or more or any(abs(each.after - each.before) > 1e-6 for each in figures)):
         return Verdict(f"{title}: no difference in any user's mean wait or in utilisation.")
-    details = [*_added(found, index)]
+    details = [*_cluster_changes(found, index)]
     if work:
         headline, *rest = work
         before, after = mean_of(was["mean"]), mean_of(now["mean"])
@@ -166,7 +166,8 @@ def _against(found: Findings, index: int) -> Verdict:
         ]
     else:
         shifts = {
-            n: _shift(each, mean_of(was[n]), mean_of(now[n])) for n, each in change.wait.items()
+            n: _describe_change(each, mean_of(was[n]), mean_of(now[n]))
+            for n, each in change.wait.items()
         }
         headline = f"mean wait {shifts['mean']}"
         if more:
@@ -179,19 +180,19 @@ def _against(found: Findings, index: int) -> Verdict:
     return Verdict(f"{title}: {headline}.", [*details, *_teams(change)], change.loses_work)
 
 
-def _work(found: Findings, index: int) -> Iterator[str]:
+def _task_changes(found: Findings, index: int) -> Iterator[str]:
     first, other, change = found.runs[0], found.runs[index], found.changes[index - 1]
     if change.lost:
-        yield f"{_whose(change.lost, first, 'lose')}, which {other.label} cannot run"
+        yield f"{_describe_tasks(change.lost, first, 'lose')}, which {other.label} cannot run"
     elif change.strands_more:
         replays = counted(found.repeats + 1, "replay")
         yield f"it strands more tasks in {change.strands_more} of {replays}"
     if change.gained:
-        yield f"{_whose(change.gained, other, 'gain')}, which {first.label} cannot run"
+        yield f"{_describe_tasks(change.gained, other, 'gain')}, which {first.label} cannot run"
 
 
-def _whose(tasks: Mapping[str, int], run: Run, verb: str) -> str:
-    """Those with all their work at stake are named first."""
+def _describe_tasks(tasks: Mapping[str, int], run: Run, verb: str) -> str:
+    """Who loses or gains how many tasks. Those for whom it is all their tasks come first."""
     total = {user.user: user.tasks for user in run.summary.users}
 
     def part(user: str) -> str:
@@ -211,7 +212,7 @@ def user_name(user: str) -> str:
     return shorten(named("user", user), 24)
 
 
-def _added(found: Findings, index: int) -> Iterator[str]:
+def _cluster_changes(found: Findings, index: int) -> Iterator[str]:
     first, other = found.runs[0], found.runs[index]
     before, after = first.summary, other.summary
     sized = first._setup.cluster.in_bytes | other._setup.cluster.in_bytes
@@ -240,7 +241,10 @@ def _utilization(change: RunChange) -> str:
 
 
 def _users(change: RunChange, whole: bool) -> Iterator[str]:
-    """A user who loses work does not gain. Only a `whole` run can be one where nobody loses."""
+    """Who gains and who loses in mean wait. A user who loses tasks never counts as gaining.
+
+    "Nobody loses" is said only if the run is `whole`: it finishes all that the first does.
+    """
     for verb, sign in ("gain", -1), ("lose", 1):
         waits = {
             user: each
@@ -264,21 +268,22 @@ def _teams(change: RunChange) -> Iterator[str]:
     for team, wait in sorted(change.teams.items(), key=lambda e: -abs(e[1].rise))[:_NAMED_USERS]:
         if wait.rise:
             ends = (rough_duration(each, wait.error) for each in (wait.before, wait.after))
-            yield f"Team {shorten(team, 24)}: mean wait {_shift(wait, *ends)}."
+            yield f"Team {shorten(team, 24)}: mean wait {_describe_change(wait, *ends)}."
 
 
-def _shift(wait: Difference, before: str, after: str) -> str:
+def _describe_change(wait: Difference, before: str, after: str) -> str:
     if wait.before == wait.after:
         return f"stays {before}"
     if not wait.rise:
         return f"is within noise ({' against '.join(dict.fromkeys((after, before)))})"
     verb = "rises" if wait.rise > 0 else "falls"
     if before == after:
-        return f"{verb} by {rough_duration(abs(wait.rise), wait.error)} to {after}{_size(wait)}"
-    return f"{verb} from {before} to {after}{_size(wait)}"
+        amount = rough_duration(abs(wait.rise), wait.error)
+        return f"{verb} by {amount} to {after}{_relative_size(wait)}"
+    return f"{verb} from {before} to {after}{_relative_size(wait)}"
 
 
-def _size(wait: Difference) -> str:
+def _relative_size(wait: Difference) -> str:
     if not (wait.before and wait.after):
         return ""
     ratio, error = wait.after / wait.before, wait.error / wait.before

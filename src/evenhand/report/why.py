@@ -15,7 +15,7 @@ from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.model.units import Seconds, describe_amounts, format_amount, format_duration
 from evenhand.report.terminal import counted
 
-_OTHERS: dict[Cause, str] = {
+_CAUSES: dict[Cause, str] = {
     "reserved": "reserved for other jobs",
     "busy": "busy",
     "fits": "free enough",
@@ -29,7 +29,7 @@ _OTHERS: dict[Cause, str] = {
     "not_named": "left out by its lists of machines",
     "not_whole": "not of the size that it takes whole",
 }
-_UNFORESEEN: dict[Basis, str] = {
+_NO_FORECAST: dict[Basis, str] = {
     "no_history": "jobs in its way have no time limit, and their users have finished none yet",
     "no_machine": "the machines that could hold it are down, drained or used outside the queue",
     "too_far": "it is too far down the queue",
@@ -39,9 +39,9 @@ _FLAGS = {CPU: "-c", MEMORY: "--mem", GPU: "--gpus"}
 _NAMED_USERS = 3
 
 
-def foretold(forecast: Forecast, clock: Callable[[Seconds], str]) -> str:
+def describe_forecast(forecast: Forecast, clock: Callable[[Seconds], str]) -> str:
     if forecast.earliest is None or forecast.likely is None or forecast.latest is None:
-        return f"No start can be foreseen: {_UNFORESEEN[forecast.basis]}."
+        return f"No start can be foreseen: {_NO_FORECAST[forecast.basis]}."
     earliest, likely, latest = map(clock, (forecast.earliest, forecast.likely, forecast.latest))
     if forecast.basis == "promise":
         sooner = f", and is likely at {likely}" * (likely != latest)
@@ -52,7 +52,7 @@ def foretold(forecast: Forecast, clock: Callable[[Seconds], str]) -> str:
 
 
 class Why:
-    """`clock` writes a time as the reader knows it."""
+    """An `Explanation` as lines of text. `clock` formats a time."""
 
     def __init__(
         self, explanation: Explanation, in_bytes: Collection[str], clock: Callable[[Seconds], str]
@@ -82,7 +82,7 @@ class Why:
         elif not why.quota:
             yield from self._machines()
         if why.forecast and with_forecast:
-            yield foretold(why.forecast, self._clock)
+            yield describe_forecast(why.forecast, self._clock)
         if why.change:
             flags = " ".join(self._flags(why.request, why.change.request))
             yield f"With {flags} it would start now on {', '.join(why.change.machines)}."
@@ -132,7 +132,7 @@ class Why:
             yield f"  {blocker.machine:{width}}  {self._blocker(blocker)}"
         for cause, count in self._why.other_machines.items():
             verb = "is" if count == 1 else "are"
-            yield f"  {counted(count, 'other machine')} {verb} {_OTHERS[cause]}"
+            yield f"  {counted(count, 'other machine')} {verb} {_CAUSES[cause]}"
 
     def _blocker(self, blocker: Blocker) -> str:
         if blocker.cause == "too_small":
@@ -142,7 +142,7 @@ class Why:
             until = self._clock(blocker.free_by or 0)
             return f"the job would overlap the window {blocker.window}, which ends at {until}"
         if blocker.cause not in ("reserved", "busy", "fits"):
-            return _OTHERS[blocker.cause]
+            return _CAUSES[blocker.cause]
         short = (
             f"{self._amount(name, free)} of {self._amount(name, blocker.capacity[name])} {name}"
             for name, free in blocker.free.items()
@@ -180,7 +180,7 @@ class Why:
         return format_amount(amount, resource in self._in_bytes)
 
     def _exact(self, resource: str, amount: float) -> str:
-        """Never rounded, since a little more might not fit."""
+        """An amount as a flag's value. It must not be rounded up, since more might not fit."""
         if resource not in self._in_bytes:
             return f"{amount:.12g}"
         return f"{amount / 2**30:.0f}G" if amount >= 2**30 else f"{amount / 2**20:.0f}M"

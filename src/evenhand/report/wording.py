@@ -1,4 +1,4 @@
-"""Names and numbers, written for a reader who cannot ask what they mean."""
+"""Names, durations and numbers, formatted for reports."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ def named(kind: str, name: str) -> str:
 
 
 def full_duration(seconds: Seconds) -> str:
-    """To the minute from an hour up, and to the second below."""
+    """A duration, to the minute from an hour up and to the second below."""
     if seconds < 3600:
         return format_duration(seconds)
     hours, minutes = divmod(round(seconds / 60), 60)
@@ -30,7 +30,7 @@ def full_duration(seconds: Seconds) -> str:
 
 
 def rough_duration(seconds: Seconds, error: Seconds) -> str:
-    """Without the digits that a standard error of `error` leaves meaningless."""
+    """A duration, rounded to the precision that a standard error of `error` supports."""
     step = next((each for each in _ROUND_TIMES if each <= min(2 * error, seconds / 2)), 0)
     return format_duration(round(seconds / step) * step if step else seconds)
 
@@ -52,7 +52,7 @@ def format_hours(hours: float | None) -> str:
 
 
 def full_number(value: float, digits: int = 6) -> str:
-    """With no exponent. It is rounded to `digits`, but keeps a whole part that a float can hold."""
+    """A number with no exponent, rounded to `digits` digits unless its whole part has more."""
     if 10**digits <= abs(value) < _EXACT_BELOW:
         return f"{value:,.0f}"
     return f"{Decimal(f'{value:.{digits}g}'):,f}"

@@ -29,14 +29,14 @@ def read_name(text: str) -> str:
 
 
 class Cells(Generic[Numbers]):
-    """Each distinct text is read once. One that cannot be read fails with its line and column."""
+    """Parses a table's columns, each distinct text once. An error names the line and column."""
 
     def __init__(self, table: Table[Numbers], text_columns: Collection[str]) -> None:
         self._table = table
         self._text_columns = text_columns
 
     def holds_amounts(self, column: str) -> bool:
-        """Mostly amounts, so that one mistyped cell is reported and does not hide the column."""
+        """Whether at least half the filled cells are amounts, so that one typo hides no column."""
         return 0 < self._table.count(column) <= 2 * self._table.count(column, _LOOKS_LIKE_AN_AMOUNT)
 
     def amounts(self, column: str) -> tuple[Numbers, bool]:

@@ -21,7 +21,7 @@ class Header(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Without the blank cells that a separator at the end of the line makes."""
+        """The number of cells, less the blank ones that a trailing separator makes."""
         return max(index for index, cell in enumerate(self.cells) if cell.strip()) + 1
 
 

@@ -44,7 +44,7 @@ def read_recording(
     *,
     timed: bool = True,
 ) -> Recording:
-    """`resources` are those of the machines, if these are known."""
+    """The jobs of a file or a frame. `resources` are the machines', if these are known."""
     source = Source(given, "jobs", layout)
     found = _read_export(source) or _jobs(
         source, _frame_table(source, _job_headings(resources)), resources, timed
@@ -84,7 +84,7 @@ def read_either(given: TableSource, layout: Layout) -> Recording | Cluster:
 
 
 def _has_times(columns: Collection[str]) -> bool:
-    """Also under other headings, which must be mapped or they would pass for resources."""
+    """Whether the table has submission times, perhaps under headings that need `--map`."""
     if "submit" in columns or "creation_time" in columns:
         return True
     is_foreign = not any(name in columns for name in (CPU, MEMORY, GPU, *AMOUNTS))
@@ -92,7 +92,7 @@ def _has_times(columns: Collection[str]) -> bool:
 
 
 def _read_export(source: Source) -> Recording | Cluster | None:
-    """What is in any format but a table."""
+    """Read a scheduler's export or a public trace. None if the source is an ordinary table."""
     found: Recording | Cluster | None
     if source.path and source.is_folder:
         from evenhand.traces.google import read_google_tasks
@@ -133,7 +133,7 @@ def _read_text(source: Source) -> Recording | Cluster | None:
 
 
 def _read_json(records: Records, source: str) -> Recording | Cluster | None:
-    """Told by what the records hold, since anyone may call a list `jobs`. None for a table."""
+    """Read a JSON export, recognised by the keys of its records. None for an ordinary table."""
     empty = None if records.entries else records.key
     if empty == "jobs" or _has_sacct_times(records):
         from evenhand.traces.slurm.sacct_json import read_sacct_json

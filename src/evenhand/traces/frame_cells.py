@@ -20,7 +20,7 @@ class FrameCells(Cells[pl.Series]):
         return self._table.column(column).str.replace(GUARDED, "$1").str.normalize("NFC")
 
     def owners(self, column: str) -> pl.Series:
-        """Names that each get a share, so that a slip of the keyboard would make a new one."""
+        """Names of users or teams. Warns of two spelt nearly alike, as each gets a share."""
         names = self.names(column)
         seen: dict[str, str] = {}
         for name in names.drop_nulls().unique(maintain_order=True):

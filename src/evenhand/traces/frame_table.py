@@ -43,7 +43,7 @@ class FrameTable(Table[pl.Series]):
     def of_rows(
         cls, rows: Iterable[Row], headings: Sequence[Heading], source: str, separator: str | None
     ) -> Self:
-        """Every row must reach the last of the headings."""
+        """Build it from rows of text. Each row needs a cell for every heading."""
         check_distinct(headings, source)
         parts, lines = [], [pl.Series(dtype=pl.Int64)]
         parts.append(pl.DataFrame(schema={each.name: pl.String for each in headings}))
@@ -107,7 +107,7 @@ class FrameTable(Table[pl.Series]):
         return replace(self, cells=self.cells.filter(wanted), lines=self.lines.filter(wanted))
 
     def with_users(self, needed: pl.Series | None = None) -> Self:
-        """Jobs with no user go to one, `unknown`. A notice counts those that are `needed`."""
+        """The table with `unknown` for each blank user. A notice counts those in `needed` rows."""
         users = self.first_of("user", "uid")
         blank = users.is_null() if needed is None else users.is_null() & needed
         if blank.any():

@@ -11,7 +11,7 @@ from evenhand.traces.recording import RECORD
 def spread_over_nodes(
     jobs: pl.DataFrame, totals: Collection[str], replayed: pl.Expr
 ) -> pl.DataFrame:
-    """A total does not say how it was spread, so it is spread evenly.
+    """Divide the `totals` columns evenly among each job's nodes.
 
     GPUs are whole, so where they do not divide, the nodes that have one more are a second row.
     """

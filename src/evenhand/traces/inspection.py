@@ -47,7 +47,7 @@ class JobTotals:
     """Records that are jobs, and not steps or repeats."""
     skipped: dict[str, int]
     asked: dict[str, float]
-    """By all the jobs. What follows is of the replayable ones that ended."""
+    """Summed over all the jobs. The fields below count only replayable jobs that ended."""
     replayable: int
     tasks: int
     users: int

@@ -23,7 +23,7 @@ from evenhand.traces.table import SUM
 _REQUIRED = ("user", "submit", "duration")
 _LABELS, _YES_OR_NO = (*WHERE_COLUMNS, "qos"), (*FLAG_COLUMNS, STILL_RUNNING)
 _TEXT = ("job", "user", "team", "gpu_model", *_LABELS, *_YES_OR_NO)
-_PAST_THE_LONGEST = r"^(?:[1-9]\d{12,}(?:\.0*)?|[1-9](?:\.\d+)?[eE]\+?(?:1[2-9]|[2-9]\d))$"
+_HUGE_NUMBER = r"^(?:[1-9]\d{12,}(?:\.0*)?|[1-9](?:\.\d+)?[eE]\+?(?:1[2-9]|[2-9]\d))$"
 _FLAGS = {
     **dict.fromkeys(("yes", "y", "true", "1", "1.0", "x"), True),
     **dict.fromkeys(("no", "n", "false", "0", "0.0"), False),
@@ -37,9 +37,9 @@ def job_headings(resources: Collection[str]) -> tuple[str, ...]:
 def read_jobs_table(
     table: FrameTable, resources: Collection[str] | None, timed: bool, renames: Mapping[str, str]
 ) -> Recording:
-    """Unless `timed`, the times may be left out. With no `resources`, any amounts are one.
+    """Read a table of jobs. Unless `timed`, it needs no times.
 
-    `renames` are those of `--map`.
+    If `resources` is None, every column of amounts is a resource. `renames` are those of `--map`.
     """
     scopes = {name: unit_and_scope(unit)[1] for name, unit in table.units.items()}
     units = {name: unit_and_scope(unit)[0] for name, unit in table.units.items()}
@@ -90,7 +90,9 @@ def read_jobs_table(
     )
     in_bytes = frozenset(name for name, (_, sized) in amounts.items() if sized)
     rows = rows.filter(counts > 0)
-    _doubt_totals(rows, [name for name in amounts if not scopes.get(name)], renames, table.source)
+    _warn_of_possible_totals(
+        rows, [name for name in amounts if not scopes.get(name)], renames, table.source
+    )
     if re.match(SUM, last := table.column("user")[-1]):
         notice(
             f"{table.place(len(table) - 1, 'user')}: {last!r} counts as a user. "
@@ -102,18 +104,18 @@ def read_jobs_table(
 
 
 def _without_endless_limits(table: FrameTable) -> FrameTable:
-    """Databases write "no limit" as the largest number that they hold."""
+    """Blank the huge time limits with which databases say "no limit"."""
     if "time_limit" not in table or table.units.get("time_limit"):
         return table
     limit = pl.col("time_limit")
-    cells = table.cells.with_columns(pl.when(~limit.str.contains(_PAST_THE_LONGEST)).then(limit))
+    cells = table.cells.with_columns(pl.when(~limit.str.contains(_HUGE_NUMBER)).then(limit))
     return replace(table, cells=cells)
 
 
-def _doubt_totals(
+def _warn_of_possible_totals(
     rows: pl.DataFrame, names: list[str], renames: Mapping[str, str], source: str
 ) -> None:
-    """Other schedulers record totals. In evenhand's own headings, only the amounts can tell."""
+    """Warn where a gang's amounts may be totals for the job, as other schedulers record them."""
     mapped = {name.lower(): heading for name, heading in renames.items()}
     gangs, single = rows.filter(pl.col("nodes") > 1), rows.filter(pl.col("nodes") == 1)
 
@@ -126,12 +128,12 @@ def _doubt_totals(
         divides = (asking[name] % asking["nodes"] == 0).sum() >= 0.9 * asking.height
         return divides and (asking[name] > single[name].max()).any()
 
-    if doubted := list(filter(may_be_totals, names)):
+    if suspect := list(filter(may_be_totals, names)):
         options = " ".join(
-            "--map " + shlex.quote(f"{name}={mapped.get(name, name)}:{TOTAL}") for name in doubted
+            "--map " + shlex.quote(f"{name}={mapped.get(name, name)}:{TOTAL}") for name in suspect
         )
         notice(
-            f"{source}: read {', '.join(doubted)} as the amount on each of a job's nodes. If it is "
+            f"{source}: read {', '.join(suspect)} as the amount on each of a job's nodes. If it is "
             f"for the whole job, give {options}; if not, the same with :each."
         )
 

@@ -28,8 +28,8 @@ def is_json(text: str) -> bool:
 
 
 def load_records(text: str, source: str) -> Records:
-    """From an array of objects, an object on each line, or an object that holds such an array."""
-    documents = list(_documents(text, source))
+    """Read an array of objects, one object a line, or an object that holds such an array."""
+    documents = list(_json_documents(text, source))
     key = _key_of_list(documents)
     entries = []
     for document in documents:
@@ -50,7 +50,7 @@ def as_table(records: Records) -> tuple[list[str], list[Row]]:
     return header, [(n, [cells.get(key, "") for key in header]) for n, cells in enumerate(flat, 1)]
 
 
-def _documents(text: str, source: str) -> Iterator[Any]:
+def _json_documents(text: str, source: str) -> Iterator[Any]:
     decoder, end = json.JSONDecoder(object_hook=_simplified), 0
     try:
         while (space := _SPACE.match(text, end)) and space.end() < len(text):
@@ -64,7 +64,7 @@ def _documents(text: str, source: str) -> Iterator[Any]:
 
 
 def _key_of_list(documents: Sequence[Any]) -> str | None:
-    """None if the documents are themselves records, which may have a list of `nodes` too."""
+    """The key of the list of records, or None if the documents are themselves the records."""
     if not all(isinstance(each, dict) and "submit" not in each for each in documents):
         return None
     lists = [key for key in documents[0] if all(_holds_objects(d.get(key)) for d in documents)]
@@ -80,7 +80,7 @@ def _holds_objects(value: object) -> bool:
 
 
 def _simplified(content: dict[str, Any]) -> Any:
-    """Since 23.02, Slurm wraps numbers that may be unset. Steps are most of its output."""
+    """Unwrap the optional numbers of Slurm 23.02 and later, and drop steps to save memory."""
     if content.keys() == {"set", "infinite", "number"}:
         return content["number"] if content["set"] and not content["infinite"] else None
     if isinstance(content.get("steps"), list):
@@ -111,5 +111,5 @@ def _are_words(values: Sequence[object]) -> bool:
 
 
 def _storable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    """The text with lone surrogates escaped, since JSON can hold them and UTF-8 cannot."""
     return text.encode(errors="backslashreplace").decode()

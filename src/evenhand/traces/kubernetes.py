@@ -50,13 +50,13 @@ class _Export(BaseModel):
 
 
 def is_kubernetes(records: Records) -> bool:
-    """Anyone's records may have a `kind` and `metadata`, but then among keys of their own."""
+    """Whether the records are Kubernetes objects. A `metadata` key among others is not enough."""
     are_bare = all(entry.keys() <= _OBJECT_KEYS for entry in records.entries)
     return records.have("apiVersion", "metadata") or (are_bare and records.have("metadata"))
 
 
 def read_kubernetes_nodes(records: Records, source: str) -> Cluster:
-    """What is allocatable: the capacity less what the system keeps."""
+    """The nodes, each with what is allocatable: its capacity less what the system keeps."""
     nodes = NodeList(source, "Kubernetes nodes")
     for node in validated(_Export, {"items": _only_nodes(records, source)}, source).items:
         barred = (each.get("key") for each in node.taints if each.get("effect") == "NoSchedule")
@@ -89,7 +89,7 @@ def _only_nodes(records: Records, source: str) -> list[dict[str, Any]]:
 
 
 def parse_quantity(text: str) -> float:
-    """Unlike everywhere else in evenhand, `G` is 10^9 here and `m` is a thousandth."""
+    """A Kubernetes quantity. Unlike elsewhere in evenhand, `G` is 10^9 and `m` a thousandth."""
     match = re.fullmatch(r"\+?((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([a-zA-Z]*)", text)
     if not match or match[2] not in _SUFFIXES:
         raise InputError(f"{text!r} is not a Kubernetes quantity. Write it like 3920m or 16Gi.")

@@ -14,7 +14,7 @@ JOB_COLUMNS = (
     *WHERE_COLUMNS,
     *FLAG_COLUMNS,
 )
-"""Those of jobs.csv, which no resource may be named after."""
+"""The columns of jobs.csv. No resource may have one of these names."""
 
 TOTAL = "total"
 _SCOPE = rf"(?:{TOTAL}|each)"
@@ -29,7 +29,10 @@ class Heading(NamedTuple):
 
 @dataclass
 class Layout:
-    """One `--map` serves the jobs and the machines, so it notes which entries found a column."""
+    """The user's `--columns` and `--map`.
+
+    One `--map` serves both the jobs and the machines, so this tracks which entries found a column.
+    """
 
     columns: tuple[str, ...] = ()
     """The header of a jobs file that was saved without one."""
@@ -51,7 +54,7 @@ class Layout:
         return Layout((), renames, self._used)
 
     def headings(self, header: Sequence[str], known: Collection[str]) -> list[Heading]:
-        """A column that `--map` names replaces one that had that name already."""
+        """The header's columns under evenhand's names. A mapped one replaces any of that name."""
         own = [Heading(n, *_name_and_unit(text, known)) for n, text in enumerate(header)]
         mapped = [
             Heading(each.position, _name_and_unit(name, known)[0], _joined(unit, each.unit))
@@ -62,8 +65,8 @@ class Layout:
         kept = (e for e in own if e.name and e.name not in names and e.position not in positions)
         return sorted([*kept, *mapped], key=lambda each: each.position)
 
-    def settle(self, header: Sequence[str], source: str, last_table: bool) -> None:
-        """Note what this header has. By the last table, every entry must have found a column."""
+    def check_renames(self, header: Sequence[str], source: str, last_table: bool) -> None:
+        """Note the `--map` entries that match this header. By the last table, all must have."""
         own = [Heading(n, *_name_and_unit(text, ())) for n, text in enumerate(header)]
         for name, wanted in self.renames.items():
             if _matches(wanted, header, own):
@@ -79,7 +82,7 @@ class Layout:
 
 
 def unit_and_scope(unit: str | None) -> tuple[str, str]:
-    """`gb total` is in GB for the whole job, and `gb each` for each of its machines."""
+    """Split `gb total` or `gb each`: a unit, and whether it is for the job or each machine."""
     match = re.fullmatch(rf"(?:(.*?)[\s,:]+)?({_SCOPE})", unit or "")
     return (match[1] or "", match[2]) if match else (unit or "", "")
 
@@ -96,11 +99,13 @@ def _matches(
     if ":" in name and re.fullmatch(_SCOPE, unit.strip().lower()):
         name, _, size = name.rpartition(":")
         unit = f"{size} {unit}"
-    spellings = [(each, {_squeezed(each.name), _squeezed(header[each.position])}) for each in own]
-    return [(each, None) for each, texts in spellings if _squeezed(wanted) in texts] or [
+    spellings = [
+        (each, {_normalized(each.name), _normalized(header[each.position])}) for each in own
+    ]
+    return [(each, None) for each, texts in spellings if _normalized(wanted) in texts] or [
         (each, unit.strip().lower())
         for each, texts in spellings
-        if name and _squeezed(name) in texts
+        if name and _normalized(name) in texts
     ]
 
 
@@ -108,9 +113,9 @@ def _name_and_unit(heading: str, known: Collection[str]) -> tuple[str, str | Non
     name, unit = heading.strip().lower().removeprefix("'"), None
     if match := _HEADING_WITH_UNIT.fullmatch(name):
         name, unit = match.groups()
-    joined = _squeezed(name)
+    joined = _normalized(name)
     return next((each for each in known if each.replace("_", "") == joined), name), unit
 
 
-def _squeezed(text: str) -> str:
+def _normalized(text: str) -> str:
     return re.sub(r"[\s_-]+", "", text.lower())

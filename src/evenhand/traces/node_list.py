@@ -13,6 +13,8 @@ from evenhand.model.resource_names import CPU, GPU, MEMORY
 
 
 class NodeList:
+    """Collects nodes and their partitions, and then makes a `Cluster` of them."""
+
     def __init__(self, source: str, format: str) -> None:
         self.source = source
         self.skipped = Counter[str]()
@@ -31,7 +33,7 @@ class NodeList:
         available: bool,
         features: Sequence[str] = (),
     ) -> None:
-        """`gpus` counts each model. A node that is listed again keeps its first entry."""
+        """Add equal nodes. `gpus` counts each model. A node listed twice keeps its first entry."""
         capacity = {CPU: float(cpus), MEMORY: float(memory), GPU: float(gpus.total())}
         model = gpus.most_common(1)[0][0] if gpus else None
         for name in names:

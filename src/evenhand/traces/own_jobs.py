@@ -8,7 +8,7 @@ from evenhand.traces.recording import DEFAULT_TASK, STILL_RUNNING, Recording
 
 
 def jobs_table(recording: Recording) -> pl.DataFrame:
-    """Columns that would say nothing are left out."""
+    """The replayable jobs, without the columns that are blank or all defaults."""
     rows = recording.replayable()
     table = rows.select(
         "job",
@@ -30,7 +30,7 @@ def jobs_table(recording: Recording) -> pl.DataFrame:
 
 
 def _times(recording: Recording, rows: pl.DataFrame, name: str) -> pl.Series:
-    """Dates read back as seconds from the first submission, so only then can they be used."""
+    """A column of times. It is dates only if the first submission is at 0, as dates read back."""
     if recording.epoch is None or rows["submit"].min() != 0:
         return rows[name]
     micros = ((rows[name] + recording.epoch) * 1e6).round().cast(pl.Int64)

@@ -11,7 +11,7 @@ from evenhand.traces.machines_table import NO_PARTITION
 
 
 def machine_rows(cluster: Cluster) -> Iterator[list[Cell]]:
-    """The header comes first."""
+    """The header, and then the rows."""
     has_models = any(machine.gpu_model is not None for machine in cluster.machines)
     has_features = any(machine.features for machine in cluster.machines)
     has_partitions = any(machine.partitions is not None for machine in cluster.machines)
@@ -34,7 +34,7 @@ def machine_rows(cluster: Cluster) -> Iterator[list[Cell]]:
 
 
 def _numbered(machines: Sequence[Machine]) -> Iterator[tuple[str, int, Machine]]:
-    """Equal machines named big-1, big-2 and so on are one row."""
+    """Each row's name, count and machine. Equal machines big-1, big-2 and so on are one row."""
     for (stem, *_), group in groupby(
         machines,
         lambda each: (each.name.rpartition("-")[0], replace(each, name="")),

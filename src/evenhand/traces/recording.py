@@ -44,7 +44,7 @@ class Recording:
     """What the file shows to have shaped the real schedule, and a replay leaves out."""
     machines: Callable[[], Cluster] | None = None
     lists_machines: bool = False
-    """Otherwise `machines` infers them."""
+    """Whether the file lists its machines. If not, `machines` infers them from the jobs."""
 
     def __post_init__(self) -> None:
         self.rows = self.rows.with_columns(
@@ -63,7 +63,7 @@ class Recording:
         return [name for name in self.rows.columns if name not in _COLUMNS]
 
     def replayable(self) -> pl.DataFrame:
-        """`task` is the number of each row's first task."""
+        """The rows that are not skipped. `task` is the number of each row's first task."""
         rows = self.rows.filter(pl.col(SKIP).is_null())
         if rows["task"].null_count():
             rows = rows.with_columns(pl.col("task").fill_null(DEFAULT_TASK))

@@ -25,7 +25,7 @@ _PARQUET, _WORKBOOK = (".parquet", ".pq"), (".xlsx", ".xlsm")
 
 
 class Source:
-    """It may be a pipe, whose text is read only once."""
+    """A path or a frame to read. A path may be a pipe, so its text is read only once."""
 
     def __init__(self, given: "TableSource", holds: str, layout: Layout | None = None) -> None:
         self.layout = layout or Layout()
@@ -47,7 +47,7 @@ class Source:
 
     @cached_property
     def text(self) -> str:
-        """Empty unless it is a text file."""
+        """The file's text, or an empty string if it is not a text file."""
         if not self.path or self.is_folder or self.suffix in (*_PARQUET, *_WORKBOOK):
             return ""
         if self.path.is_file():
@@ -57,7 +57,7 @@ class Source:
 
     @cached_property
     def records(self) -> Records | None:
-        """None unless it is JSON."""
+        """The file's records, or None if it is not JSON."""
         return load_records(self.text, self.name) if is_json(self.text) else None
 
     def rows(self, known: Collection[str]) -> tuple[Iterable[Row], list[Heading], str, str | None]:
@@ -93,5 +93,5 @@ class Source:
         return [each for each in self.headings(header, known) if each.name in HEADINGS]
 
     def headings(self, header: Sequence[str], known: Collection[str]) -> list[Heading]:
-        self.layout.settle(header, self.name, last_table=self.holds != "machines")
+        self.layout.check_renames(header, self.name, last_table=self.holds != "machines")
         return self.layout.headings(header, known)

@@ -90,14 +90,14 @@ def _numbers(texts: pl.Series) -> pl.Series:
 
 
 def _names(texts: pl.Series) -> pl.Series:
-    """A float would round long ids together."""
+    """Ids as text. They are cast to integers first, since floats would merge long ones."""
     rounded = texts.cast(pl.Float64).cast(pl.Int64, strict=False)
     whole = texts.cast(pl.Int64, strict=False).fill_null(rounded)
     return whole.cast(pl.String).fill_null(texts).replace("-1", None)
 
 
 def _pool(processors: float | None, source: str) -> Cluster:
-    """Jobs in these logs span nodes, so the processors are pooled in one machine."""
+    """One machine with all the processors, since jobs in these logs span nodes."""
     if not processors:
         raise InputError(f"{source}: the header has no MaxProcs. Give the machines with --cluster.")
     return Cluster((Machine("pool", {CPU: processors}),), source, format="SWF")

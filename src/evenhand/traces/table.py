@@ -23,9 +23,10 @@ SUM = r"(?i)^(grand |sub)?(totals?|sum):?$"
 
 @dataclass
 class Table(ABC, Generic[Numbers]):
-    """Cells have no surrounding space, and are None where blank. No row is all blank.
+    """Named columns of text.
 
-    A column that is absent reads as blank. A pattern must mean the same to `re` and to Polars.
+    Cells have no surrounding space, and are None where blank. No row is all blank. A column that
+    is absent reads as blank. A pattern must mean the same to `re` and to Polars.
     """
 
     source: str
@@ -108,7 +109,7 @@ class ListTable(Table[list[float]]):
     def of_rows(
         cls, rows: Iterable[Row], headings: Sequence[Heading], source: str, separator: str | None
     ) -> Self:
-        """Every row must reach the last of the headings."""
+        """Build it from rows of text. Each row needs a cell for every heading."""
         check_distinct(headings, source)
         table = cls(source, separator, units_of(headings), {each.name: [] for each in headings}, [])
         for line, row in rows:
@@ -148,7 +149,7 @@ class ListTable(Table[list[float]]):
 
 
 def count_known(headings: Iterable[Heading], known: Collection[str]) -> int:
-    """The row with most of these is the header."""
+    """How many of the headings are known columns. The row with most is taken as the header."""
     return len({each.name for each in headings if each.name in known})
 
 

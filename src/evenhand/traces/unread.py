@@ -1,4 +1,4 @@
-"""Files that are known but not read, so that the message can say what they are."""
+"""Formats that are recognised but not supported, so that the error can name them."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The files that pages load. They hold nothing of any server, so anyone may have them."""
+"""The dashboard's static files. They hold no server data, so they need no authentication."""
 
 from functools import cache
 from importlib.resources import files
@@ -21,7 +21,7 @@ PAGE_HEADERS = {
 
 @cache
 def read(name: str) -> tuple[bytes, dict[str, str]]:
-    """With its headers."""
+    """A file's content and its HTTP headers."""
     if name == "plotly.js":
         file, lasts = files("plotly") / "package_data" / "plotly.min.js", 86400
     else:

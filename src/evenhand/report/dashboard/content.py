@@ -1,4 +1,4 @@
-"""What the server gathers for the pages. It loads quickly."""
+"""The data that the server gathers for the pages. Importing it does not load Jinja."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -8,7 +8,7 @@ from evenhand.protocol.messages import Job
 RELAY_HEADER = "evenhand-dashboard"
 """`read` or `write`, from `evenhand dashboard`. It only decides whether buttons are shown."""
 TOOK_HEADER = "evenhand-milliseconds"
-"""What a page cost, by which it paces its refreshes."""
+"""How long the page took to make. The browser spaces its refreshes by it."""
 ROWS = 50
 
 Listed = Literal["active", "running", "waiting", "ended", "failed", "all"]
@@ -19,6 +19,8 @@ Period = Literal["1h", "24h", "7d", "30d"]
 
 @dataclass(frozen=True)
 class JobsAsked:
+    """The filters and the order of a list of jobs."""
+
     state: Listed = "active"
     user: str = ""
     team: str = ""
@@ -29,6 +31,8 @@ class JobsAsked:
 
 
 class Total(NamedTuple):
+    """A count, which is a lower bound if `is_at_least`."""
+
     number: int
     is_at_least: bool = False
 
@@ -40,11 +44,11 @@ class Total(NamedTuple):
 class JobRow:
     id: str
     job: Job
-    """Of an array, its most telling task."""
+    """For an array, the task that best represents it."""
     ended: float | None
     positions: str = ""
     tasks: dict[str, Total] = field(default_factory=dict)
-    """Of an array, by state. Those that are done are not counted."""
+    """An array's tasks, counted by state, except those that are done."""
 
 
 class Reserved(NamedTuple):
@@ -56,7 +60,7 @@ class Reserved(NamedTuple):
 
 
 class Stay(NamedTuple):
-    """A time on a machine."""
+    """One bar of the timeline: a period that a job spent, or will spend, on a machine."""
 
     kind: Literal["ran", "running", "expected", "reserved"]
     machine: str
@@ -65,7 +69,7 @@ class Stay(NamedTuple):
     user: str
     start: float
     end: float | None
-    """None where nothing tells."""
+    """None if it is not known."""
     outcome: str = ""
     likely_end: float | None = None
-    """Of a running task, which may be before its limit."""
+    """A running task's estimated end, which may be before its limit."""

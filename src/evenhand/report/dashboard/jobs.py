@@ -56,7 +56,7 @@ def uses(job: Job, gpu_use: tuple[float, float] | None, now: float) -> Iterator[
 
 
 def last_lines(output: bytes, most: int) -> str:
-    """As a terminal would leave them: with no colours, and a progress bar at its last state."""
+    """The last lines as a terminal shows them: no colours, and progress bars in their end state."""
     lines = output.decode(errors="replace").rstrip().split("\n")[-most:]
     return "\n".join(_CONTROLS.sub("", line.rstrip("\r").rpartition("\r")[2]) for line in lines)
 

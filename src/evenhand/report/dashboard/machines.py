@@ -18,6 +18,8 @@ class Device(NamedTuple):
 
 
 class Room(NamedTuple):
+    """One resource of a machine or of the cluster: how much is free, reserved and held."""
+
     resource: str
     total: float
     free: float
@@ -74,7 +76,7 @@ def totals(
 
 
 def _closed(machine: MachineStatus, windows: Sequence[MachineWindow], now: float) -> str:
-    """Why what is idle there is not free for everyone."""
+    """Why the machine's idle capacity is not open to everyone, or an empty string."""
     if machine.state != "up":
         return machine.state
     begun = (each for each in windows if each.start <= now and machine.machine in each.machines)

@@ -30,12 +30,12 @@ _TEMPLATES.filters.update(
     outcome=queue.outcome,
     percent=lambda fraction: f"{fraction:.0%}",
     short=lambda text, most=40: shorten(printable(text), most),
-    told=story.told,
+    event=story.describe_transition,
 )
 _TEMPLATES.globals.update(
     credits=credits,
     facts=story.facts,
-    foretold=lambda forecast: why.foretold(forecast, live.clock_by),
+    describe_forecast=lambda forecast: why.describe_forecast(forecast, live.clock_by),
     jobs=jobs,
     layout=timeline,
     live=live,
@@ -46,11 +46,11 @@ _TEMPLATES.globals.update(
 )
 
 
-def render(name: str, way_in: str, query: Mapping[str, str], content: Mapping[str, Any]) -> str:
-    """`way_in` is empty unless the request came through `evenhand dashboard`."""
+def render(name: str, access: str, query: Mapping[str, str], content: Mapping[str, Any]) -> str:
+    """The named page. `access` is `read` or `write` through `evenhand dashboard`, else empty."""
 
     def here(**changes: object) -> str:
-        """This view's address, with those parts changed. A change begins at the first page."""
+        """This view's address with those parameters changed, back at the first page."""
         parts = {**query, "page": "", **changes}
         return "?" + urlencode(
             {key: value for key, value in parts.items() if value}, errors="replace"
@@ -61,7 +61,7 @@ def render(name: str, way_in: str, query: Mapping[str, str], content: Mapping[st
         view=name,
         here=here,
         query=query,
-        way_in=way_in,
+        access=access,
         colour=_colours(content["users"]),
         zone=time.strftime("%Z"),
     )

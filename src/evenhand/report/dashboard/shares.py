@@ -18,6 +18,8 @@ _SAMPLE_SECONDS = 60
 
 @dataclass
 class Holder:
+    """A team or a user in the tree of shares."""
+
     name: str
     weight: float
     is_team: bool = False
@@ -26,14 +28,14 @@ class Holder:
     running: int = 0
     waiting: int = 0
     due: float | None = None
-    """Of the whole cluster, if everyone listed wanted more."""
+    """Its fair fraction of the cluster, if everyone listed wanted more."""
     children: list["Holder"] = field(default_factory=list)
 
 
 def holders(
     held: Mapping[tuple[str, str], float], shares: Shares, config: Config, policy: Policy
 ) -> list[Holder]:
-    """The tree, from the top down. It has every configured team, and everyone who had work."""
+    """The teams and users in tree order: every configured team, and everyone who had work."""
     present = {(each.user, each.team or ""): each for each in shares.users}
     active = [key for key, each in present.items() if each.running or each.waiting]
     teams = {"": Holder("", 1, True, -1)}
@@ -80,7 +82,7 @@ def _divide(holder: Holder, due: float) -> None:
 def chart(
     samples: Mapping[float, Mapping[str, float]], every: float, colour: Callable[[str], str]
 ) -> dict[str, Any]:
-    """A strip for each user, so that none hides another. Where samples are missing, so is it."""
+    """The chart of shares over time: a strip for each user, with gaps where samples are missing."""
     totals = Counter[str]()
     for shares in samples.values():
         totals.update(shares)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from evenhand.report.dashboard.content import Reserved, Stay
 
 _MOST_LANES = 12
-# Of the width. A narrower bar could not be seen or touched.
+# A fraction of the width. A narrower bar could not be seen or touched.
 _NARROWEST = 0.006
 _TICKS = 6
 
@@ -16,7 +16,7 @@ _TICKS = 6
 @dataclass
 class Bar:
     stay: Stay
-    """The first of the `count` that it stands for."""
+    """The first of the `count` stays that were merged into it."""
     left: float
     right: float
     end: float | None
@@ -35,7 +35,7 @@ class Bar:
 def lanes(
     stays: Iterable[Stay], reserved: Sequence[Reserved], since: float, until: float, now: float
 ) -> dict[str, list[Bar]]:
-    """By machine. An array's tasks are one bar where they touch, and in a crowd so are a user's."""
+    """Each machine's bars. An array's tasks merge where they touch, and if crowded a user's do."""
     kept = (
         Stay("reserved", each.machine, each.job.id, each.job.name, each.job.user, now, each.start)
         for each in reserved

@@ -13,7 +13,7 @@ POD_HEADINGS = (*AMOUNTS, "num_gpu", "gpu_milli", "gpu_spec", *_TIMES)
 
 
 def read_pods(table: FrameTable, timed: bool) -> Recording:
-    """The trace names no users, so all pods belong to one."""
+    """The pods as jobs. The trace names no users, so they all belong to one."""
     table.require("name", *AMOUNTS, "num_gpu", "gpu_milli")
     table.refuse_sums("name")
     if timed:

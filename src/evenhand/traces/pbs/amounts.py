@@ -11,7 +11,7 @@ _BYTES_IN_A_WORD = 8
 
 
 def hosts_of(fields: Mapping[str, str]) -> list[str]:
-    """Several chunks of a job may be on one host."""
+    """The job's distinct hosts. Several chunks may be on one."""
     entries = filter(None, fields.get("exec_host", "").split("+"))
     return list(dict.fromkeys(entry.partition("/")[0] for entry in entries))
 
@@ -36,7 +36,7 @@ def tres_of(fields: Mapping[str, str]) -> str:
 
 
 def _sum_chunks(text: str) -> Counter[str]:
-    """Of `2:ncpus=4+1:ncpus=8`, `(n1:ncpus=4)+(n2:ncpus=4)` or `2:ppn=4:gpus=1`."""
+    """Sum a list like `2:ncpus=4+1:ncpus=8`, `(n1:ncpus=4)+(n2:ncpus=4)` or `2:ppn=4:gpus=1`."""
     totals = Counter[str]()
     for chunk in filter(None, text.split("+")):
         parts = chunk.strip("()").split(":")
@@ -49,7 +49,7 @@ def _sum_chunks(text: str) -> Counter[str]:
 
 
 def _count_slots(fields: Mapping[str, str]) -> int:
-    """Of `n1/0+n1/1`, `n1/0-3,6` or `n1/0*4`."""
+    """Count the CPUs of an `exec_host` like `n1/0+n1/1`, `n1/0-3,6` or `n1/0*4`."""
     count = 0
     for slots in re.findall(r"/([\d,*-]+)", fields.get("exec_host", "")):
         for first, last, times in re.findall(r"(\d{1,9})(?:-(\d{1,9}))?(?:\*(\d{1,9}))?", slots):

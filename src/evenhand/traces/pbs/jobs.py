@@ -57,7 +57,7 @@ def _key(record: Record) -> tuple[int, str, str]:
 
 
 def _rows(records: list[Record], last_written: int, source: str) -> Iterator[Row]:
-    """A job that is run again waits from the end of its last run, as it does in sacct."""
+    """A row for each run of one job. A rerun waits from the end of the run before, as in sacct."""
     records.sort(key=lambda each: each.written)
     runs = _runs(records, last_written, source) or [_never_started(records)]
     last_end: dict[int | None, int | None] = {}
@@ -90,10 +90,10 @@ def _rows(records: list[Record], last_written: int, source: str) -> Iterator[Row
 
 
 def _runs(records: Sequence[Record], last_written: int, source: str) -> list[_Run]:
-    """A run is whole in its E or R record. Without one, it lasts from its S to what stops it."""
+    """One job's runs: each from its E or R record, or else from its S to whatever ends it."""
     whole: dict[int, _Run] = {}
     begun: dict[int, _Run] = {}
-    going: _Run | None = None
+    running: _Run | None = None
     for record in records:
         fields = record.fields() if record.kind in (_STARTED, _RERUN, _ENDED) else {}
         with located(f"{source}, line {record.line}"):
@@ -103,18 +103,18 @@ def _runs(records: Sequence[Record], last_written: int, source: str) -> list[_Ru
         if start and end:
             # The E of a job that was deleted after a rerun still has the last run's start.
             whole.setdefault(start, _Run(record, fields, "COMPLETED", start, end))
-            going = None
+            running = None
         elif start and record.kind == _STARTED:
-            if going and going.start:
-                del begun[going.start]
+            if running and running.start:
+                del begun[running.start]
             so_far = last_written - record.written
-            going = begun[start] = _Run(record, fields, "RUNNING", start, start + so_far)
-        elif going and going.start and record.kind != _QUEUED:
-            going.state, going.end = (
+            running = begun[start] = _Run(record, fields, "RUNNING", start, start + so_far)
+        elif running and running.start and record.kind != _QUEUED:
+            running.state, running.end = (
                 "CANCELLED",
-                going.start + record.written - going.record.written,
+                running.start + record.written - running.record.written,
             )
-            going = None
+            running = None
     return [run for _, run in sorted((begun | whole).items())]
 
 

@@ -31,7 +31,7 @@ class Record(NamedTuple):
 
 
 def is_pbs(text: str) -> bool:
-    """A table with semicolons may start its rows alike, but it has no `key=value`."""
+    """Whether it is a PBS log. A table with semicolons may start alike, but has no `key=value`."""
     records = filter(None, map(_RECORD.match, islice(lines_of(text), MOST_TITLE_LINES)))
     return any(_PAIR.search(each[9]) or each[8] == "license" for each in records)
 

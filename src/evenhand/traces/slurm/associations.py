@@ -7,7 +7,7 @@ from typing import Any
 from evenhand.model import limits
 from evenhand.model.errors import InputError, located
 from evenhand.traces.slurm.carried import Carried, is_set
-from evenhand.traces.slurm.listings import Listed
+from evenhand.traces.slurm.listings import ListingRow
 from evenhand.traces.slurm.tres import parse_whole
 
 ROOT = "root"
@@ -22,26 +22,27 @@ _LIMITS = ("grp", "max", "min", "priority", "preempt", "flags", "usagethres")
 _Cells = Mapping[str, str]
 
 
-def carry_qos(rows: Iterable[Listed], carried: Carried, *, with_limits: bool) -> None:
+def carry_qos(rows: Iterable[ListingRow], carried: Carried, *, with_limits: bool) -> None:
+    """Take each QOS's priority and, if `with_limits`, its caps."""
     for row in rows:
-        left, name = dict(row.cells), row.cells.get("name", "").lower()
+        unread, name = dict(row.cells), row.cells.get("name", "").lower()
         whose, path = f"the QOS {name}", ("slurm", "qos", name)
         with located(row.place):
             if not name:
                 raise InputError("the QOS has no name. Export it again.")
-            carried.put((*path, "priority"), parse_whole(left.pop("priority", "0")))
+            carried.put((*path, "priority"), parse_whole(unread.pop("priority", "0")))
             for scope, (tres, jobs) in _QOS_LIMITS.items() if with_limits else ():
-                for key, value in _caps(row, left, tres, [jobs], whose, carried).items():
+                for key, value in _caps(row, unread, tres, [jobs], whose, carried).items():
                     carried.put((*path, scope, key), value)
-        if left.get("preemptmode") == "cluster":
-            del left["preemptmode"]
-        if left.get("usagefactor", "1").rstrip("0").rstrip(".") != "1":
+        if unread.get("preemptmode") == "cluster":
+            del unread["preemptmode"]
+        if unread.get("usagefactor", "1").rstrip("0").rstrip(".") != "1":
             carried.lose("UsageFactor", whose)
-        _lose_limits(row, left, whose, carried)
+        _report_other_limits(row, unread, whose, carried)
 
 
-def carry_associations(rows: Sequence[Listed], carried: Carried, *, with_limits: bool) -> None:
-    """sacctmgr's and sshare's rows may both be given, and then add to each other."""
+def carry_associations(rows: Sequence[ListingRow], carried: Carried, *, with_limits: bool) -> None:
+    """Turn accounts into teams, and shares into weights. Rows may be from sacctmgr or sshare."""
     if len(clusters := {row.cells["cluster"] for row in rows if "cluster" in row.cells}) > 1:
         raise InputError(
             f"{rows[0].place}: the accounts are of several clusters. Export one, with "
@@ -50,27 +51,29 @@ def carry_associations(rows: Sequence[Listed], carried: Carried, *, with_limits:
     team_shares: dict[str, int] = {}
     user_shares: dict[str, dict[str, int]] = {}
     for row, parent in zip(rows, _parents(rows), strict=True):
-        left = dict(row.cells)
-        team, user = left.get("account", "").lower(), left.get("user")
+        unread = dict(row.cells)
+        team, user = unread.get("account", "").lower(), unread.get("user")
         whose = f"the user {user}" if user else f"the account {team}"
         with located(row.place):
             if not team:
                 raise InputError("the row has no account. Export it again.")
-            share = _share(left.get("share", "1"), whose, carried)
+            share = _share(unread.get("share", "1"), whose, carried)
             if user:
                 user_shares.setdefault(user, {})[team] = share
-                _carry_member(row, left, team, user, carried, with_limits)
+                _carry_member(row, unread, team, user, carried, with_limits)
             elif team != ROOT:
                 team_shares[team] = share
                 carried.put(("teams", team, "parent"), None if parent == ROOT else parent)
                 # An account's MaxJobs is only the default of its users, who show it too.
-                left.pop("maxjobs", None)
+                unread.pop("maxjobs", None)
                 caps = (
-                    _caps(row, left, "grptres", ["grpjobs"], whose, carried) if with_limits else {}
+                    _caps(row, unread, "grptres", ["grpjobs"], whose, carried)
+                    if with_limits
+                    else {}
                 )
                 carried.table("teams", team).update(caps)
-        _lose_limits(row, left, whose, carried)
-        if left.get("rawusage", "0") != "0":
+        _report_other_limits(row, unread, whose, carried)
+        if unread.get("rawusage", "0") != "0":
             carried.lose("RawUsage", why="a replay counts use from the jobs before --from")
     # Slurm's root users stand beside the top accounts. Here they are a team of that weight.
     if in_root := [shares[ROOT] for shares in user_shares.values() if ROOT in shares]:
@@ -85,7 +88,7 @@ def carry_associations(rows: Sequence[Listed], carried: Carried, *, with_limits:
         carried.lose("Accounts inside accounts", why="only `sacctmgr show assoc tree` shows them")
 
 
-def _parents(rows: Iterable[Listed]) -> Iterable[str | None]:
+def _parents(rows: Iterable[ListingRow]) -> Iterable[str | None]:
     above: list[tuple[int, str]] = []
     for row in rows:
         while above and above[-1][0] >= row.depth:
@@ -103,15 +106,20 @@ def _share(text: str, whose: str, carried: Carried) -> int:
 
 
 def _carry_member(
-    row: Listed, left: dict[str, str], team: str, user: str, carried: Carried, with_limits: bool
+    row: ListingRow,
+    unread: dict[str, str],
+    team: str,
+    user: str,
+    carried: Carried,
+    with_limits: bool,
 ) -> None:
     members, whose = carried.table("teams", team).setdefault("members", []), f"the user {user}"
     if user not in members:
         members.append(user)
     if not with_limits:
         return
-    caps = _caps(row, left, "grptres", ["grpjobs", "maxjobs"], whose, carried)
-    if caps and "partition" in left:
+    caps = _caps(row, unread, "grptres", ["grpjobs", "maxjobs"], whose, carried)
+    if caps and "partition" in unread:
         carried.lose("Limits in one partition", whose)
     elif caps:
         known = carried.table("users", user)
@@ -120,17 +128,22 @@ def _carry_member(
 
 
 def _caps(
-    row: Listed, left: dict[str, str], tres: str, jobs: list[str], whose: str, carried: Carried
+    row: ListingRow,
+    unread: dict[str, str],
+    tres: str,
+    jobs: list[str],
+    whose: str,
+    carried: Carried,
 ) -> dict[str, Any]:
-    held = carried.caps(row.spelt.get(tres, tres), left.pop(tres, None), whose)
-    running = [parse_whole(left.pop(key)) for key in jobs if key in left]
+    held = carried.caps(row.spellings.get(tres, tres), unread.pop(tres, None), whose)
+    running = [parse_whole(unread.pop(key)) for key in jobs if key in unread]
     return ({"max_held": held} if held else {}) | ({"max_running": min(running)} if running else {})
 
 
-def _lose_limits(row: Listed, left: _Cells, whose: str, carried: Carried) -> None:
-    for key, value in left.items():
+def _report_other_limits(row: ListingRow, unread: _Cells, whose: str, carried: Carried) -> None:
+    for key, value in unread.items():
         if key.startswith(_LIMITS) and is_set(value):
-            carried.lose(row.spelt[key], whose)
+            carried.lose(row.spellings[key], whose)
 
 
 def _one_share_each(shares: Mapping[str, Mapping[str, int]], carried: Carried) -> dict[str, int]:
@@ -141,7 +154,7 @@ def _one_share_each(shares: Mapping[str, Mapping[str, int]], carried: Carried) -
 
 
 def _carry_weights(table: str, shares: Mapping[str, int], carried: Carried) -> None:
-    """Only their ratios count, so large ones are scaled down together."""
+    """Write shares as weights. Only their ratios count, so large ones are scaled down together."""
     scale = 1
     while max(shares.values(), default=0) > limits.MOST_WEIGHT * scale:
         scale *= 10

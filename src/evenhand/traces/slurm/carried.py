@@ -24,12 +24,14 @@ def resource_named(tres: str) -> str | None:
 
 
 class Carried:
+    """The content of an evenhand.toml as it is built, and the settings that have no equivalent."""
+
     def __init__(self) -> None:
         self.rules: dict[str, Any] = {}
         self._lost: dict[tuple[str, str], dict[str, None]] = {}
 
     def put(self, path: Iterable[str], value: object) -> None:
-        """Nothing is written for a value that is None or empty."""
+        """Set the key at `path`, unless the value is None or empty."""
         *tables, key = path
         if value is not None and value not in ({}, []):
             self.table(*tables)[key] = value
@@ -41,6 +43,7 @@ class Carried:
         return table
 
     def lose(self, what: str, whose: str = "", why: str = "") -> None:
+        """Record that a setting of `whose` is not carried over."""
         self._lost.setdefault((what, why), {})[whose] = None
 
     def lost(self) -> list[str]:

@@ -11,7 +11,7 @@ from evenhand.model.notices import notice
 _FLAGS = re.IGNORECASE | re.MULTILINE
 _NAMING = re.compile(r"^[ \t]*(NodeName|PartitionName|NodeSet)[ \t]*=", _FLAGS)
 _SETTING = re.compile(r"^[ \t]*(?:ClusterName|SlurmctldHost|Priority[A-Z]\w+)[ \t]*=", _FLAGS)
-_SHOWN = re.compile(r"\bCPUTot=|\bTotalCPUs=|^Configuration data as of", re.MULTILINE)
+_SCONTROL_ONLY = re.compile(r"\bCPUTot=|\bTotalCPUs=|^Configuration data as of", re.MULTILINE)
 _RECORD = re.compile(r"^[ \t]*(?:(?:Node|Partition)Name[ \t]*=|Configuration data as of)", _FLAGS)
 _PAIR = re.compile(r"""(?<!\S)(\w+)(?:=|[ \t]+=[ \t]*)(?:"([^"]*)"|(\S*))""")
 _ALIASES = {"procs": "cpus", "feature": "features", "availablefeatures": "features"}
@@ -24,8 +24,8 @@ _NAMED: tuple[Kind, ...] = "nodename", "partitionname", "nodeset"
 class Statement(NamedTuple):
     place: str
     keys: Keys
-    """In lower case."""
-    spelt: Keys
+    """Each key, in lower case, with its value."""
+    spellings: Keys
     """Each key as it was written."""
 
     @property
@@ -40,29 +40,35 @@ def is_conf(text: str) -> bool:
 
 
 def is_from_scontrol(text: str) -> bool:
-    return bool(_SHOWN.search(text))
+    return bool(_SCONTROL_ONLY.search(text))
 
 
 def statements(text: str, path: Path) -> Iterator[Statement]:
-    """Those named DEFAULT are folded into the ones that follow."""
+    """Each statement, with the keys of any earlier DEFAULT of its kind filled in."""
     defaults: dict[Kind, Statement] = {}
-    for each in _shown(text, path) if is_from_scontrol(text) else _written(text, path, set()):
+    for each in (
+        _scontrol_statements(text, path)
+        if is_from_scontrol(text)
+        else _conf_statements(text, path, set())
+    ):
         if (kind := each.kind) in defaults:
             usual = defaults[kind]
-            each = Statement(each.place, {**usual.keys, **each.keys}, {**usual.spelt, **each.spelt})
+            each = Statement(
+                each.place, {**usual.keys, **each.keys}, {**usual.spellings, **each.spellings}
+            )
         if each.keys.get(kind, "").upper() == "DEFAULT":
             defaults[kind] = each
         elif each.keys:
             yield each
 
 
-def listed(text: str | None) -> list[str]:
-    """The entries of a list with commas."""
+def split_commas(text: str | None) -> list[str]:
+    """The entries of a list with commas, without Slurm's words for none."""
     entries = (each.strip() for each in (text or "").split(","))
     return [each for each in entries if each and each.lower() not in ("(null)", "n/a")]
 
 
-def _shown(text: str, path: Path) -> Iterator[Statement]:
+def _scontrol_statements(text: str, path: Path) -> Iterator[Statement]:
     starts = [0, *(match.start() for match in _RECORD.finditer(text))]
     line = previous = 0
     for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
@@ -71,7 +77,7 @@ def _shown(text: str, path: Path) -> Iterator[Statement]:
         yield _statement(f"{path}, line {line + 1}", text[start:end], first_wins=True)
 
 
-def _written(text: str, path: Path, seen: set[Path]) -> Iterator[Statement]:
+def _conf_statements(text: str, path: Path, seen: set[Path]) -> Iterator[Statement]:
     seen.add(path.resolve())
     statement = ""
     for number, line in enumerate([*text.split("\n"), ""], start=1):
@@ -87,20 +93,20 @@ def _written(text: str, path: Path, seen: set[Path]) -> Iterator[Statement]:
 
 
 def _included(name: str, path: Path, line: int, seen: set[Path]) -> Iterator[Statement]:
-    """A copied slurm.conf still names its files by their old folder, so look beside it too."""
+    """An included file's statements. A copied slurm.conf has the old paths, so look beside it."""
     options = (path.parent / name, path.parent / Path(name).name)
     found = next((each for each in options if each.is_file()), None)
     if not found:
         notice(f"{path}, line {line}: {name} is missing. If it lists nodes, copy it beside {path}.")
     elif found.resolve() not in seen:
-        yield from _written(read_text(found), found, seen)
+        yield from _conf_statements(read_text(found), found, seen)
 
 
 def _statement(place: str, text: str, *, first_wins: bool) -> Statement:
     keys: dict[str, str] = {}
-    spelt = {}
+    spellings = {}
     for written, quoted, bare in _PAIR.findall(text):
         key = _ALIASES.get(written.lower(), written.lower())
         if not (first_wins and key in keys):
-            keys[key], spelt[key] = quoted or bare, written
-    return Statement(place, keys, spelt)
+            keys[key], spellings[key] = quoted or bare, written
+    return Statement(place, keys, spellings)

@@ -16,7 +16,7 @@ from evenhand.traces.table import MOST_TITLE_LINES, Row
 _RULE = re.compile(r" *-+(?: -+)+\s*")
 _STILL_READABLE = ("jobid", "jobidraw", "state", "reservation")
 _TRES = (("alloctres",), ("reqtres",))
-_STAND_INS: dict[str, Sequence[Sequence[str]]] = {
+_ALTERNATIVES: dict[str, Sequence[Sequence[str]]] = {
     **dict.fromkeys(("submit", "start", "end"), ()),
     **dict.fromkeys(("user", "uid"), (("user",), ("uid",))),
     **dict.fromkeys(("elapsed", "elapsedraw"), (("elapsed",), ("elapsedraw",), ("start", "end"))),
@@ -27,32 +27,34 @@ _STAND_INS: dict[str, Sequence[Sequence[str]]] = {
 """The columns that a replay needs, each with the sets of others that say the same."""
 
 
-class Ruled(NamedTuple):
+class RuledHeader(NamedTuple):
     cells: list[str]
     spans: list[tuple[int, int]]
     line: int
-    """That of the rule."""
+    """The number of the line of dashes."""
 
 
-def find_ruled_header(text: str) -> Ruled | None:
+def find_ruled_header(text: str) -> RuledHeader | None:
     lines = pairwise(islice(lines_of(text), MOST_TITLE_LINES))
     for number, (above, line) in enumerate(lines, start=2):
         if _RULE.fullmatch(line):
             spans, cells = [each.span() for each in re.finditer("-+", line)], above.split()
             if len(cells) == len(spans):
-                return Ruled(list(map(_whole_heading, cells, spans)), spans, number)
+                return RuledHeader(list(map(_whole_heading, cells, spans)), spans, number)
     return None
 
 
 def _whole_heading(text: str, span: tuple[int, int]) -> str:
-    """A heading is cut too, with no mark: TimelimitRaw is TimelimitR."""
+    """The full name of a heading that sacct cut short, as it cuts TimelimitRaw to TimelimitR."""
     longer = [name for name in HEADINGS if name.startswith(text.lower())]
     is_cut = len(text) == span[1] - span[0] and text.lower() not in (*HEADINGS, "timelimit")
     return longer[0] if is_cut and len(longer) == 1 else text
 
 
-def fixed_rows(text: str, header: Ruled, headings: Sequence[Heading], source: str) -> Iterator[Row]:
-    """sacct ends a value that it cut with `+`. One that a replay can do without is left blank."""
+def fixed_rows(
+    text: str, header: RuledHeader, headings: Sequence[Heading], source: str
+) -> Iterator[Row]:
+    """The rows. A value that sacct cut short with `+` is blanked, or refused if it is needed."""
     blanked = Counter[str]()
     positions = {each.name: each.position for each in headings}
     for number, cells in _rows(text, header, source):
@@ -84,10 +86,10 @@ def _is_step(cells: dict[str, str]) -> bool:
 
 
 def _can_do_without(name: str, whole: set[str]) -> bool:
-    return name not in _STAND_INS or any(whole.issuperset(each) for each in _STAND_INS[name])
+    return name not in _ALTERNATIVES or any(whole.issuperset(each) for each in _ALTERNATIVES[name])
 
 
-def _rows(text: str, header: Ruled, source: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str, header: RuledHeader, source: str) -> Iterator[tuple[int, list[str]]]:
     own = [line.split() for line in islice(lines_of(text), header.line - 2, header.line)]
     for number, line in islice(enumerate(lines_of(text), start=1), header.line, None):
         if not line.strip() or line.split() in own:

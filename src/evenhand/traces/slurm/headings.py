@@ -7,7 +7,7 @@ from evenhand.model.resource_names import CPU
 
 CPU_HEADINGS = ("alloctres", "reqtres", "alloccpus", "ncpus", "reqcpus")
 CLOCKS = ("elapsed", "suspended", "time_limit")
-"""Those that are written like 1-02:30:00."""
+"""The columns that are written like 1-02:30:00."""
 HEADINGS = (
     *(*CPU_HEADINGS, "jobid", "jobidraw", "elapsedraw", "timelimitraw", "nnodes"),
     *("user", "uid", "account", "state", "cluster", "partition", "qos", "reservation"),

@@ -14,7 +14,10 @@ _WHOLE_JOB = r"^\d+(?:[_+]\d+|_\[.*)?$"
 
 
 def are_steps(table: FrameTable) -> pl.Series:
-    """`12.0` is job 12 as a float, or its first step. A step has no user, or follows its job."""
+    """Which rows are steps.
+
+    `12.0` may be job 12 as a float, or its first step. A step has no user, or follows its job.
+    """
     ids = table.first_of("jobid", "jobidraw")
     has_user = table.first_of("user", "uid").is_not_null()
     dotted = ids.str.contains(".", literal=True)
@@ -42,9 +45,9 @@ def job_names(table: FrameTable) -> pl.Series:
 
 
 def are_repeats(table: FrameTable, jobs: pl.DataFrame, ended: pl.Series) -> pl.Series:
-    """A job that spans two exports is in both, and may have ended only in the later.
+    """Which rows repeat another, as a job that spans two joined exports does.
 
-    Rows whose ids lost digits may be different jobs, however alike, so they all stay.
+    The copy that has ended is kept. Rows whose ids lost digits may be different jobs, so all stay.
     """
     ids = _exact(table.column("jobidraw")).fill_null(_exact(table.column("jobid")))
     given = table.first_of("jobid", "jobidraw")
@@ -71,7 +74,7 @@ def are_repeats(table: FrameTable, jobs: pl.DataFrame, ended: pl.Series) -> pl.S
 
 
 def _exact(ids: pl.Series) -> pl.Series:
-    """As sacct wrote them, or null where a spreadsheet or a narrow column dropped digits."""
+    """The ids as sacct wrote them, or null where a spreadsheet or a narrow column lost digits."""
     whole = {}
     for text in ids.filter(ids.str.contains(_EXPONENT)).unique():
         mantissa, _, power = text.lower().partition("e")

@@ -14,7 +14,7 @@ from evenhand.traces.recording import RECORD, peak_use
 
 
 def infer_machines(rows: pl.DataFrame, source: str, format: str) -> Cluster:
-    """The least that the record shows to have been there."""
+    """The smallest machines that could have held the jobs as they were recorded."""
     if rows.is_empty() or rows["start"].null_count():
         raise InputError(
             f"{source} has no jobs with start times to tell the machines from. "

@@ -31,18 +31,18 @@ _OF_A_QOS = {"priority", "usagefactor", "grptres", "maxtrespu", "maxjobspu", "ma
 Kind = Literal["association", "qos"]
 
 
-class Listed(NamedTuple):
+class ListingRow(NamedTuple):
     place: str
     kind: Kind
     cells: dict[str, str]
-    """Under headings in lower case. Empty ones are left out."""
-    spelt: dict[str, str]
+    """The cells that are not empty, by heading in lower case."""
+    spellings: dict[str, str]
     depth: int = 0
     """How far its account is indented, which is how a tree is shown."""
 
 
-def listed_rows(text: str, source: str) -> Iterator[Listed]:
-    """Several listings may follow one another. Lines before the first are passed over."""
+def listed_rows(text: str, source: str) -> Iterator[ListingRow]:
+    """The rows of each listing in the text. Lines before the first header are skipped."""
     lines = text.splitlines()
     header: _Header | None = None
     parent = "root"
@@ -58,7 +58,7 @@ def listed_rows(text: str, source: str) -> Iterator[Listed]:
 
 
 def is_listing(text: str) -> bool:
-    """Only as Slurm prints it, since a table of jobs may have such headings too."""
+    """Whether it is a listing exactly as Slurm prints it. Tables of jobs have similar headings."""
     return bool(_AS_PRINTED.search(text[:2000]))
 
 
@@ -67,16 +67,18 @@ def _key(heading: str) -> str:
     return _ALIASES.get(key, key)
 
 
-def _dumped(place: str, what: str, name: str, rest: str, parent: str) -> Iterator[Listed]:
+def _dumped(place: str, what: str, name: str, rest: str, parent: str) -> Iterator[ListingRow]:
     pairs = _DUMPED_PAIR.findall(rest.strip())
     cells = {_key(key): value.strip("'") for key, value in pairs}
-    spelt = {_key(key): key for key, _ in pairs}
+    spellings = {_key(key): key for key, _ in pairs}
     if what == "qos":
-        yield Listed(place, "qos", cells | {"name": name}, spelt)
+        yield ListingRow(place, "qos", cells | {"name": name}, spellings)
     elif what == "account":
-        yield Listed(place, "association", cells | {"account": name, "parentname": parent}, spelt)
+        yield ListingRow(
+            place, "association", cells | {"account": name, "parentname": parent}, spellings
+        )
     elif what == "user":
-        yield Listed(place, "association", cells | {"account": parent, "user": name}, spelt)
+        yield ListingRow(place, "association", cells | {"account": parent, "user": name}, spellings)
 
 
 class _Header:
@@ -105,7 +107,7 @@ class _Header:
             return [line[start:end] for start, end in self._spans]
         return next(csv.reader([line], delimiter=self._separator))
 
-    def row(self, line: str, place: str) -> Listed:
+    def row(self, line: str, place: str) -> ListingRow:
         texts = self._split(line)
         if any(each.strip() for each in texts[len(self.keys) :]):
             raise InputError(f"{place}: there are more cells than headings. Export it with -P.")
@@ -119,4 +121,4 @@ class _Header:
         # Unless it shows a tree, sacctmgr puts its columns to the right.
         is_indented = self._separator or account.endswith(" ")
         depth = len(account) - len(account.lstrip()) if is_indented else 0
-        return Listed(place, self._kind, cells, self._spelt, depth)
+        return ListingRow(place, self._kind, cells, self._spelt, depth)

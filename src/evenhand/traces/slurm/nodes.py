@@ -13,7 +13,7 @@ from evenhand.model.errors import InputError, located
 from evenhand.model.hostlist import count_hosts, expand_hosts
 from evenhand.model.machines import Cluster
 from evenhand.traces.node_list import NodeList
-from evenhand.traces.slurm.conf import Keys, is_from_scontrol, listed, statements
+from evenhand.traces.slurm.conf import Keys, is_from_scontrol, split_commas, statements
 from evenhand.traces.slurm.site import Site
 from evenhand.traces.slurm.tres import (
     gpus_of_gres,
@@ -59,7 +59,7 @@ def _add(nodes: NodeList, keys: Keys) -> None:
     )
     memory = parse_memory(keys.get("realmemory", "0")) - parse_memory(keys.get("memspeclimit", "0"))
     hosts = expand_hosts(keys["nodename"])
-    for partition in listed(keys.get("partitions")):
+    for partition in split_commas(keys.get("partitions")):
         nodes.put_in(partition, hosts)
     nodes.add(
         hosts,
@@ -67,12 +67,12 @@ def _add(nodes: NodeList, keys: Keys) -> None:
         max(memory, 0),
         gpus_of_gres(keys.get("gres")) or gpus_of_tres(parse_tres(keys.get("cfgtres"))),
         not _UNAVAILABLE.search(keys.get("state", "")),
-        listed(keys.get("features", "").lower()),
+        split_commas(keys.get("features", "").lower()),
     )
 
 
 class _Node(BaseModel):
-    """Of `scontrol show nodes --json`, and of `sinfo --json` before Slurm 23.02."""
+    """A node of `scontrol show nodes --json`, or of `sinfo --json` before Slurm 23.02."""
 
     name: str
     cpus: int
@@ -110,7 +110,7 @@ class _Range(BaseModel):
 
 
 class _Group(BaseModel):
-    """Of later `sinfo --json`: the nodes of one partition that are alike."""
+    """An entry of `sinfo --json` since Slurm 23.02: the equal nodes of one partition."""
 
     names: list[str] = Field(validation_alias=AliasPath("nodes", "nodes"))
     cpus: _Range

@@ -15,7 +15,7 @@ _FREE_TEXT = (
 )
 _NO_VALUE = "unknown|none|unlimited|partition_limit|invalid"
 _NAMES = ("user", "account", "cluster", "partition", "qos", "nodelist")
-_FORMS = {
+_PATTERNS = {
     name: re.compile(form, re.IGNORECASE)
     for form, names in {
         r"\d[\d_+.,%\[\]-]*\w*(?:\+\d+)?": "jobid jobidraw",
@@ -31,17 +31,20 @@ _FORMS = {
     }.items()
     for name in names.split()
 }
-_MOST_READINGS = 50
+_MOST_SHIFTS = 50
 
 _Shifts = tuple[int, ...]
 """For each stretch of columns, how many stray bars come before it."""
 
 
 def unquoted_rows(text: str, header: Header, source: str, read: Collection[int]) -> Iterator[Row]:
-    """A job's name and the like may hold `|` or a line break. Only the columns `read` are right."""
+    """The rows, even where a job's name or other free text holds `|` or a line break.
+
+    In such a row, only the columns at the positions `read` are reliable.
+    """
     columns = _Columns(text, header, read)
     for number, cells in _records(text, header, columns):
-        found = cells if header.width <= len(cells) <= len(header.cells) else columns.mend(cells)
+        found = cells if header.width <= len(cells) <= len(header.cells) else columns.realign(cells)
         if found is None:
             raise InputError(
                 f"{source}, line {number}: there are {len(cells)} cells, not {len(header.cells)}. "
@@ -52,20 +55,20 @@ def unquoted_rows(text: str, header: Header, source: str, read: Collection[int])
 
 def _records(text: str, header: Header, columns: "_Columns") -> Iterator[tuple[int, list[str]]]:
     first = 0
-    held: list[str] = []
+    pending: list[str] = []
     for number, line in islice(enumerate(lines_of(text), start=1), header.line, None):
         cells = _split(line)
         is_empty = not line.strip("| \t\n") or cells == header.cells
-        if is_empty and not 0 < len(held) < header.width:
+        if is_empty and not 0 < len(pending) < header.width:
             continue
-        if held and columns.runs_on(held, cells):
-            held[-1:] = [f"{held[-1]}\n{cells[0]}", *cells[1:]]
+        if pending and columns.continues(pending, cells):
+            pending[-1:] = [f"{pending[-1]}\n{cells[0]}", *cells[1:]]
             continue
-        if held:
-            yield first, held
-        first, held = number, cells
-    if held:
-        yield first, held
+        if pending:
+            yield first, pending
+        first, pending = number, cells
+    if pending:
+        yield first, pending
 
 
 def _split(line: str) -> list[str]:
@@ -73,7 +76,11 @@ def _split(line: str) -> list[str]:
 
 
 class _Columns:
-    """Free text divides them into stretches. A stray bar shifts every stretch after it."""
+    """The header's columns, as stretches between those of free text.
+
+    A stray bar in free text shifts every stretch after it. The shifts are found by matching each
+    cell against its column's pattern.
+    """
 
     def __init__(self, text: str, header: Header, read: Collection[int]) -> None:
         self._text, self._header, self._read = text, header, sorted(read)
@@ -84,26 +91,26 @@ class _Columns:
         between = (each for each in rest[:-1] if any(n in read for n in each))
         self._stretches = [first, *between, *rest[-1:]]
 
-    def runs_on(self, held: Sequence[str], following: Sequence[str]) -> bool:
-        """Whether the line break between these is in free text."""
+    def continues(self, pending: Sequence[str], following: Sequence[str]) -> bool:
+        """Whether `following` is the rest of the row `pending`, after a line break in free text."""
         width = self._header.width
-        if not self._free or len(held) <= self._free[0]:
+        if not self._free or len(pending) <= self._free[0]:
             return False
         if len(following) >= width:
-            return len(held) < width and not self._readings(following)
-        if len(held) < width or not self._readings(held):
+            return len(pending) < width and not self._possible_shifts(following)
+        if len(pending) < width or not self._possible_shifts(pending):
             return True
         starts_with_id = self._names[0] in ("jobid", "jobidraw")
         is_no_row = not following[0][:1].isdigit() if starts_with_id else len(following) == 1
         return width - 1 in self._free and is_no_row
 
-    def mend(self, cells: Sequence[str]) -> list[str] | None:
+    def realign(self, cells: Sequence[str]) -> list[str] | None:
         """The row without its stray bars, unless it can be read in several ways."""
         extra = len(cells) - len(self._names)
         if extra < 0 or not self._free:
             return None
         is_plain = len(self._stretches) == 2 and not any("\n" in cell for cell in cells)
-        options = [(0, extra)] if is_plain else self._readings(cells)
+        options = [(0, extra)] if is_plain else self._possible_shifts(cells)
         rows = {
             tuple(row[n] for n in self._read): row
             for row in (self._shifted(cells, shifts) for shifts in options)
@@ -115,20 +122,20 @@ class _Columns:
             return found[0]
         if len(found) > 1:
             found = [row for row in found if self._named(row) <= self._names_in_whole_rows]
-        return found[0] if len(found) == 1 and len(options) < _MOST_READINGS else None
+        return found[0] if len(found) == 1 and len(options) < _MOST_SHIFTS else None
 
-    def _readings(self, cells: Sequence[str]) -> list[_Shifts]:
+    def _possible_shifts(self, cells: Sequence[str]) -> list[_Shifts]:
         extra = max(len(cells) - len(self._names), 0)
         found: list[_Shifts] = [(0,)] if self._fits(cells, self._stretches[0], 0) else []
         for number, stretch in enumerate(self._stretches[1:], start=2):
             options = [extra] if number == len(self._stretches) else range(extra + 1)
             fitting = [shift for shift in options if self._fits(cells, stretch, shift)]
             longer = ((*each, n) for each in found for n in fitting if n >= each[-1])
-            found = list(islice(longer, _MOST_READINGS))
+            found = list(islice(longer, _MOST_SHIFTS))
         return found
 
     def _fits(self, cells: Sequence[str], stretch: range, shift: int) -> bool:
-        forms = ((_FORMS.get(self._names[n]), n + shift) for n in stretch)
+        forms = ((_PATTERNS.get(self._names[n]), n + shift) for n in stretch)
         return all(form.fullmatch(cells[n].strip()) for form, n in forms if form)
 
     def _shifted(self, cells: Sequence[str], shifts: _Shifts) -> list[str]:
@@ -139,7 +146,7 @@ class _Columns:
 
     def _count_values(self, row: Sequence[str]) -> int:
         cells = zip(self._names, row, strict=True)
-        return sum(bool(cell) for name, cell in cells if name in _FORMS and name not in _NAMES)
+        return sum(bool(cell) for name, cell in cells if name in _PATTERNS and name not in _NAMES)
 
     def _is_step(self, row: Sequence[str]) -> bool:
         return "jobid" in self._names and "." in row[self._names.index("jobid")]

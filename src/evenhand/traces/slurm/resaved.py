@@ -20,12 +20,12 @@ _DAY, _SERIAL_OF_1970 = 86_400, 25_569
 
 
 def as_exported(table: FrameTable) -> FrameTable:
-    """Any table's `1,024` or `45372.375` is in doubt, but sacct writes no fractions."""
+    """Undo a spreadsheet's `1,024` and `45372.375`. This is safe, as sacct writes no fractions."""
     return replace(table, cells=table.cells.with_columns(*_ungrouped(table), *_from_days(table)))
 
 
 def _ungrouped(table: FrameTable) -> Iterator[pl.Series]:
-    """`4.000` alone may be 4, so another cell must show that the mark groups thousands."""
+    """The whole-number columns without thousands separators. `4.000` alone may mean 4."""
     columns = [table.column(name) for name in _WHOLE if name in table]
     odd = {text for each in columns for text in table.distinct(each.name, r"\D")}
     for mark in _GROUPING_MARKS:
@@ -37,7 +37,7 @@ def _ungrouped(table: FrameTable) -> Iterator[pl.Series]:
 
 
 def _from_days(table: FrameTable) -> Iterator[pl.Series]:
-    """A spreadsheet keeps a date as a day's number, and a time as a part of a day."""
+    """The columns that a spreadsheet saved as day numbers or parts of a day, in seconds."""
 
     def days(name: str) -> pl.Series:
         return table.column(name).str.replace(",", ".").cast(pl.Float64, strict=False)

@@ -20,8 +20,8 @@ from evenhand.traces.slurm.inferred import infer_machines
 from evenhand.traces.slurm.resaved import as_exported
 from evenhand.traces.slurm.tres import request_of
 
-_NOTHING = ("unknown", "none", "none assigned", "unlimited", "partition_limit", "invalid")
-_MAY_BE_NOTHING = ("start", "end", "eligible", "nodelist", "time_limit", "timelimitraw", "elapsed")
+_NULL_WORDS = ("unknown", "none", "none assigned", "unlimited", "partition_limit", "invalid")
+_NULLABLE = ("start", "end", "eligible", "nodelist", "time_limit", "timelimitraw", "elapsed")
 _RUNNING, _WAITING, _NO_END = "still running", "still waiting", "no end recorded"
 _AMOUNTS = (*CPU_HEADINGS, "nnodes", "allocnodes", "reqnodes", "reqmem", "allocgres", "reqgres")
 _REQUEST: dict[str, pl.DataType] = {
@@ -36,15 +36,15 @@ _REQUEST: dict[str, pl.DataType] = {
 
 
 def read_sacct(records: FrameTable, format: str = "sacct") -> Recording:
-    """One job for each run, so a requeued job has several."""
+    """Read a table of sacct. Each run is a job, so a requeued job appears several times."""
     if missing := missing_columns(records.columns):
         raise InputError(
             f"{records.source}: this looks like sacct's output, but lacks {', '.join(missing)}. "
             "Add to its --format, or name another table's columns with --map."
         )
     table = records.filter(~are_steps(records))
-    steps, status = len(records) - len(table), _unless_ended(table)
-    table = as_exported(_in_plain_spellings(table))
+    steps, status = len(records) - len(table), _status(table)
+    table = as_exported(_normalized(table))
     table = table.with_users(status.is_null() | (status == _RUNNING))
     jobs = _jobs(table, status)
     is_final = ~status.is_in([_RUNNING, _WAITING, _NO_END]).fill_null(False)
@@ -104,38 +104,39 @@ def _jobs(table: FrameTable, status: pl.Series) -> pl.DataFrame:
     )
 
 
-def _unless_ended(table: FrameTable) -> pl.Series:
+def _status(table: FrameTable) -> pl.Series:
     """What each job was doing at the export, or null if it had run to an end."""
 
-    def is_nothing(name: str) -> pl.Series:
+    def is_null(name: str) -> pl.Series:
         words = table.column(name).str.to_lowercase()
-        return words.is_in(_NOTHING).fill_null(name in table and name != "nodelist")
+        return words.is_in(_NULL_WORDS).fill_null(name in table and name != "nodelist")
 
     state = table.column("state").str.to_uppercase().str.extract(r"^([A-Z_]+)").fill_null("")
     no_time = ~table.first_of("elapsedraw", "elapsed").str.contains("[1-9]").fill_null(
         table.column("start") != table.column("end")
     )
-    unstarted = is_nothing("start") | is_nothing("nodelist")
+    unstarted = is_null("start") | is_null("nodelist")
     if "nodelist" not in table:
         unstarted |= state.is_in(["CANCELLED", "CA", "REVOKED", "DEADLINE"]) & no_time
     return pl.select(
-        pl.when(state.is_in(["PENDING", "PD"]) | (unstarted & is_nothing("end") & (state == "")))
+        pl.when(state.is_in(["PENDING", "PD"]) | (unstarted & is_null("end") & (state == "")))
         .then(pl.lit(_WAITING))
         .when(unstarted)
         .then(pl.lit("ended before it started"))
         .when(state.is_in(["RUNNING", "R", "SUSPENDED", "S"]))
         .then(pl.lit(_RUNNING))
-        .when(is_nothing("end") & state.is_in(["", "COMPLETING", "CG", "CONFIGURING", "CF"]))
+        .when(is_null("end") & state.is_in(["", "COMPLETING", "CG", "CONFIGURING", "CF"]))
         .then(pl.lit(_RUNNING))
-        .when(is_nothing("end"))
+        .when(is_null("end"))
         .then(pl.lit(_NO_END))
     ).to_series()
 
 
-def _in_plain_spellings(table: FrameTable) -> FrameTable:
+def _normalized(table: FrameTable) -> FrameTable:
+    """The table with sacct's words for no value blanked, and its times in one form."""
     cells = table.cells.with_columns(
-        pl.when(~pl.col(name).str.to_lowercase().is_in(_NOTHING)).then(name)
-        for name in _MAY_BE_NOTHING
+        pl.when(~pl.col(name).str.to_lowercase().is_in(_NULL_WORDS)).then(name)
+        for name in _NULLABLE
         if name in table
     )
     if "elapsedraw" in table:
@@ -151,7 +152,7 @@ def _in_plain_spellings(table: FrameTable) -> FrameTable:
 
 
 def _requests(table: FrameTable) -> pl.DataFrame:
-    """Each distinct request is read once."""
+    """Each row's request. Equal ones are parsed once."""
     names = [name for name in _AMOUNTS if name in table]
     if "nodelist" in table and not {"alloctres", "nnodes", "allocnodes"} & {*names}:
         names.append("nodelist")

@@ -13,7 +13,7 @@ from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.traces.delimited import lines_of
 from evenhand.traces.node_list import NodeList
-from evenhand.traces.slurm.conf import listed
+from evenhand.traces.slurm.conf import split_commas
 from evenhand.traces.slurm.tres import gpus_of_gres, parse_memory
 from evenhand.traces.table import MOST_TITLE_LINES, SUM
 
@@ -73,8 +73,10 @@ def read_sinfo(text: str, header: SinfoHeader, source: str) -> Cluster:
                 future.update(hosts)
             else:
                 features = cells.get("AVAIL_FEATURES") or cells.get("FEATURES", "")
-                nodes.add(hosts, *size, not _UNAVAILABLE.search(state), listed(features.lower()))
-                for partition in listed(cells.get("PARTITION")):
+                nodes.add(
+                    hosts, *size, not _UNAVAILABLE.search(state), split_commas(features.lower())
+                )
+                for partition in split_commas(cells.get("PARTITION")):
                     nodes.put_in(partition.removesuffix("*"), hosts)
         memory_may_be_cut |= _LONG_FORMAT in header.text and len(cells["MEMORY"]) == 6
     nodes.skipped["not yet installed"] = len(future)
@@ -132,7 +134,7 @@ def _fitted(cells: list[str], line: str, header: SinfoHeader) -> Sequence[str]:
 
 
 def _padded_cells(line: str, header: SinfoHeader) -> list[str] | None:
-    """`--Format` puts nothing between a full cell and the next."""
+    """The cells by the header's positions, since `--Format` puts no space after a full cell."""
     starts = [each.start() for each in re.finditer(r"\S+", header.text)]
     cells = [line[start:end] for start, end in pairwise([*starts, len(line)])]
     if "  " not in header.text or any(cell.strip() and cell[0].isspace() for cell in cells):

@@ -14,7 +14,7 @@ from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.model.slurm_config import SlurmConfig
 from evenhand.model.units import exact_amount, parse_slurm_time
 from evenhand.traces.slurm.carried import Carried, is_set, resource_named
-from evenhand.traces.slurm.conf import Statement, listed
+from evenhand.traces.slurm.conf import Statement, split_commas
 from evenhand.traces.slurm.tres import MEGABYTE, parse_memory, parse_whole
 
 _WEIGHTS = {
@@ -32,17 +32,20 @@ _PERIODS = {
 _WEIGHT = re.compile(r"(.+)=(-?[0-9]*\.?[0-9]+(?:e-?[0-9]{1,2})?)\.?([kmgtp]?)b?")
 _BACKFILL_UNITS = {"bf_interval": "s", "bf_window": "m"}
 _NEVER_FADES = "36500d"
-# The settings that change who runs when, or what happens round a job.
-_OF_SCHEDULING = re.compile(
+# Settings worth reporting as lost: they change who runs when, or run before or after a job.
+_AFFECTS_SCHEDULING = re.compile(
     "priority|preempt(type|mode)|topologyplugin|licenses|jobsubmitplugins|fairsharedamp"
     "|(task|srun)?(pro|epi)log(slurmctld)?$|maxmemper|defmempernode|overtimelimit|suspendprogram"
 )
-_AS_USUAL = {"fairsharedampeningfactor": "1", "state": "up", "topologyplugin": "topology/default"}
+_DEFAULTS = {"fairsharedampeningfactor": "1", "state": "up", "topologyplugin": "topology/default"}
 _DESCRIBE_A_PARTITION = {"partitionname", "totalcpus", "totalnodes", "tres", "hidden", "nodesets"}
 
 
 class Site:
-    """A key is taken out of its statement as it is carried over, and those left are lost."""
+    """A site's nodes, partitions and settings.
+
+    `carried` translates the keys that it knows, and reports the others as lost.
+    """
 
     def __init__(self, statements: Iterable[Statement]) -> None:
         found = list(statements)
@@ -63,19 +66,19 @@ class Site:
     def _hosts_by(self, key: str) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for node, hosts in self._hosts:
-            for name in listed(node.keys.get(key)):
+            for name in split_commas(node.keys.get(key)):
                 found.setdefault(name.lower() if key == "features" else name, []).extend(hosts)
         return found
 
     @cached_property
     def partitions(self) -> dict[str, list[str]]:
-        """Each one's nodes. `ALL` stays as it is where no nodes are listed."""
+        """Each partition's nodes. `ALL` is not expanded if the file lists no nodes."""
         features = self._hosts_by("features")
         sets = {ALL: [host for _, hosts in self._hosts for host in hosts] or [ALL]}
         found = self._hosts_by("partitions")
         for each in [*self._sets, *self._partitions]:
             with located(each.place):
-                names = expand_hosts(",".join(listed(each.keys.get("nodes"))))
+                names = expand_hosts(",".join(split_commas(each.keys.get("nodes"))))
             hosts = [h for n in names for h in sets.get(ALL if n.upper() == ALL else n, [n])]
             if each.kind == "nodeset":
                 having = features.get(each.keys.get("features", "").lower(), [])
@@ -88,7 +91,7 @@ class Site:
         return self._settings[key].keys[key] if key in self._settings else None
 
     def rules_for_replay(self, source: str) -> dict[str, Any]:
-        """What a replay takes from a cluster's file by itself. It can do without."""
+        """The settings that a replay takes from a cluster's file, or none if any cannot be read."""
         try:
             rules = self.carried().rules
             validated(SlurmConfig, rules.get("slurm", {}), source)
@@ -119,27 +122,27 @@ class Site:
         return carried
 
     def _carry_settings(self, carried: Carried) -> None:
-        left = {key: each.keys[key] for key, each in self._settings.items()}
-        if left.pop("prioritytype", "").lower() == "priority/basic":
-            left = {key: value for key, value in left.items() if not key.startswith("priority")}
-        if left.get("schedulertype", "").lower() == "sched/builtin":
+        unread = {key: each.keys[key] for key, each in self._settings.items()}
+        if unread.pop("prioritytype", "").lower() == "priority/basic":
+            unread = {key: value for key, value in unread.items() if not key.startswith("priority")}
+        if unread.get("schedulertype", "").lower() == "sched/builtin":
             carried.put(("slurm", "backfill"), False)
-        for key, value in left.items():
+        for key, value in unread.items():
             statement = self._settings[key]
-            with located(f"{statement.place}, {statement.spelt[key]}"):
+            with located(f"{statement.place}, {statement.spellings[key]}"):
                 is_carried = _carry_setting(key, value, carried)
-            if not is_carried and _OF_SCHEDULING.match(key) and _is_unusual(key, value):
-                carried.lose(f"{statement.spelt[key]}={value}")
+            if not is_carried and _AFFECTS_SCHEDULING.match(key) and _is_unusual(key, value):
+                carried.lose(f"{statement.spellings[key]}={value}")
 
 
 def _is_unusual(key: str, value: str) -> bool:
-    return is_set(value) and value.lower() != _AS_USUAL.get(key)
+    return is_set(value) and value.lower() != _DEFAULTS.get(key)
 
 
 def _carry_setting(key: str, value: str, carried: Carried) -> bool:
     if key in _PERIODS and value:
         seconds = parse_slurm_time(value)
-        carried.put(("slurm", _PERIODS[key]), _spelt(seconds) if seconds else _NEVER_FADES)
+        carried.put(("slurm", _PERIODS[key]), _exact_duration(seconds) if seconds else _NEVER_FADES)
     elif not is_set(value):
         pass
     elif key in _WEIGHTS:
@@ -151,13 +154,13 @@ def _carry_setting(key: str, value: str, carried: Carried) -> bool:
     elif key == "priorityfavorsmall":
         carried.put(("slurm", "favor_small"), True)
     elif key == "priorityflags":
-        for flag in listed(value.upper()):
+        for flag in split_commas(value.upper()):
             if flag == "NO_FAIR_TREE":
                 carried.put(("slurm", "fair_tree"), False)
             elif flag != "FAIR_TREE":
                 carried.lose(f"PriorityFlags={flag}")
     elif key == "schedulerparameters":
-        _carry_parameters(listed(value), carried)
+        _carry_parameters(split_commas(value), carried)
     elif key in ("defmempercpu", "defmempergpu"):
         carried.put([f"memory_per_{key[-3:]}"], exact_amount(parse_memory(value), True))
     elif key == "defcpupergpu":
@@ -183,27 +186,27 @@ def _carry_parameters(parameters: list[str], carried: Carried) -> None:
 
 
 def _carry_partition(statement: Statement, carried: Carried) -> dict[str, float]:
-    """Returns its billing weights."""
-    left = {k: v for k, v in statement.keys.items() if k not in (*_DESCRIBE_A_PARTITION, "nodes")}
+    """Translate one partition, and return its billing weights."""
+    unread = {k: v for k, v in statement.keys.items() if k not in (*_DESCRIBE_A_PARTITION, "nodes")}
     name = statement.keys["partitionname"]
     own, priority = ("partitions", name), ("slurm", "partitions", name)
-    if left.pop("default", "").lower() in ("yes", "true", "1"):
+    if unread.pop("default", "").lower() in ("yes", "true", "1"):
         carried.put((*own, "default"), True)
     for key, ours in ("defaulttime", "default_time_limit"), ("maxtime", "max_time_limit"):
-        if is_set(limit := left.pop(key, "")) and (seconds := parse_slurm_time(limit)):
-            carried.put((*own, ours), _spelt(seconds))
-    if is_set(accounts := left.pop("allowaccounts", "")):
-        carried.put((*own, "teams"), listed(accounts.lower()))
-    both = left.pop("priority", "1")
+        if is_set(limit := unread.pop(key, "")) and (seconds := parse_slurm_time(limit)):
+            carried.put((*own, ours), _exact_duration(seconds))
+    if is_set(accounts := unread.pop("allowaccounts", "")):
+        carried.put((*own, "teams"), split_commas(accounts.lower()))
+    both = unread.pop("priority", "1")
     for key, ours in ("priorityjobfactor", "job_factor"), ("prioritytier", "tier"):
-        if (number := parse_whole(left.pop(key, both))) != 1:
+        if (number := parse_whole(unread.pop(key, both))) != 1:
             carried.put((*priority, ours), number)
-    if is_set(qos := left.pop("qos", "")):
+    if is_set(qos := unread.pop("qos", "")):
         carried.put((*priority, "qos"), qos.lower())
-    billing = _by_resource(left.pop("tresbillingweights", ""), "TRESBillingWeights", carried)
-    for key, value in left.items():
+    billing = _by_resource(unread.pop("tresbillingweights", ""), "TRESBillingWeights", carried)
+    for key, value in unread.items():
         if _is_unusual(key, value):
-            carried.lose(f"{statement.spelt[key]}={value}", f"the partition {name}")
+            carried.lose(f"{statement.spellings[key]}={value}", f"the partition {name}")
     return billing
 
 
@@ -217,9 +220,9 @@ def _carry_billing(billings: list[dict[str, float]], carried: Carried) -> None:
 
 
 def _by_resource(text: str, key: str, carried: Carried) -> dict[str, float]:
-    """Slurm bills memory by the megabyte unless a unit follows, and evenhand by the G."""
+    """Weights such as `CPU=1,Mem=0.25G`. Slurm bills memory by the M by default, evenhand by G."""
     weights: dict[str, float] = {}
-    for entry in listed(text):
+    for entry in split_commas(text):
         if not (match := _WEIGHT.fullmatch(entry.lower())):
             raise InputError(f"{entry!r:.80} is not a weight. Write it like CPU=1.0,Mem=0.25G.")
         if match[2].startswith("-"):
@@ -237,7 +240,7 @@ def _by_resource(text: str, key: str, carried: Carried) -> dict[str, float]:
     return weights
 
 
-def _spelt(seconds: float) -> str:
+def _exact_duration(seconds: float) -> str:
     size, unit = next(
         u for u in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if not int(seconds) % u[0]
     )

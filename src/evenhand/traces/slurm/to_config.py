@@ -12,7 +12,7 @@ from evenhand.model.errors import InputError
 from evenhand.traces.slurm.associations import carry_associations, carry_qos
 from evenhand.traces.slurm.carried import Carried
 from evenhand.traces.slurm.conf import Statement, is_conf, statements
-from evenhand.traces.slurm.listings import Listed, listed_rows
+from evenhand.traces.slurm.listings import ListingRow, listed_rows
 from evenhand.traces.slurm.site import Site
 from evenhand.traces.sources import Source
 
@@ -20,8 +20,8 @@ _ORDER = "features", "partitions", "slurm", "teams", "users"
 
 
 def carry_site(paths: Sequence[Path]) -> Carried:
-    said: list[Statement] = []
-    rows: list[Listed] = []
+    settings: list[Statement] = []
+    rows: list[ListingRow] = []
     for path in paths:
         text = Source(path, "machines").text
         own = list(listed_rows(text, str(path)))
@@ -32,8 +32,8 @@ def carry_site(paths: Sequence[Path]) -> Carried:
                 "or `qos`, or of `sshare -a -P`."
             )
         rows += own
-        said += statements(text, path) if is_conf(text) else ()
-    site = Site(said)
+        settings += statements(text, path) if is_conf(text) else ()
+    site = Site(settings)
     carried, enforced = site.carried(), site.setting("accountingstorageenforce")
     with_limits = enforced is None or any(w in enforced.lower() for w in ("limits", "safe", "all"))
     associations = [row for row in rows if row.kind == "association"]

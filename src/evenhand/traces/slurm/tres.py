@@ -29,7 +29,7 @@ class Request(NamedTuple):
 
 
 def parse_count(text: str) -> float:
-    """sacct shortens 1,024 to 1K."""
+    """A count, which sacct may shorten from 1,024 to 1K."""
     return parse_amount(text).value
 
 
@@ -56,13 +56,13 @@ def parse_tres(text: str | None) -> dict[str, float]:
 
 
 def gpus_of_tres(tres: Mapping[str, float]) -> Counter[str]:
-    """By model, with "" for those of no stated model. `gres/gpu` is the total of all."""
+    """The GPUs by model, with "" for no stated model. `gres/gpu` is the total of all models."""
     typed = {n.split(":", 1)[1]: int(c) for n, c in tres.items() if n.startswith("gres/gpu:")}
     return +Counter({**typed, "": int(tres.get("gres/gpu", 0)) - sum(typed.values())})
 
 
 def gpus_of_gres(text: str | None) -> Counter[str]:
-    """The same, from a list such as `gpu:a100:4(S:0-1),mps:400`."""
+    """The GPUs by model, from a list such as `gpu:a100:4(S:0-1),mps:400`."""
     gpus = Counter[str]()
     for entry in re.sub(r"\([^()]*\)", "", text or "").lower().split(","):
         name, *parts = entry.strip().removeprefix("gres:").removeprefix("gres/").split(":")
@@ -107,7 +107,7 @@ def _models(gpus: Counter[str]) -> str | None:
 
 
 def _requested_memory(cells: Mapping[str, str | None], nodes: int, cpus: float) -> float:
-    """`c` is for each CPU and `n` for each node. Since Slurm 21.08 it is the job's total."""
+    """The job's total from ReqMem. Before 21.08 it ends in `c` (per CPU) or `n` (per node)."""
     text = (cells.get("reqmem") or "0").lower().rstrip("?")
     if re.fullmatch(r"9223372\d{12}m?[cn]?", text) and int(text[:19]) > _PER_CPU_IN_64_BITS:
         return (int(text[:19]) - _PER_CPU_IN_64_BITS) * MEGABYTE * cpus

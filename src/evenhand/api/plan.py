@@ -16,6 +16,7 @@ from evenhand.api.inputs import (
     load_duration,
     load_policy,
 )
+from evenhand.api.pairs import parse_pairs
 from evenhand.api.trace_options import TraceOptions
 from evenhand.engine.policy import Policy
 from evenhand.model.errors import InputError, suggest
@@ -47,9 +48,10 @@ Settings = str | Sequence[str] | Mapping[str, str | float]
 
 @dataclass(frozen=True)
 class Plan(Outcome):
-    """`counts` has the answer for each kind, and `count` has it if there is only one.
+    """The result of `plan`.
 
-    If nothing meets the target they are None, and `reason` says why.
+    `counts` has the answer for each kind, and `count` has it if there is only one. If nothing
+    meets the target they are None, and `reason` says why.
     """
 
     count: int | None
@@ -101,8 +103,8 @@ def plan(
     """Find the fewest machines of the kind `vary` with which `jobs` meet `target`.
 
     `vary` names a row of the machines table, or a machine of a node list. `target` is such as
-    `"p95=2h"` or `{"mean": "10m", "max": "1d"}`, and must hold in most of the unmoved replay and
-    its `repeats`, with nothing dropped. With several kinds, each needs one of `prices`, and the
+    `"p95=2h"` or `{"mean": "10m", "max": "1d"}`, and must hold, with no task dropped, in most of
+    the first replay and its `repeats`. With several kinds, each needs one of `prices`, and the
     result has the cheapest machines to add. The other arguments are those of `simulate`.
     """
     names = [vary] if isinstance(vary, str) else list(vary)
@@ -113,9 +115,11 @@ def plan(
     trace = TraceOptions(
         jobs, Layout.of(columns, mapping), events, load, since, until, cold=cold, any_gpu=any_gpu
     )
-    workload, (machines,), timed = trace.read([cluster])
+    workload, (machines,), timed_events = trace.read([cluster])
     check_config(settings, workload, [rules])
-    variants = Variants(workload, machines, rules, settings, timed, kinds_named(machines, names))
+    variants = Variants(
+        workload, machines, rules, settings, timed_events, kinds_named(machines, names)
+    )
 
     with Workers(workload.tasks.height) as workers:
         setups = variants.setup(variants.now), variants.ample
@@ -185,14 +189,9 @@ def _search(trials: Trials, variants: Variants, prices: Sequence[float]) -> Foun
 def _pairs(given: Settings, option: str, example: str) -> dict[str, str]:
     if isinstance(given, Mapping):
         return {name: str(value) for name, value in given.items()}
-    pairs: dict[str, str] = {}
-    for entry in [given] if isinstance(given, str) else given:
-        name, _, value = map(str.strip, entry.rpartition("="))
-        if not (name and value):
-            raise InputError(f"{option} {entry}: write a name and a value, such as {example}.")
-        if pairs.setdefault(name, value) != value:
-            raise InputError(f"{option} gives {name} twice. Keep one.")
-    return pairs
+    entries = [given] if isinstance(given, str) else given
+    hint = f"a name and a value, such as {example}"
+    return parse_pairs(entries, option, hint, at_last_equals=True)
 
 
 def _target(given: Settings) -> dict[str, Seconds]:
@@ -206,7 +205,7 @@ def _target(given: Settings) -> dict[str, Seconds]:
 
 
 def _prices(given: Settings, names: Sequence[str]) -> list[float]:
-    """In the order of `names`, or none."""
+    """The prices in the order of `names`. A single kind may have none."""
     if not names:
         raise InputError("--vary is missing. Name a row of the machines table.")
     _KINDS.check(len(names), "--vary")

@@ -16,7 +16,13 @@ from evenhand.report.verdicts import (
     span_of,
     user_name,
 )
-from evenhand.report.wording import full_duration, full_number, listed, rough_duration
+from evenhand.report.wording import (
+    full_duration,
+    full_number,
+    listed,
+    rough_duration,
+    skipped_lines,
+)
 
 _NEIGHBOURS = 3
 _CLOSEST = 3
@@ -48,7 +54,7 @@ def describe_target(found: Outcome) -> str:
 
 
 def purchase(found: Outcome, trial: Trial) -> str:
-    """What it has beyond today's machines."""
+    """The trial's machines beyond today's, such as `+2 large`."""
     more = {name: count - found.now.counts[name] for name, count in trial.counts.items()}
     return ", ".join(f"{count:+,} {name}" for name, count in more.items() if count) or "today's"
 
@@ -98,7 +104,7 @@ def _result(found: Outcome, trial: Trial) -> str:
 
 
 def why_not(found: Outcome) -> Iterator[str]:
-    """A headline, and then the details."""
+    """Why no choice meets the target: a headline, and then the details."""
     names = listed(list(found.now.counts), len(found.now.counts))
     choice = f"{'count' if len(found.now.counts) == 1 else 'mix'} of {names}"
     if found.unplaceable:
@@ -163,7 +169,9 @@ def plan_caveats(found: Outcome) -> list[str]:
     if found.repeats:
         method = (
             f"Waits are medians over up to {describe_repeats(found.repeats, found.moved_by)}. "
-            "They stop once the outcome is certain."
+            "A choice is not replayed again once its outcome is certain."
         )
-    skipped = [f"Today's cluster: {line}" for line in left_out(found._today.summary)]
-    return [*skipped, method, f"The policy is {found._today.label}."]
+    today = found._today.summary
+    skipped = skipped_lines(today.jobs.skipped)
+    unfinished = [f"Today's cluster: {line}" for line in left_out(today) if line not in skipped]
+    return [*skipped, *unfinished, method, f"The policy is {found._today.label}."]

@@ -78,6 +78,36 @@ def test_why_shows_the_levels_of_the_teams_that_decide():
     assert lab.why(first).levels == []
 
 
+def test_why_gives_no_levels_where_they_tie():
+    lab = Lab("balanced", {"cpu": 1}, teams={"a": {"members": ["ana"]}, "b": {"members": ["ben"]}})
+    lab.submit("cy", cpu=1, limit=HOUR)
+    lab.decide()
+    lab.submit("ben", cpu=1, limit=HOUR)
+    why = lab.why(lab.submit("ana", cpu=1, limit=HOUR))
+    assert (why.users_ahead, why.levels) == (["ben"], [])
+
+
+def test_why_gives_no_levels_for_the_first_in_line():
+    lab = Lab("balanced", {"cpu": 4}, teams={"a": {"members": ["ana"]}, "b": {"members": ["ben"]}})
+    lab.submit("ana", cpu=1, limit=HOUR)
+    lab.submit("cy", cpu=3, limit=30 * DAY)
+    lab.decide()
+    lab.submit("ben", cpu=4, limit=HOUR)
+    why = lab.why(lab.submit("ana", cpu=1, limit=HOUR))
+    assert (why.place, why.levels) == (1, [])
+
+
+def test_why_gives_no_levels_where_the_higher_goes_first():
+    teams = {"a": {"members": ["ana"]}, "b": {"members": ["ben"]}}
+    lab = Lab("balanced", {"cpu": 4, "gpu": 1}, teams=teams)
+    lab.submit("cy", gpu=1, limit=DAY)
+    lab.submit("ben", cpu=3, limit=HOUR)
+    lab.decide()
+    lab.submit("ben", cpu=2, limit=HOUR)
+    why = lab.why(lab.submit("ana", gpu=1, limit=HOUR))
+    assert (why.users_ahead, why.levels) == (["ben"], [])
+
+
 @pytest.mark.parametrize("policy", ["balanced", "easy"])
 def test_a_guarantee_is_kept(policy):
     kept = 0

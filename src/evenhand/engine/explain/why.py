@@ -13,6 +13,7 @@ from evenhand.engine.explain.kept import reserve_as_a_cycle_would
 from evenhand.engine.policies.candidates import Waiting
 from evenhand.engine.state import dump
 from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.numbers import rounded
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
 from evenhand.engine.state.users import Team, User
@@ -59,7 +60,8 @@ class Question:
         copy = self._copy()
         state, task = copy.state, copy.state.tasks[task_id]
         state.catch_up(now)
-        quota, levels = state.quota_block(task, now), _levels(copy, task, now)
+        quota = state.quota_block(task, now)
+        levels = _levels(copy, task, now) if place > 1 else []
         reserve_as_a_cycle_would(copy, now, task)
         lane = task.user.lanes.get(task.shape)
         blockers = _blockers(state, task, now, name_of)
@@ -156,7 +158,10 @@ def _place(engine: Engine, task: Task, line: Line) -> tuple[int, int, list[str]]
 
 
 def _levels(engine: Engine, task: Task, now: Seconds) -> list[Level]:
-    """Of the two branches at which the tree puts another user first, if either is a team."""
+    """The levels that put another user first, where their branch and the task's part.
+
+    Empty unless one of the two branches is a team and the other user's level is really lower.
+    """
     state, order = engine.state, engine.cycle.order
     waiting = Waiting(state)
     first = order.choose(waiting, now) if state.keeps_history and state.site is None else None
@@ -166,6 +171,9 @@ def _levels(engine: Engine, task: Task, now: Seconds) -> list[Level]:
     if not any(isinstance(each, Team) for each in branches):
         return []
     levels = order.teams.levels(waiting.lanes(), now)
+    theirs, ours = (rounded(levels[each]) for each in branches)
+    if theirs >= ours:
+        return []
     return [
         Level(each.name or "", "team" if isinstance(each, Team) else "user", levels[each])
         for each in branches

@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from evenhand.engine.core import Engine
 from evenhand.engine.policy import POLICIES
 from tests.engine.lab import Lab
 
@@ -94,7 +95,8 @@ def test_random_edits_keep_every_index_and_survive_a_dump(policy):
     for _ in range(150):
         lab.submit(draw.choice(["ana", "ben", "cy"]), lasts=draw.uniform(60, HOUR), **request())
         edit(lab, draw.choice(engine.tasks_of(None)), draw.randint(-2, 2), **request())
-        copy = engine.copy(lab.now, json.loads(json.dumps(engine.dump(lab.now))))
+        copy = Engine(engine.state.cluster, engine.policy, engine.config)
+        copy.load(json.loads(json.dumps(engine.dump(lab.now))), lab.now)
         seen = len(lab.log)
         lab.decide()
         assert copy.decide(lab.now) == [decision for _, decision in lab.log[seen:]]

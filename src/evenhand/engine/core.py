@@ -299,10 +299,8 @@ class Engine:
         tables["decided"] = [(self._decided,)]
         if spare is not None:
             tables.update(_as_spare_work(dump.everything(spare.state, now)))
-            tables["placed"], tables["evict_at"] = (
-                [(id,) for id in spare.placed],
-                [(spare.evict_at,)],
-            )
+            tables["placed"] = [(id,) for id in spare.placed]
+            tables["evict_at"] = [(spare.evict_at,)]
         return tables
 
     def load(self, tables: Tables, now: Seconds) -> None:
@@ -316,12 +314,6 @@ class Engine:
             spare.evict_at = tables["evict_at"][0][0]
         self._decided = tables["decided"][0][0] if "decided" in tables else now
         self._use(state, spare)
-
-    def copy(self, now: Seconds, tables: Tables | None = None) -> Engine:
-        """An engine with these machines and rules, and this state unless another is given."""
-        engine = Engine(self.state.cluster, self.state.policy, self.state.config)
-        engine.load(self.dump(now) if tables is None else tables, now)
-        return engine
 
     def memory(self) -> Tables:
         """The part of a dump that a driver could not work out from its own record of the tasks."""
@@ -361,9 +353,7 @@ class Engine:
         longest = house_rules.longest_allowed(self.config, record.shape.demand)
         if (limit or math.inf) > max(longest, record.shape.need.time_limit):
             return f"the max_time_limit is {format_duration(longest)}"
-        return (
-            None if state is not self.state else edits.objection_to_limit(state, record, limit, now)
-        )
+        return edits.objection_to_limit(state, record, limit, now) if state is self.state else None
 
     def count_waiting(self) -> int:
         placed = 0 if self.spare is None else len(self.spare.placed)

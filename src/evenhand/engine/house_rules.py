@@ -4,6 +4,7 @@ They apply only then, so a change to them strands no task that is already waitin
 """
 
 import math
+from collections import Counter
 
 from evenhand.engine.state.state import State
 from evenhand.engine.tasks import ANYWHERE, Demand
@@ -77,11 +78,8 @@ def _open_partitions(
         for name, each in partitions.items()
         if not (each.users or each.teams) or user in each.users or teams.intersection(each.teams)
     ]
-    defaults = [name for name in usable if partitions[name].default]
-    has_default = any(each.default for each in partitions.values())
-    chosen = (
-        [name for name in usable if name in named] if named else defaults if has_default else usable
-    )
+    wanted = named or [name for name, each in partitions.items() if each.default] or usable
+    chosen = [name for name in usable if name in wanted]
     if not chosen:
         which = f"the partition {named[0]!r}" if named else "the default partition"
         fix = f"Name one of: {', '.join(usable)}." if usable else "Ask an admin."
@@ -97,9 +95,8 @@ def _within_time(
     longest = max(most for _, most in limits.values())
     limit = asked or max(default for default, _ in limits.values())
     if limit > longest and not trims:
-        whose = f" of the partition {max(limits, key=lambda name: limits[name][1])}" * bool(
-            partitions
-        )
+        most_generous = max(limits, key=lambda name: limits[name][1])
+        whose = f" of the partition {most_generous}" if partitions else ""
         raise UnplaceableError(
             f"The time limit of {format_duration(limit)} is past the max_time_limit{whose}, which "
             f"is {format_duration(longest)}. Ask for less, and requeue from a checkpoint."
@@ -123,10 +120,8 @@ def _for_a_whole_machine(state: State, demand: Demand) -> Demand:
     """All the CPUs and GPUs of the smallest kind of machine that holds it."""
     shared = demand._replace(where=demand.where._replace(is_exclusive=False))
     need, rows = state.shapes.admit(shared).need, state.shapes.zones.whole_rows()
-    kinds: dict[tuple[int, ...], int] = {}
-    for machine in filter(lambda each: each.is_capable(need), state.pool.machines):
-        kind = tuple(int(machine.capacity.amounts[row]) for row in rows)
-        kinds[kind] = kinds.get(kind, 0) + 1
+    capable = (machine for machine in state.pool.machines if machine.is_capable(need))
+    kinds = Counter(tuple(int(each.capacity.amounts[row]) for row in rows) for each in capable)
     if not (enough := [kind for kind, count in kinds.items() if count >= demand.nodes]):
         raise UnplaceableError(
             f"There are not {demand.nodes} machines of one size that can hold the job. Ask for "

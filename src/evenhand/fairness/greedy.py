@@ -18,7 +18,8 @@ def allocate_by_policy(problem: Problem, policy: Policy, config: Config) -> Assi
         Machine(str(index), dict(zip(problem.resources, row, strict=True)))
         for index, row in enumerate(problem.capacity.tolist())
     )
-    users = {name: UserConfig(weight=user.weight) for name, user in config.users.items()}
+    weights = zip(problem.users, problem.weights.tolist(), strict=True)
+    users = {name: UserConfig(weight=weight) for name, weight in weights if weight != 1}
     weights_only = Config(users=users, slots_per_machine=config.slots_per_machine)
     engine = Engine(Cluster(machines), policy, weights_only)
     groups: list[int] = []

@@ -4,6 +4,7 @@ The server and its quotes use these same rules.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -171,7 +172,4 @@ def budget_for(
     low = high = least_budget(steps)
     while not meets(high):
         low, high = high + 1, min(4 * high, most)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if meets(middle) else (middle + 1, high)
-    return high
+    return low + bisect_left(range(low, high), True, key=meets)

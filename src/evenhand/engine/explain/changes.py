@@ -1,6 +1,7 @@
 """Smaller demands that might start at once, for `explain` to try."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from evenhand.engine.state.machines import MachineState
@@ -23,21 +24,19 @@ def candidate_changes(
     asked = task.shape.demand
     if asked.where.is_exclusive:
         return []
-    found: dict[Demand, int] = {}
-    for demand in _within_quota(pool, asked, quota):
-        for machine in pool.machines:
-            for changed in _for_machine(pool, task, demand, machine, now):
-                found[changed] = found.get(changed, 0) + 1
+    found = Counter(
+        changed
+        for demand in _within_quota(pool, asked, quota)
+        for machine in pool.machines
+        for changed in _for_machine(pool, task, demand, machine, now)
+    )
     options = [
         *found,
         *(each._replace(nodes=count) for each, count in found.items() if count < each.nodes),
     ]
-    usable = (
-        each
-        for each in options
-        if each != asked
-        and all(map(bool.__eq__, map(bool, each.amounts), map(bool, asked.amounts)))
-    )
+    # Amounts only shrink, so the same number of zeros means that no resource was dropped.
+    zeros = asked.amounts.count(0)
+    usable = (each for each in options if each != asked and each.amounts.count(0) == zeros)
     return sorted(usable, key=lambda each: _loss(asked, each))
 
 
@@ -76,11 +75,10 @@ def _for_machine(
     is_own = bool(reservation and reservation.task is task)
     ends = -math.inf if is_own else now + (demand.time_limit or math.inf)
     rooms = [(demand, machine.room_until(need, ends))]
-    has_gap = reservation and reservation.start < ends and reservation.start < math.inf
-    if reservation and has_gap and (limit := _round_time(reservation.start - now)):
+    if reservation and reservation.start < ends and (limit := _round_time(reservation.start - now)):
         rooms.append((demand._replace(time_limit=limit), machine.free))
     for timed, room in rooms:
-        yield _shrunk(pool, timed, room.for_one_task(task.shape.need, pool.gpu))
+        yield _shrunk(pool, timed, room.for_one_task(need, pool.gpu))
 
 
 def _shrunk(pool: Pool, demand: Demand, offered: list[int]) -> Demand:

@@ -3,12 +3,11 @@
 import heapq
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from evenhand.engine.core import Engine
+from evenhand.engine.explain.snapshot import Snapshot
 from evenhand.engine.policies import window_evictions
-from evenhand.engine.state import dump
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
 from evenhand.engine.tasks import Boost, Start
@@ -46,17 +45,18 @@ class Line:
         # The tasks that the play reached, in order of starting.
         self.order: list[int] = []
         self.stays: list[Stay] = []
-        self._blank = partial(Engine, state.cluster, state.policy, state.config)
         tasks, self._last_copied = _head_of_queue(state)
-        self._tables = dump.everything(state, now, tasks)
+        self._snapshot = Snapshot(state, tasks, now)
+        self._tables = self._snapshot.tables
         self._promises = _promises(state)
         if boost:
             self._tables["boosts"].append(tuple(boost))
             self._tables["timers"] = [(now, state.moves.evacuate_at)]
         self._spare_tasks = engine.spare.state.tasks if engine.spare else {}
-        for id, task in engine.spare.placed.items() if engine.spare else ():
-            by = engine.spare.room_by(task, now) if engine.spare else now
-            self.forecasts[id] = Forecast("promise", 1, now, by, by)
+        if engine.spare:
+            for id, task in engine.spare.placed.items():
+                by = engine.spare.room_by(task, now)
+                self.forecasts[id] = Forecast("promise", 1, now, by, by)
 
     def play(self) -> "Line":
         likely, is_whole = self.played(by_estimates)
@@ -82,9 +82,7 @@ class Line:
 
     def engine(self) -> Engine:
         """A copy, as it was when the line was made."""
-        engine = self._blank()
-        engine.load(self._tables, self.time)
-        return engine
+        return self._snapshot.engine()
 
     def played(self, time_left: TimeLeft) -> tuple[dict[int, Stay], bool]:
         """Of the tasks that wait, and whether the play went on until nothing more could start."""

@@ -39,14 +39,14 @@ def standings(engine: Engine, now: Seconds) -> list[Standing]:
         _standing(state, user, boosts.get(user.name, 1.0), per_unit, now)
         for user in state.users.all
     ]
-    for user in engine.spare.state.users.all if engine.spare else ():
-        spare = _standing(engine.spare.state if engine.spare else state, user, 1.0, per_unit, now)
-        place = next((n for n, each in enumerate(found) if each.user == user.name), len(found))
-        blank = Standing(user.name, None, spare.weight, 0, 0, {}, {}, None, 0.0, None)
-        own = found[place] if place < len(found) else blank
-        found[place : place + 1] = [
-            own._replace(spare_running=spare.running, spare_waiting=spare.waiting)
-        ]
+    if engine.spare is None:
+        return found
+    for user in engine.spare.state.users.all:
+        spare = _standing(engine.spare.state, user, 1.0, per_unit, now)
+        row = next((n for n, each in enumerate(found) if each.user == user.name), len(found))
+        if row == len(found):
+            found.append(Standing(user.name, None, spare.weight, 0, 0, {}, {}, None, 0.0, None))
+        found[row] = found[row]._replace(spare_running=spare.running, spare_waiting=spare.waiting)
     return found
 
 

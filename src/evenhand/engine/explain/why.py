@@ -10,8 +10,8 @@ from evenhand.engine.core import Engine
 from evenhand.engine.explain.changes import candidate_changes
 from evenhand.engine.explain.forecast import Line
 from evenhand.engine.explain.kept import reserve_as_a_cycle_would
+from evenhand.engine.explain.snapshot import Snapshot
 from evenhand.engine.policies.candidates import Waiting
-from evenhand.engine.state import dump
 from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.numbers import rounded
 from evenhand.engine.state.state import State
@@ -50,53 +50,49 @@ class Question:
         original = state.tasks[task_id]
         self._task_id, self._now, self._forecast = task_id, now, line.of(task_id)
         self._place = _place(engine, original, line)
-        self._tables = dump.everything(state, now, within_one_cycle(state, original))
-        self._rules = state.cluster, state.policy, state.config
+        self._snapshot = Snapshot(state, within_one_cycle(state, original), now)
 
     def answer(self, name_of: Callable[[int], str]) -> Explanation:
         if self._known:
             return replace(self._known, job=name_of(int(self._known.job)))
         task_id, now, (place, own_ahead, ahead) = self._task_id, self._now, self._place
-        copy = self._copy()
+        copy = self._snapshot.engine()
         state, task = copy.state, copy.state.tasks[task_id]
         state.catch_up(now)
         quota = state.quota_block(task, now)
         levels = _levels(copy, task, now) if place > 1 else []
         reserve_as_a_cycle_would(copy, now, task)
         lane = task.user.lanes.get(task.shape)
-        blockers = _blockers(state, task, now, name_of)
+        blockers, other_machines = _nearest(_blockers(state, task, now, name_of))
         reservation = state.reservations.of(task)
         expected = reservation.start if reservation and reservation.start < math.inf else None
+        if state.config.slot:
+            expected = _start_at_next_slot(self._snapshot.engine(), task_id)
         trials = (
-            _try(self._copy(), task_id, changed, now)
+            _try(self._snapshot.engine(), task_id, changed, now)
             for changed in candidate_changes(state.pool, task, quota, now)[:_MOST_TRIALS]
         )
-        concerned = {task.user.name, *ahead}
+        concerned, boosts = {task.user.name, *ahead}, state.users.boost_factors
         return Explanation(
-            name_of(task_id),
-            task.user.name,
-            _request(copy, task.shape.demand),
-            now,
-            now - task.submitted,
-            place,
-            ahead[:_MOST_USERS_AHEAD],
-            own_ahead,
-            quota,
-            blockers[:_MOST_BLOCKERS],
-            dict(Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])),
-            _start_at_next_slot(self._copy(), task_id) if state.config.slot else expected,
-            next(filter(None, trials), None),
-            {name: each for name, each in state.users.boost_factors.items() if name in concerned},
-            self._forecast,
-            levels,
-            lane.paused_by.owner if lane and lane.paused_by and not quota else None,
+            job=name_of(task_id),
+            user=task.user.name,
+            request=_request(copy, task.shape.demand),
+            time=now,
+            waited=now - task.submitted,
+            place=place,
+            users_ahead=ahead[:_MOST_USERS_AHEAD],
+            own_ahead=own_ahead,
+            quota=quota,
+            blockers=blockers,
+            other_machines=other_machines,
+            expected_start=expected,
+            change=next(filter(None, trials), None),
+            boosts={name: each for name, each in boosts.items() if name in concerned},
+            forecast=self._forecast,
+            levels=levels,
+            kept_by=lane.paused_by.owner if lane and lane.paused_by and not quota else None,
             is_first=task.is_first(),
         )
-
-    def _copy(self) -> Engine:
-        engine = Engine(*self._rules)
-        engine.load(self._tables, self._now)
-        return engine
 
 
 def _about_spare_work(engine: Engine, id: int, now: Seconds, line: Line) -> Explanation | None:
@@ -107,18 +103,19 @@ def _about_spare_work(engine: Engine, id: int, now: Seconds, line: Line) -> Expl
     if is_spare := id not in spare.placed:
         blockers = _blockers(spare.state, task, now, str)
         own_ahead = sum(lane.count_before(task.rank) for lane in task.user.lanes.values())
+    blockers, other_machines = _nearest(blockers)
     return Explanation(
-        str(id),
-        task.user.name,
-        _request(engine, task.shape.demand),
-        now,
-        now - task.submitted,
-        own_ahead + 1,
-        [],
-        own_ahead,
-        None,
-        blockers[:_MOST_BLOCKERS],
-        dict(Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])),
+        job=str(id),
+        user=task.user.name,
+        request=_request(engine, task.shape.demand),
+        time=now,
+        waited=now - task.submitted,
+        place=own_ahead + 1,
+        users_ahead=[],
+        own_ahead=own_ahead,
+        quota=None,
+        blockers=blockers,
+        other_machines=other_machines,
         expected_start=None if is_spare else spare.room_by(task, now),
         change=None,
         boosts={},
@@ -211,6 +208,12 @@ def _blockers(
             blocker = replace(blocker, window=window.name, free_by=window.end)
         ranked.append(((not is_own, get_args(Cause).index(cause), gap, machine.index), blocker))
     return [blocker for _, blocker in sorted(ranked)]
+
+
+def _nearest(blockers: list[Blocker]) -> tuple[list[Blocker], dict[Cause, int]]:
+    """The first few, and a count of the rest by cause."""
+    rest = Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])
+    return blockers[:_MOST_BLOCKERS], dict(rest)
 
 
 def _cause(machine: MachineState, task: Task, is_own: bool, now: Seconds) -> Cause:

@@ -47,9 +47,8 @@ class Caps:
         if not state.promises or state.reservations.of(task) is not None:
             return False
         for quota in task.user.quotas:
-            if self._is_kept(
-                quota, task, 0.0 if quota.has_room(need) else state.pool.size(need), now
-            ):
+            larger_than = 0.0 if quota.has_room(need) else state.pool.size(need)
+            if self._is_kept(quota, task, larger_than, now):
                 return True
         return False
 
@@ -61,12 +60,12 @@ class Caps:
         while self._held_back:
             self._state.queue.resume_lane(self._held_back.pop())
 
-    def _is_kept(self, quota: Quota, task: Task, above: float, now: Seconds) -> bool:
+    def _is_kept(self, quota: Quota, task: Task, larger_than: float, now: Seconds) -> bool:
         """For a task whose size is above this."""
         for user in quota.users:
             for lane in user.lanes.values():
                 other = lane.first()
-                if other is task or self._state.pool.size(lane.need) <= above:
+                if other is task or self._state.pool.size(lane.need) <= larger_than:
                     continue
                 is_tight = quota.would_fill(task, other) or quota.would_spend(task, other, now)
                 if (

@@ -95,9 +95,7 @@ class Claims:
     def _reserve_whatever_the_cost(self, task: Task, now: Seconds) -> bool:
         reservations, usable = self._state.reservations, _Claimable(self._state, task, False, now)
         machines = self._backfill.soonest(task.shape.need, usable, now)
-        for machine in machines:
-            if machine.reservation is not None:
-                reservations.drop(machine.reservation)
+        reservations.drop_on(machines)
         if machines:
             reservations.drop_for(task)
             reservation = reservations.add(task, machines, now)
@@ -142,14 +140,12 @@ class Claims:
                 return False
             if self._caps.holds_back(task, now):
                 continue
-            machines, before = (
-                self._machines_with_room_soon(task.shape.need, now),
-                state.pool.version,
-            )
+            machines = self._machines_with_room_soon(task.shape.need, now)
+            version = state.pool.version
             if machines and not self.are_spoken_for(machines, task, now):
                 self._reserve_cheaply(task, machines, now)
                 self._order.record(turn, now)
-            if state.pool.version != before:
+            if state.pool.version != version:
                 return True
             self._failed.add(task.user)
         return False

@@ -33,19 +33,13 @@ def start_or_reserve(
     if spot is None:
         free = [each for each in state.pool.machines if each.has_room(need) and test.admits(each)]
         spot = placement.choose_among(free, need)
-        _clear(state, spot.machines if spot else [])
+        reservations.drop_on(spot.machines if spot else [])
     held = reservations.of(task)
     if spot is None and (held is None or not held.is_protected):
         reservations.drop_for(task)
         machines = backfill.soonest(need, test, now)
-        _clear(state, machines)
+        reservations.drop_on(machines)
         if machines:
             held = reservations.add(task, machines, now)
             held.is_firm = held.is_protected = True
     return spot
-
-
-def _clear(state: State, machines: list[MachineState]) -> None:
-    for machine in machines:
-        if machine.reservation is not None:
-            state.reservations.drop(machine.reservation)

@@ -42,7 +42,7 @@ class Placement:
         shape, own = task.shape, None if self._state.reservations.of(task) is None else task
         need, among = shape.need, self._pool.machines
         if shape.is_blocked:
-            if _first_taker(self._pool.openings.machines, need, own, now) is None:
+            if not _any_takes(self._pool.openings.machines, need, own, now):
                 return None
             if need.nodes == 1:
                 among = self._pool.openings.machines
@@ -186,13 +186,8 @@ def _takes(machine: MachineState, need: Need, own: Task | None, now: Seconds) ->
     return machine.has_room(need) if _is_for(machine, own) else machine.takes(need, now)
 
 
-def _first_taker(
-    machines: vec[MachineState], need: Need, own: Task | None, now: Seconds
-) -> MachineState | None:
-    for machine in machines:
-        if _takes(machine, need, own, now):
-            return machine
-    return None
+def _any_takes(machines: vec[MachineState], need: Need, own: Task | None, now: Seconds) -> bool:
+    return any(_takes(machine, need, own, now) for machine in machines)
 
 
 def _takers(

@@ -117,6 +117,11 @@ class Reservations:
             self._pool.changed(machine)
             self._pool.openings.gained_room(machine)
 
+    def drop_on(self, machines: list[MachineState]) -> None:
+        for machine in machines:
+            if machine.reservation is not None:
+                self.drop(machine.reservation)
+
     def drop_for(self, task: Task) -> None:
         while (reservation := self.of(task)) is not None:
             self.drop(reservation)

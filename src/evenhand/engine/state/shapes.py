@@ -92,12 +92,8 @@ class Shapes:
         need.time_limit, need.nodes = demand.time_limit or math.inf, demand.nodes
         if gpu and demand.gpu_models:
             need.classes = pool.classes_named(demand.gpu_models)
-        else:
-            need.classes = ANY_CLASS
-        need.allowed, need.windows = (
-            self.zones.allowed(demand),
-            self.windows_of.get(demand.owner, 0),
-        )
+        need.allowed = self.zones.allowed(demand)
+        need.windows = self.windows_of.get(demand.owner, 0)
         need.span = demand.time_limit or self._window_lead
         if demand.is_spare:
             need.span = min(need.time_limit, self._spare_span)

@@ -83,7 +83,7 @@ def test_a_machine_rests_between_two_dear_drains():
     for user in ("ben", "cy"):
         lab.engine.set_weight(user, 0.001, lab.now)
         lab.engine.remember(user, lab.demand(cpu=4).amounts, "", 0, DAY, lab.now)
-    lab.engine.state.jumps[lab.engine.state.tasks[second].user] = -1, 2 * DAY
+    lab.engine.state.last_overtake[lab.engine.state.tasks[second].user] = -1, 2 * DAY
     lab.stream("ana", 5 * DAY, 3 * HOUR, cpu=1, lasts=10 * HOUR)
     between = [time for time in lab.started.values() if lab.started[first] < time]
     assert min(between) < lab.started[second]

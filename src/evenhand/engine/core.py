@@ -22,21 +22,22 @@ from evenhand.model.config import Config
 from evenhand.model.machines import Cluster
 from evenhand.model.units import Seconds, format_duration
 
-# Before the names of the tables of spare work, in a dump.
+# The prefix of spare work's tables in a dump.
 _SPARE: Final = "spare."
 
 
 @final
 class Engine:
-    """At one instant, report all finishes, then all arrivals, and then call `decide`.
+    """The scheduler as a state machine, which the server and the replay both drive.
 
-    `state`, `cycle` and `spare` are for the engine's own package. Drivers use the methods.
+    At one instant, report all finishes, then all arrivals, and then call `decide`. `state`, `cycle`
+    and `spare` are for the engine's own package. Drivers use the methods.
     """
 
     def __init__(self, cluster: Cluster, policy: Policy, config: Config) -> None:
         self.state = State(cluster, policy, config)
         self.cycle = Cycle(self.state)
-        # From the first task that is spare work.
+        # Made when the first preemptible task arrives.
         self.spare: SpareWork | None = None
         self._migration = Migration(self.state, self.cycle.order)
         self._decided = -math.inf
@@ -76,7 +77,7 @@ class Engine:
         return time if time < math.inf else None
 
     def wakeup_time(self) -> Seconds:
-        """The same, but infinite if it could not."""
+        """`next_wakeup`, with infinity in place of None."""
         time, spare = self.state.cycle_at, self.spare
         if self._migration.is_active():
             time = min(time, self._migration.wakeup())
@@ -110,7 +111,7 @@ class Engine:
     def complete(
         self, user: str, demand: Demand, team: str | None = None, trims: bool = False
     ) -> Demand:
-        """A new demand with the house rules' defaults, to submit. Raises `UnplaceableError`."""
+        """The demand with the house rules' defaults filled in. Raises `UnplaceableError`."""
         return house_rules.completed(self.state, user, team, demand, trims=trims)
 
     def submit(
@@ -183,7 +184,7 @@ class Engine:
         self.state.users.get(user, team).run_times.learn((demand.amounts, demand.nodes), seconds)
 
     def edit(self, task: int, demand: Demand, priority: int, now: Seconds) -> None:
-        """A waiting task keeps its place. Of a running one's demand, only the limit may differ."""
+        """Change a task's demand and priority. A running task may change only its time limit."""
         state = self._state_of(task)
         record = self._stopped(task, now) if self.is_waiting(task) else state.tasks[task]
         if record.spot is None:
@@ -204,6 +205,7 @@ class Engine:
         self._request_cycles(now)
 
     def _stopped(self, task: int, now: Seconds) -> Task:
+        """The task's record, after giving up any room that it holds but does not run in."""
         record = self._state_of(task).tasks[task]
         if self.spare is not None and task in self.spare.placed:
             self.spare.unplace(task, now)
@@ -212,7 +214,7 @@ class Engine:
         return record
 
     def set_machine_up(self, name: str, up: bool, now: Seconds) -> None:
-        """A machine that is down takes no tasks. Those on it stay until they are reported gone."""
+        """Mark a machine up or down. Its running tasks stay until they are reported gone."""
         for state in self._states():
             state.pool.set_up(state.pool.named(name), up)
         self._request_cycles(now)
@@ -220,7 +222,7 @@ class Engine:
     def set_outside_use(
         self, name: str, amounts: Mapping[str, float], devices: Devices, now: Seconds
     ) -> None:
-        """What others have taken of a machine, in place of what was reported before."""
+        """Set what work outside the queue uses of a machine, replacing the last report."""
         for pool in [state.pool for state in self._states()]:
             pool.set_outside(pool.named(name), self.resources.to_units(amounts), devices)
         self._request_cycles(now)
@@ -236,8 +238,8 @@ class Engine:
         self.state.request_cycle(now)
 
     def expect_no_forecasts(self) -> None:
-        """Before any task is reported. Spares a policy that has no use for run times their cost."""
-        self.state.learns = self.state.promises
+        """Stop learning run times unless the policy uses them. Call it before any task arrives."""
+        self.state.learns_run_times = self.state.makes_promises
 
     def expect_shapes(self, counts: Mapping[Demand, int]) -> None:
         """Give placement the common shapes in advance, in place of those that it would learn."""
@@ -253,7 +255,7 @@ class Engine:
         With `recount`, finished runs are forgotten, for the driver to `remember` by the new rules.
         """
         state, tables = State(cluster, policy, config), self.dump(now)
-        # A task that only holds its place is placed again by the new rules.
+        # A task that waits for spare work to leave is placed again by the new rules.
         placed = {row[0] for row in tables.get("placed", [])}
         tables["running"] = [row for row in tables["running"] if row[0] not in placed]
         refused = load.carry_over(state, tables, recount, now)
@@ -270,7 +272,7 @@ class Engine:
     # Migration
 
     def set_evacuating(self, machines: Iterable[str], now: Seconds) -> None:
-        """The machines whose tasks are to leave, in place of those named before."""
+        """Set the machines whose tasks must migrate away, replacing the last list."""
         pool, moves = self.state.pool, self.state.moves
         indexes = sorted([pool.named(name).index for name in machines])
         moves.evacuating = [pool.machines[index] for index in indexes]
@@ -304,7 +306,7 @@ class Engine:
         return tables
 
     def load(self, tables: Tables, now: Seconds) -> None:
-        """Become what was dumped, by an engine with the same machines and rules."""
+        """Restore a dump that was made with the same machines and rules."""
         state = State(self.state.cluster, self.state.policy, self.state.config)
         load.exactly(state, tables, now)
         spare = SpareWork(state) if "placed" in tables else None
@@ -321,7 +323,7 @@ class Engine:
         return dump.memory(self.state) | spare
 
     def recall(self, memory: Tables, now: Seconds) -> None:
-        """Take up what an earlier engine knew, once its tasks have been reported again."""
+        """Restore an earlier engine's `memory`, once its tasks have been reported again."""
         load.recall(self.state, memory, now)
         if self.spare is not None:
             load.recall(self.spare.state, _of_spare_work(memory), now)
@@ -336,7 +338,7 @@ class Engine:
     # Queries
 
     def capacity(self) -> dict[str, float]:
-        """Of the machines that are up."""
+        """The total resources of the machines that are up."""
         return self.resources.from_units(list(self.state.pool.totals))
 
     def knows(self, task: int) -> bool:
@@ -347,7 +349,7 @@ class Engine:
         return self.state.users.factors_at(now, [boost])[boost.user]
 
     def objection_to_limit(self, task: int, limit: Seconds | None, now: Seconds) -> str | None:
-        """What others could lose if the running task had that time limit."""
+        """Why the running task may not have that time limit, or None if it may."""
         state = self._state_of(task)
         record = state.tasks[task]
         longest = house_rules.longest_allowed(self.config, record.shape.demand)

@@ -17,13 +17,13 @@ from evenhand.model.units import Seconds, format_duration
 
 
 def has_defaults(config: Config) -> bool:
-    """Whether they could change a demand that names no machines."""
+    """Whether the house rules could change a demand that names no machines."""
     limits = config.default_time_limit, config.max_time_limit
     return bool(config.partitions or any(limits) or config.cpu_per_gpu or config.memory_per_gpu)
 
 
 def completed(state: State, user: str, team: str | None, demand: Demand, *, trims: bool) -> Demand:
-    """With `trims`, a time limit past the most allowed is cut to that, and not refused."""
+    """The demand with the defaults filled in. `trims` cuts a time limit that it would refuse."""
     if demand.is_spare and state.config.consolidation.every:
         raise UnplaceableError("Spare work cannot run where tasks migrate. Leave out preemptible.")
     try:
@@ -39,7 +39,7 @@ def completed(state: State, user: str, team: str | None, demand: Demand, *, trim
 
 
 def longest_allowed(config: Config, demand: Demand) -> Seconds:
-    """In all of its partitions, since it may be running in any."""
+    """The least `max_time_limit` of the demand's partitions, since it may run in any."""
     return min(config.time_limits(name)[1] for name in demand.where.partitions or [None])
 
 
@@ -64,7 +64,7 @@ def _check_names(state: State, demand: Demand) -> None:
 def _open_partitions(
     config: Config, user: str, team: str | None, named: tuple[str, ...]
 ) -> list[str]:
-    """Of those that are named, or else of the defaults, or else of all."""
+    """The partitions that the user may use: of those named, else the defaults, else all."""
     if not (partitions := config.partitions):
         return []
     for name in named:
@@ -90,7 +90,7 @@ def _open_partitions(
 def _within_time(
     config: Config, partitions: list[str], asked: Seconds | None, trims: bool
 ) -> tuple[Seconds | None, list[str]]:
-    """Its limit, and the partitions that allow it."""
+    """The task's time limit, and the partitions that allow it."""
     limits = {name: config.time_limits(name) for name in partitions or [""]}
     longest = max(most for _, most in limits.values())
     limit = asked or max(default for default, _ in limits.values())
@@ -117,7 +117,7 @@ def _with_defaults_for_gpus(state: State, demand: Demand) -> Demand:
 
 
 def _for_a_whole_machine(state: State, demand: Demand) -> Demand:
-    """All the CPUs and GPUs of the smallest kind of machine that holds it."""
+    """The demand raised to all CPUs and GPUs of the smallest kind of machine that holds it."""
     shared = demand._replace(where=demand.where._replace(is_exclusive=False))
     need, rows = state.shapes.admit(shared).need, state.shapes.zones.whole_rows()
     capable = (machine for machine in state.pool.machines if machine.is_capable(need))

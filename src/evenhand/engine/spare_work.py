@@ -1,7 +1,7 @@
-"""Tasks that use whatever is idle, count against no share or cap, and always give way.
+"""Preemptible tasks, which use whatever is idle and count against no share or cap.
 
 They have a state and a cycle of their own, so ordinary tasks are scheduled as if there were none.
-An ordinary task that is placed on their room holds its place, and starts once they have left.
+An ordinary task that is placed where they run holds its room, and starts once they have left.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class SpareWork:
         return decisions
 
     def unplace(self, id: int, now: Seconds) -> None:
-        """Back to its old place in line."""
+        """Put a placed task back in the queue, at its old position."""
         self._ordinary.requeue(self.placed.pop(id), now)
         self._ordinary.request_cycle(now)
         self.state.request_cycle(now)
@@ -100,6 +100,7 @@ class SpareWork:
         return decisions
 
     def _take_if_clear(self, task: Task, rooms: dict[MachineState, Room]) -> bool:
+        """Take the task's room from `rooms`, unless spare work is still in its way."""
         after: dict[MachineState, Room] = {}
         for machine in task.machines():
             twin = self.state.pool.machines[machine.index]
@@ -124,7 +125,7 @@ class SpareWork:
         return evictions
 
     def _victims_on(self, twin: MachineState, old_enough: Seconds) -> list[Task]:
-        """Those that may go now come first, and of them the ones that have done least."""
+        """The spare tasks to evict: those past `min_run_time` first, and then the youngest."""
         leaving = [task for task in twin.running if task.id in self.state.evicting]
         room, victims = twin.free_without(leaving), list[Task]()
         others = [task for task in twin.running if task.id not in self.state.evicting]
@@ -146,6 +147,7 @@ class SpareWork:
 
 
 def _holds_what_is_short(task: Task, machine: MachineState, room: Room) -> bool:
+    """Whether the task uses a resource or a GPU that is overcommitted in `room`."""
     asked = task.shape.need.amounts
     if any(room.devices[device] < 0 for device in task.devices_on(machine)):
         return True
@@ -153,7 +155,7 @@ def _holds_what_is_short(task: Task, machine: MachineState, room: Room) -> bool:
 
 
 def _without_quotas(config: Config) -> Config:
-    """A team's window is idle room like any other, so only maintenance stays."""
+    """The rules for spare work: weights and maintenance windows, but no quotas or teams."""
     return config.model_copy(
         update={
             "reclaim": False,

@@ -23,7 +23,7 @@ ANYWHERE: Final = Where()
 
 
 def where_of(row: Sequence[Any]) -> Where:
-    """From the lists that JSON makes of one."""
+    """A `Where` from its JSON form."""
     where = Where(tuple(row[0]), row[1], row[2], row[3], row[4])
     return ANYWHERE if where == ANYWHERE else where
 
@@ -58,7 +58,7 @@ def bought_boost(user: str, credits: float, duration: Seconds, now: Seconds) -> 
 
 @final
 class Start:
-    """`devices` has the GPUs on each machine, numbered from 0, or is empty for a task with none.
+    """Start a task. `devices` has its GPUs on each machine, from 0, or is empty if it has none.
 
     Not a named tuple, since making one takes as long as the decision does.
     """
@@ -78,7 +78,7 @@ class Start:
 
 
 class Evict(NamedTuple):
-    """End the task by then. It holds its resources until it is reported finished or requeued."""
+    """End a task by the time `by`. It holds its resources until reported finished or requeued."""
 
     task: int
     by: Seconds

@@ -1,4 +1,4 @@
-"""One pass of the engine over empty machines, as a mechanism to audit."""
+"""One scheduling cycle on empty machines, as a mechanism to audit."""
 
 from collections import Counter
 
@@ -40,7 +40,7 @@ def allocate_by_policy(problem: Problem, policy: Policy, config: Config) -> Assi
 
 
 def tasks_worth_submitting(problem: Problem) -> list[int]:
-    """One more than the empty cluster could hold decides the same as any larger count."""
+    """Each group's count, cut to one more than the cluster holds, which decides the same."""
     first, machines = problem.kinds
     return [
         int(min(count, room_for(demand, problem.capacity[first], True) @ machines + 1))

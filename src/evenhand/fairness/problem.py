@@ -13,7 +13,11 @@ from evenhand.model.units import describe_amounts
 
 @dataclass(frozen=True)
 class Problem:
-    """A group is the tasks of one user that have one shape. Arrays have a column per resource."""
+    """What is to be shared, and among whom.
+
+    A group is the tasks of one user that have one shape. `owners`, `demands` and `counts` have a
+    row for each group, and amounts have a column for each resource.
+    """
 
     resources: tuple[str, ...]
     in_bytes: frozenset[str]

@@ -162,7 +162,7 @@ def budget_for(
     venues: Mapping[str, Venue],
     most: int,
 ) -> int | None:
-    """The least that meets the deadline, by bisection. None if even `most` does not."""
+    """The least budget that meets the deadline, or None if even `most` does not."""
 
     def meets(budget: int) -> bool:
         return forecast(others, steps, budget, venues)[0] <= deadline * (1 + 1e-9)

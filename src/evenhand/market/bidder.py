@@ -28,9 +28,10 @@ def best_response(solo: vec[float], rivals: vec[float], budget: float) -> vec[fl
 
 @final
 class Bidder:
-    """Each vector has an entry for each machine on which the user has work.
+    """One user in the game. Its opening bids are in proportion to its work.
 
-    `prices` is the sum of the bids on every machine. It opens with bids in proportion to its work.
+    Each vector has an entry for each machine on which the user has work, but `prices` has the sum
+    of the bids on every machine.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class Bidder:
             prices[machines[index]] += bids[index]
 
     def planned_time(self, prices: vec[float]) -> float:
-        """The paper's formula: every user is on each of its machines throughout."""
+        """Its time by the paper's formula, in which every user is on its machines throughout."""
         machines, solo, bids = self.machines, self.solo, self.bids
         time = 0.0
         for index in range(len(bids)):

@@ -38,7 +38,7 @@ class Outcome:
         self.serial = game.run_shared(self.bidding.bids)
 
     def _bid(self, tolerance: float, most_rounds: int) -> None:
-        """Only the results are kept, so the bidders' memory is free for the serial run."""
+        """Run the bidding. Only its results are kept, to free memory for the serial run."""
         rounds = self.game.open_bidding()
         converged = rounds.settle(tolerance, most_rounds)
         bids, followed = np.asarray(rounds.bids()), np.array(rounds.followed)
@@ -48,7 +48,7 @@ class Outcome:
         self.gains: Floats = np.asarray(rounds.gains())
 
     def stage_bids(self) -> Floats:
-        """A bid that covers several stages on one machine is divided among them by work."""
+        """Each stage's bid. One that covers several stages is divided among them by work."""
         return self.game.by_stage(self.bidding.bids / self.game.stake_work) * self.game.stage_work
 
     def stage_shares(self) -> Floats:
@@ -65,6 +65,6 @@ class Outcome:
         }
 
     def slowdowns(self, times: Floats) -> Floats:
-        """Against having every machine to oneself."""
+        """The times as multiples of what each user would take with the machines to itself."""
         alone = self.game.times_alone
         return np.divide(times, alone, out=np.ones_like(times), where=alone > 0)

@@ -53,7 +53,7 @@ class Rounds:
         return False
 
     def bids(self) -> vec[float]:
-        """One for each stake."""
+        """The present bids, one for each stake."""
         bids = vec[float](capacity=sum(len(bidder.bids) for bidder in self.bidders))
         for bidder in self.bidders:
             bids = extend(bids, bidder.bids)
@@ -70,7 +70,7 @@ class Rounds:
         self.prices = prices
 
     def _update_times(self, tolerance: float) -> bool:
-        """Whether they all stood still."""
+        """Update the planned times. True if none moved by more than the tolerance."""
         most, still = 0.0, True
         for user in range(len(self.bidders)):
             time = self.bidders[user].planned_time(self.prices)

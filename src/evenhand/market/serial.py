@@ -53,7 +53,7 @@ class SerialRun:
             self.times[user] = now
 
     def _end_stage(self, user: i64, end: float) -> float:
-        """When its output has moved."""
+        """End the user's stage, and return when its output has moved."""
         stage = self._stage_of[user]
         self.ends[stage] = end
         self._stage_of[user] = stage + 1
@@ -63,13 +63,17 @@ class SerialRun:
         raise NotImplementedError
 
     def _serve(self, machine: i64, now: float) -> None:
-        """The machine's time in the calendar has come."""
+        """Handle the machine's event, which is now due in the calendar."""
         raise NotImplementedError
 
 
 @final
 class _SharedMachine:
-    """`given` is the work that each credit present has had. A stage ends at its key in `users`."""
+    """A machine shared by bids, in virtual time.
+
+    `given` is the work done so far for each credit. A stage ends when that reaches its key in
+    `users`.
+    """
 
     def __init__(self, speed: float) -> None:
         self.speed = speed

@@ -89,7 +89,11 @@ def _waits(samples: Sequence[Sample]) -> Figures:
 
 
 def lost_tasks(first: Run, other: Run) -> dict[str, int]:
-    """By task, since equal counts can hide that one user's work took the place of another's."""
+    """For each user, how many tasks finish in `first` and never can in `other`.
+
+    Tasks are matched one by one, since equal counts can hide that one user's work displaced
+    another's.
+    """
     ours, theirs = first._setup.workload, other._setup.workload
     dropped = other._replayed.dropped.filter(pl.col("outcome") != "withdrawn")
     if dropped.is_empty() and ours.skipped == theirs.skipped == {}:
@@ -110,6 +114,7 @@ def _by_user(users: pl.Series) -> dict[str, int]:
 
 
 def unlike(runs: Sequence[Run]) -> dict[str, list[str]]:
+    """For each run, the jobs' needs that its machines ignore and another run's do not."""
     workloads = [run._setup.workload for run in runs]
     found = {run.label: ignored_needs(run._setup.workload, workloads) for run in runs}
     return {label: needs for label, needs in found.items() if needs}
@@ -121,7 +126,10 @@ def shortest(
     changes: Sequence[RunChange],
     ignored: dict[str, list[str]],
 ) -> list[str]:
-    """A run that leaves work undone, or overlooks a need, has short waits for the wrong reason."""
+    """The labels of the run with the shortest mean wait, and of those within noise of it.
+
+    A run that loses work or ignores a need is left out, since its waits are short for that reason.
+    """
     losing = {change.label for change in changes if change.loses_work}
     fair = [pair for pair in zip(runs, samples, strict=True) if pair[0].label not in losing]
     fair = [(run, own) for run, own in fair if run.label not in ignored]

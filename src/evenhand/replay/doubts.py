@@ -41,7 +41,10 @@ def recorded_peaks(run: Run) -> Iterator[Excess]:
 
 
 def overloads(run: Run) -> Iterator[Excess]:
-    """Over a long trace the queue then only grows, so waits measure the length of the trace."""
+    """The resources whose mean demand over a long trace exceeds the capacity.
+
+    The queue then only grows, so waits measure the length of the trace.
+    """
     tasks, window = run._setup.workload.tasks, run.summary.window
     span = tasks["submit"][-1] - tasks["submit"][0]
     if span < max(_LONG_SPAN, _DURATIONS_IN_A_LONG_SPAN * tasks["duration"].to_numpy().mean()):
@@ -54,14 +57,14 @@ def overloads(run: Run) -> Iterator[Excess]:
 
 
 def excesses(runs: Sequence[Run], *, whole_cluster: bool = True) -> list[Excess]:
-    """The record is held against the first run's machines alone, since the others are what-ifs."""
+    """Each cluster's overloads, and the recorded peaks that the first one could not have held."""
     by_cluster = {run.cluster: run for run in reversed(runs)}
     loads = [each for run in reversed(by_cluster.values()) for each in overloads(run)]
     return [*(recorded_peaks(runs[0]) if whole_cluster else ()), *loads]
 
 
 def ignored_needs(workload: Workload, others: Sequence[Workload]) -> list[str]:
-    """The columns that fitting it to a cluster took out, and that one of the others has."""
+    """The needs that fitting took out of the workload, and that one of the others still has."""
     own = _needs(workload)
     return list(dict.fromkeys(need for each in others for need in _needs(each) if need not in own))
 

@@ -35,7 +35,7 @@ class Replayed:
 
 
 def replay(setup: Setup, progress: Progress | None = None) -> Replayed:
-    # Finished tasks are freed by their counts, and each collection would walk every waiting one.
+    # Reference counts free finished tasks, and each collection would walk every waiting one.
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -46,7 +46,7 @@ def replay(setup: Setup, progress: Progress | None = None) -> Replayed:
 
 
 def begin(setup: Setup) -> tuple[Engine, Loop]:
-    """For a caller that steps through the replay, and looks at the engine on the way."""
+    """The engine and the loop, for a caller that steps through the replay itself."""
     return _begin(setup, warm_start(setup.workload))
 
 
@@ -95,6 +95,7 @@ def _replay(setup: Setup, progress: Progress | None) -> Replayed:
 
 
 def _without_first(whole: Replayed, rows: int) -> Replayed:
+    """The result without the first rows, which a warm start carried over."""
     is_kept = whole.runs["row"] >= rows
     renumbered, explained = is_kept.cum_sum(), whole.explained
     runs, dropped = (

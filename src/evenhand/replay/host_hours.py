@@ -52,7 +52,7 @@ def stays(replayed: Replayed) -> pl.DataFrame:
 
 
 def host_hours(replayed: Replayed, window: Window) -> float:
-    """A machine is in use from when a move to it begins."""
+    """The hours for which machines held a task, counting a move's target from its start."""
     moves = _moves(replayed)
     incoming = moves.with_columns(pl.min_horizontal("end", replayed.runs["end"][moves["run"]]))
     held = pl.concat(each.select("machine", "start", "end") for each in (stays(replayed), incoming))

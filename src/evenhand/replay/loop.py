@@ -20,7 +20,7 @@ from evenhand.model.units import Seconds
 
 
 class Move(NamedTuple):
-    """It has not `arrived` if the task ended first, or the target went down."""
+    """A migration. It has not `arrived` if the task ended first, or the target went down."""
 
     run: int
     target: str
@@ -44,7 +44,7 @@ class Arrivals:
         carried: int,
         submitted: dict[int, Seconds],
     ) -> None:
-        """The first rows are `carried` over from before, and may have been `submitted` earlier."""
+        """The first `carried` rows come from a warm start. `submitted` has their real times."""
         self.firsts = firsts
         self.carried: i64 = carried
         self.submitted = submitted
@@ -57,7 +57,7 @@ class Arrivals:
 
 @final
 class Loop:
-    """The engine is told of a task's end when it comes, and never learns its duration.
+    """The event loop. It tells the engine of a task's end when it comes, and never before.
 
     To the engine, a gang is one task: the row of its first member.
     """
@@ -89,7 +89,7 @@ class Loop:
             engine.set_machine_up(machine, False, tasks.submits[0])
 
     def run(self, until_row: i64, until_runs: i64) -> bool:
-        """Until that row has arrived or there are that many runs. False once nothing is left."""
+        """Run until that row has arrived or there are that many runs. False at the end."""
         while (now := self._next_instant()) < math.inf:
             self._step(now)
             if self.arrived > until_row or len(self.rows) >= until_runs:
@@ -141,7 +141,7 @@ class Loop:
                 self.first_refusal = int(row), str(error)
 
     def _complete(self, row: i64, asked: Demand) -> Demand:
-        """A limit past the most allowed is cut, since its user would have asked for less."""
+        """Apply the house rules. Too long a limit is cut, as its user would have asked for less."""
         tasks = self._tasks
         key = tasks.users[row], tasks.teams[row], asked
         if key not in self._completed:

@@ -151,7 +151,7 @@ def task_times(workload: Workload, replayed: Replayed) -> pl.DataFrame:
 
 
 def task_keys(workload: Workload) -> pl.DataFrame:
-    """What tells each task from the rest in any run, though other machines may leave rows out."""
+    """Keys that identify each task across runs, whose workloads may lack different rows."""
     names = "job", "task", "user", "submit"
     return workload.tasks.select(*names, copy=pl.int_range(pl.len()).over(names))
 

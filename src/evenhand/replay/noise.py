@@ -54,10 +54,10 @@ class Difference:
 
 
 def differences(first: Figures, other: Figures, *, many: bool = False) -> dict[str, Difference]:
-    """For each name that every replay has.
+    """The difference in each figure that every replay has.
 
-    Of `many` figures, such as one for each user, some would pass a test by chance. So they are
-    also held to a rate of false discoveries.
+    Of `many` figures, such as one for each user, some would pass a test by chance. So they are also
+    held to a rate of false discoveries.
     """
     names = [name for name in first[0] if all(name in each for each in (*first, *other))]
     before, after = (

@@ -39,7 +39,7 @@ class Fidelity:
 
 
 def recorded_run(first: Run) -> Run | None:
-    """Its utilisation is of the first run's machines."""
+    """The trace's own schedule as a run, with its utilisation of the first run's machines."""
     setup = first._setup
     tasks = setup.workload.tasks.with_row_index("ROW").drop_nulls("start")
     if tasks.is_empty():
@@ -58,7 +58,10 @@ def recorded_run(first: Run) -> Run | None:
 
 
 def measure_fidelity(record: Run, runs: Sequence[Run]) -> Fidelity | None:
-    """The nearest is chosen by distribution, among the runs that have most tasks in common."""
+    """How far each run is from the record.
+
+    The nearest is chosen by distribution, among the runs that have most tasks in common with it.
+    """
     distances = list(filter(None, (_distance(record, run) for run in runs)))
     if not distances:
         return None

@@ -29,7 +29,7 @@ def check_repeats(repeats: int | None) -> None:
 
 @dataclass(frozen=True)
 class Moves:
-    """The draws for a workload as it was read. All runs share them, so their repeats are pairs."""
+    """Random delays for a workload's submissions. All runs share them, so repeats are paired."""
 
     submissions: pl.DataFrame
     """Each distinct `user` and `submit`. An array or a gang is one row, and so stays together."""
@@ -43,7 +43,7 @@ class Moves:
         return cls(submissions, min(_LONGEST_MOVE, usual / _MOVES_IN_A_TASK))
 
     def apply(self, workload: Workload, repeat: int) -> Workload:
-        """Repeat 0 moves nothing."""
+        """The workload with one repeat's delays. Repeat 0 has none."""
         if not repeat:
             return workload
         draws = np.random.default_rng(repeat).uniform(0, self.longest, self.submissions.height)

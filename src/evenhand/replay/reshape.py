@@ -34,7 +34,7 @@ def cut(workload: Workload, start: Seconds, end: Seconds, *, cold: bool = False)
 
 
 def warn_of_a_thin_start(workload: Workload) -> None:
-    """Of the jobs from before its period, an export has only those that lasted into it."""
+    """Warn if the trace opens with only the long jobs that lasted into its exported period."""
     tasks = workload.tasks
     ends = (tasks["start"] + tasks["duration"]).drop_nulls().sort()
     if ends.len() < _ENOUGH_ENDS:

@@ -36,7 +36,10 @@ class Found:
 def smallest_count(
     meets: Callable[[int], bool], too_few: Callable[[int], bool], now: int, most: int
 ) -> Found:
-    """Of a count that missed, `too_few` says whether every smaller one must miss too."""
+    """The fewest machines that meet the target.
+
+    Of a count that missed, `too_few` says whether every smaller one must miss too.
+    """
     if meets(now):
         best: int | None = now - _last(lambda fewer: meets(now - fewer), now)
     else:
@@ -68,13 +71,13 @@ def _first(holds: Callable[[int], bool], most: int) -> int | None:
 
 
 def _last(holds: Callable[[int], bool], most: int) -> int:
-    """The same for a number that holds where the next does not. It must hold for 0."""
+    """Like `_first`, for a number that holds where the next does not. It must hold for 0."""
     fails = _first(lambda number: not holds(number), most)
     return most if fails is None else fails - 1
 
 
 class MixSearch:
-    """For the cheapest machines to add, up to `most` of each kind."""
+    """A search for the cheapest machines to add, up to `most` of each kind."""
 
     def __init__(self, meets: Callable[[Mix], bool], prices: Sequence[float], most: int) -> None:
         self._meets = meets
@@ -108,7 +111,7 @@ class MixSearch:
         return cost_of(mix, self._prices)
 
     def _ways(self) -> list[Mix]:
-        """A mix that holds another that meets the target is no way of its own."""
+        """The cheapest mixes that met the target, but for any that contains another."""
         ranked = sorted(self._met, key=lambda mix: (self._cost(mix), mix))
         ways = (mix for mix in ranked if not self._holds_another(mix))
         dearest = _DEAREST_WAY * self._cost(ranked[0])
@@ -142,7 +145,7 @@ class MixSearch:
                 self._try(mix)
 
     def _trim(self, mix: Mix) -> Mix:
-        """Without the machines that it can spare, the dearest first."""
+        """The mix without the machines that it does not need, dropping the dearest first."""
         for kind in sorted(self._kinds, key=lambda kind: -self._prices[kind]):
             spare = _last(partial(self._try_with, mix, kind, -1), mix[kind])
             mix = _plus(mix, kind, -spare)
@@ -152,7 +155,7 @@ class MixSearch:
         return self._try(_plus(mix, kind, sign * number))
 
     def _just_cheaper(self, best: Mix) -> Iterator[Mix]:
-        """With some of one kind given up for as many of another as cost less."""
+        """Cheaper mixes, made by swapping some machines of one kind for another kind."""
         for fewer, more in permutations(self._kinds, 2):
             large = (best[fewer] >> halvings for halvings in range(best[fewer].bit_length()))
             for given in dict.fromkeys((*large, *range(1, min(best[fewer], _SMALL_SWAP) + 1))):

@@ -127,7 +127,7 @@ def _rules_of(cells: dict[str, Any]) -> dict[str, Any]:
 
 
 def _warn_of_tied_gpus(workload: Workload, cluster: Cluster) -> None:
-    """If little can use a machine's GPUs, buying it would change nothing, for no plain reason."""
+    """Warn if most GPU tasks name models that rule some machines out, which then look useless."""
     if GPU not in workload.resources:
         return
     asked = workload.tasks.filter(pl.col(GPU) > 0)["gpu_model"]
@@ -146,7 +146,7 @@ def _warn_of_tied_gpus(workload: Workload, cluster: Cluster) -> None:
 
 
 def on_the_traces_clock(config: Config, workload: Workload) -> Config:
-    """A window with a date is left out if the trace has none."""
+    """The rules with windows in the trace's time. Dated ones go if the trace has no dates."""
     windows = {}
     for name, window in config.windows.items():
         if not window.start.is_date or workload.epoch is not None:
@@ -159,7 +159,7 @@ def on_the_traces_clock(config: Config, workload: Workload) -> Config:
 
 
 def fit_to_rules(workload: Workload, cluster: Cluster, config: Config) -> Workload:
-    """Without the columns that nothing here gives a meaning to."""
+    """The workload without the columns that the machines and rules give no meaning to."""
     has_features = config.features or any(m.features or m.gpu_model for m in cluster.machines)
     tasks = workload.tasks
     for column, has_meaning, what in (

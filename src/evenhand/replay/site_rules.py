@@ -14,7 +14,7 @@ from evenhand.model.workload import Workload
 
 
 def as_change_to(first: Cluster, cluster: Cluster) -> Cluster:
-    """What its own file leaves unsaid is as in the first cluster, so that the two compare."""
+    """The cluster with what its file leaves unsaid taken from the first, so that they compare."""
     known = {machine.name: machine for machine in first.machines}
     partitions = {name: {"machines": ALL} for name in _partitions_of(first)}
     if not (first.rules or partitions):
@@ -38,7 +38,7 @@ def as_change_to(first: Cluster, cluster: Cluster) -> Cluster:
 
 
 def with_site_rules(config: Config, cluster: Cluster, workload: Workload) -> Config:
-    """What the configuration says comes first."""
+    """The configuration, with partitions and Slurm settings that it lacks from the cluster."""
     changes: dict[str, object] = {}
     if "slurm" in cluster.rules and "slurm" not in config.model_fields_set:
         changes["slurm"] = validated(SlurmConfig, cluster.rules["slurm"], cluster.source)
@@ -56,7 +56,7 @@ def _partitions_of(cluster: Cluster) -> list[str]:
 
 
 def _implied(cluster: Cluster, workload: Workload) -> dict[str, PartitionConfig]:
-    """They are open to all, since the record shows who ran in them."""
+    """The partitions that the cluster's file names, open to all since the trace's jobs did run."""
     cells = workload.tasks["partition"].drop_nulls().unique().sort()
     used = dict.fromkeys(name.strip() for cell in cells for name in cell.split(",") if name.strip())
     if not (used and (names := _partitions_of(cluster))):
@@ -73,7 +73,7 @@ def _implied(cluster: Cluster, workload: Workload) -> dict[str, PartitionConfig]
 
 
 def _joined(partitions: dict[str, PartitionConfig], cluster: Cluster) -> dict[str, PartitionConfig]:
-    """A machine that none of them lists joins those that its own file names."""
+    """The partitions, with each machine that none lists added to those that its file names."""
     names = [machine.name for machine in cluster.machines]
     listed = {name for each in partitions.values() for name in names_in(each.machines, names)}
     members = {name: list(each.machines) for name, each in partitions.items()}

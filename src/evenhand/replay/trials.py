@@ -86,13 +86,15 @@ class Variants:
 
 
 def _most_at_once(workload: Workload, slot: Seconds) -> int:
-    """If tasks waited only for the slot. With a machine for each of them, more cannot help."""
+    """The most tasks that overlap if none waits past a slot. More machines cannot help."""
     starts = workload.tasks["submit"].to_numpy()
     ends = np.sort(starts + workload.tasks["duration"].to_numpy() + slot)
     return int((np.arange(1, len(starts) + 1) - ends.searchsorted(starts, "left")).max())
 
 
 class Trials:
+    """Replays each choice of machines only as often as it takes to judge it."""
+
     def __init__(
         self,
         variants: Variants,
@@ -114,7 +116,7 @@ class Trials:
         self._samples: dict[Mix, list[Sample]] = {}
 
     def meets(self, counts: Mix) -> bool:
-        """In more than half of the replays."""
+        """Whether these machines meet the target in more than half of the replays."""
         while not self.too_few(counts):
             samples = self._samples.get(counts, [])
             met = sum(map(self._passes, samples))

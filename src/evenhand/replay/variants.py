@@ -63,7 +63,7 @@ def _alike(cluster: Cluster, name: str) -> Kind:
 def variant(
     cluster: Cluster, config: Config, kinds: Sequence[Kind], counts: Sequence[int]
 ) -> tuple[Cluster, Config]:
-    """Present machines keep their names, so that events and rules still find them."""
+    """The cluster and rules with these counts of each kind. Present machines keep their names."""
     taken = {machine.name for machine in cluster.machines}
     machines: list[list[Machine]] = [[], *([machine] for machine in cluster.machines)]
     gone = set[str]()
@@ -89,7 +89,7 @@ def _new_machines(kind: Kind, number: int, taken: set[str]) -> Iterator[Machine]
 
 
 def _joined(config: Config, like: str, new: list[str]) -> Config:
-    """New machines get the partitions and features that the configuration gives one like them."""
+    """The rules, with new machines in the same partitions and features as the one named `like`."""
 
     def extended(hosts: list[str]) -> list[str]:
         return [*hosts, *new] if like in names_in(hosts, []) else hosts

@@ -24,6 +24,7 @@ class WarmStart:
     begins: Seconds = 0.0
 
     def remind(self, engine: Engine) -> None:
+        """Give the engine the usage and run times from before the period."""
         if self.past is None or self.past.is_empty():
             return
         past = replace(self.workload, tasks=self.past.with_columns(submit=_END))
@@ -40,7 +41,7 @@ class WarmStart:
 
 
 def warm_start(workload: Workload) -> WarmStart:
-    """Where the trace does not say when tasks started, the earlier ones are replayed too."""
+    """The workload's warm start. If the trace has no start times, earlier tasks are replayed."""
     if workload.earlier is None:
         return WarmStart(workload)
     earlier, begins = _like(workload.earlier.tasks, workload), workload.earlier.begins
@@ -61,7 +62,7 @@ def _after(tasks: pl.DataFrame, workload: Workload) -> Workload:
 
 
 def _like(earlier: pl.DataFrame, workload: Workload) -> pl.DataFrame:
-    """With only what the period's own tasks kept when they were fitted to the cluster."""
+    """The earlier tasks, fitted to the cluster as the period's own were."""
     tasks, resources = workload.tasks, workload.resources
     unused = [
         name for name in ("gpu_model", "partition", "constraint", "qos") if not tasks[name].count()

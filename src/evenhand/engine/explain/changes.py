@@ -20,7 +20,7 @@ _OTHER_MODEL = 0.25
 def candidate_changes(
     pool: Pool, task: Task, quota: QuotaBlock | None, now: Seconds
 ) -> list[Demand]:
-    """Those that give up least come first. None drops a resource altogether."""
+    """Smaller demands, those that give up least first. None drops a resource altogether."""
     asked = task.shape.demand
     if asked.where.is_exclusive:
         return []

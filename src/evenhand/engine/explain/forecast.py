@@ -28,6 +28,8 @@ TimeLeft = Callable[[Task, Seconds], Seconds]
 
 
 class Stay(NamedTuple):
+    """When and where a waiting task is expected to run."""
+
     task: int
     machines: tuple[str, ...]
     start: Seconds
@@ -35,14 +37,17 @@ class Stay(NamedTuple):
 
 
 class Line:
-    """Making one takes a dump. `play` then needs no engine, so any thread may call it."""
+    """The waiting tasks in the order in which they should start, with their forecasts.
+
+    Making one takes a snapshot. `play` then simulates it with no engine, so any thread may call it.
+    """
 
     def __init__(self, engine: Engine, now: Seconds, boost: Boost | None = None) -> None:
-        """With a `boost`, as if that were bought now."""
+        """With a `boost`, the forecast is as if that were bought now."""
         state = engine.state
         self.time = now
         self.forecasts: dict[int, Forecast] = {}
-        # The tasks that the play reached, in order of starting.
+        # The tasks that started in the simulation, in that order.
         self.order: list[int] = []
         self.stays: list[Stay] = []
         tasks, self._last_copied = _head_of_queue(state)
@@ -81,11 +86,11 @@ class Line:
         return [task for task in self.order if task in own]
 
     def engine(self) -> Engine:
-        """A copy, as it was when the line was made."""
+        """A copy of the engine, as it was when the line was made."""
         return self._snapshot.engine()
 
     def played(self, time_left: TimeLeft) -> tuple[dict[int, Stay], bool]:
-        """Of the tasks that wait, and whether the play went on until nothing more could start."""
+        """Simulate the queue. Returns the starts, and whether the other tasks can never start."""
         engine, now = self.engine(), self.time
         state = engine.state
         waiting = {id for id in state.tasks if engine.is_waiting(id)}
@@ -127,14 +132,14 @@ class Line:
 
 
 def by_estimates(task: Task, now: Seconds) -> Seconds:
-    """But by its limit, if its user has never finished a task."""
+    """The task's remaining run time by estimate, or by limit if its user has finished none."""
     if not task.user.run_times.recent and _limit_left(task, now) < math.inf:
         return _limit_left(task, now)
     return task.run_time_estimate() if task.spot is None else task.expected_end(now) - now
 
 
 def by_limits(task: Task, now: Seconds) -> Seconds:
-    """Without a limit, by estimates, unless its user has never finished a task."""
+    """The task's remaining run time by limit, or without one by estimate if there is any."""
     left = _limit_left(task, now)
     return by_estimates(task, now) if left == math.inf and task.user.run_times.recent else left
 
@@ -144,6 +149,8 @@ def _limit_left(task: Task, now: Seconds) -> Seconds:
 
 
 class _Ends:
+    """The simulation's pending ends of tasks, soonest first."""
+
     def __init__(self, engine: Engine, ends: dict[int, Seconds]) -> None:
         self._engine = engine
         self._due: dict[int, Seconds] = {}
@@ -171,7 +178,7 @@ class _Ends:
 
 
 def _head_of_queue(state: State) -> tuple[list[Task], set[int]]:
-    """The tasks to copy, with as many of each lane, and the last of each lane that is cut short."""
+    """The tasks to simulate, taken evenly from the lanes, and the last of each lane cut short."""
     lanes = [lane for user in state.users.all for lane in user.lanes.values()]
     lanes.sort(key=lambda lane: lane.size())
     tasks = {*state.running(), *(each.task for each in state.reservations.all)}
@@ -186,7 +193,7 @@ def _head_of_queue(state: State) -> tuple[list[Task], set[int]]:
 
 
 def _promises(state: State) -> dict[int, Seconds]:
-    """Starts that only a machine's failure could delay."""
+    """The start time of each reserved task that only a machine's failure could delay."""
     promises: dict[int, Seconds] = {}
     delay = state.config.min_run_time + state.config.grace if state.spare_pool else 0
     for each in state.reservations.all:
@@ -199,7 +206,7 @@ def _promises(state: State) -> dict[int, Seconds]:
 
 
 def expected_end(engine: Engine, task: int, now: Seconds) -> Seconds | None:
-    """Of a running task, as the forecast takes it. None where nothing can be said."""
+    """When the forecast takes a running task to end, or None where nothing can be said."""
     record = engine.state.tasks.get(task)
     if record is None or record.spot is None or by_limits(record, now) == math.inf:
         return None

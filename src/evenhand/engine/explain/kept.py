@@ -43,7 +43,11 @@ def kept_room(state: State) -> list[Kept]:
 
 
 def reserve_as_a_cycle_would(copy: Engine, now: Seconds, only: Task | None = None) -> None:
-    """And for the first in line too, which a cycle leaves until something could pass it."""
+    """Make a cycle's reservations on a copy, and one for the first in line if it has none.
+
+    A real cycle puts that one off until another task could be backfilled. With `only`, it is made
+    only for that task.
+    """
     state, cycle = copy.state, copy.cycle
     if state.policy.when_blocked not in ("reserve", "promise"):
         return
@@ -51,12 +55,12 @@ def reserve_as_a_cycle_would(copy: Engine, now: Seconds, only: Task | None = Non
         cycle.start_and_reserve(now)
     first = cycle.order.next(Waiting(state), now)
     if first and only in (None, first.task) and not state.reservations.of(first.task):
-        cycle.backfill.reserve_for_first(first.task, now)
+        cycle.reserver.reserve_for_first(first.task, now)
 
 
 def kept_for_a_cycle(copy: Engine, now: Seconds) -> list[Kept]:
-    """Some reservations are made anew in each cycle, so the engine never shows them."""
+    """The room kept during a cycle, including reservations that do not outlast it."""
     reserve_as_a_cycle_would(copy, now)
     state = copy.state
-    horizon = now + state.patience if state.promises else math.inf
+    horizon = now + state.patience if state.makes_promises else math.inf
     return [each for each in kept_room(state) if (each.start or math.inf) <= horizon]

@@ -51,7 +51,7 @@ def standings(engine: Engine, now: Seconds) -> list[Standing]:
 
 
 def _per_unit(state: State) -> vec[float]:
-    """Of the machines that are up, and of what is still held beyond them."""
+    """One unit of each resource as a fraction of what is up, plus what is held beyond that."""
     pool, weighs = state.pool, state.keeps_history
     totals = [
         1 / each if each else 0.0 for each in (pool.weighted_per_unit if weighs else pool.per_unit)

@@ -35,12 +35,12 @@ def explain(
     name_of: Callable[[int], str],
     line: Line | None = None,
 ) -> Explanation:
-    """`name_of` gives the driver's name for a task. `line` is a recent one, already played."""
+    """Why the task waits. `name_of` names a task, and `line` is a recent one, already played."""
     return Question(engine, task_id, now, line or Line(engine, now).play()).answer(name_of)
 
 
 class Question:
-    """Making one takes a dump. `answer` then needs no engine, so any thread may call it."""
+    """Why one task waits. Making it takes a snapshot, so any thread may then call `answer`."""
 
     def __init__(self, engine: Engine, task_id: int, now: Seconds, line: Line) -> None:
         state = engine.state
@@ -96,7 +96,7 @@ class Question:
 
 
 def _about_spare_work(engine: Engine, id: int, now: Seconds, line: Line) -> Explanation | None:
-    """For a task that is spare work or waits only for some. It has a number for a name."""
+    """The explanation for a task that is spare work or waits only for some, named by its id."""
     if not (spare := engine.spare) or not (id in spare.placed or id in spare.state.tasks):
         return None
     task, blockers, own_ahead = spare.placed.get(id) or spare.state.tasks[id], [], 0
@@ -126,7 +126,7 @@ def _about_spare_work(engine: Engine, id: int, now: Seconds, line: Line) -> Expl
 
 
 def within_one_cycle(state: State, kept: Task) -> list[Task]:
-    """The tasks that a single cycle could reach, and `kept`. A long lane adds nothing."""
+    """The tasks that one cycle could reach, and `kept`, so that a snapshot stays small."""
     machines, rows = state.pool.machines, range(state.pool.rows)
     free = [sum(max(machine.free.amounts[row], 0) for machine in machines) for row in rows]
     tasks = {kept, *state.running(), *(reservation.task for reservation in state.reservations.all)}
@@ -139,9 +139,9 @@ def within_one_cycle(state: State, kept: Task) -> list[Task]:
 
 
 def _place(engine: Engine, task: Task, line: Line) -> tuple[int, int, list[str]]:
-    """Its place, how many of its user's tasks are ahead, and the other users who are.
+    """The task's place, how many of its user's tasks are ahead, and the other users who are.
 
-    Tasks that the play did not reach come after those that it did, in order of submission.
+    Tasks that the forecast did not reach come after those that it did, in order of submission.
     """
     tasks, place = engine.state.tasks, line.of(task.id).place
     played = [tasks[id] for id in line.order[: place and place - 1] if engine.is_waiting(id)]
@@ -181,7 +181,7 @@ def _levels(engine: Engine, task: Task, now: Seconds) -> list[Level]:
 def _blockers(
     state: State, task: Task, now: Seconds, name_of: Callable[[int], str]
 ) -> list[Blocker]:
-    """Every machine, with those that tell the user most first."""
+    """What blocks the task on each machine, the most informative first."""
     pool, zones = state.pool, state.shapes.zones.by_rule(task.shape.demand)
     names, scales, asked = pool.resources.names, pool.resources.scales, task.shape.demand.amounts
     ranked = []

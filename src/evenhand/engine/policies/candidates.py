@@ -16,7 +16,7 @@ from evenhand.model.units import Seconds
 
 class Candidates:
     def users(self) -> vec[User]:
-        """In no order. Some may turn out to have no lane."""
+        """The users who may have a candidate, in no order."""
         raise NotImplementedError
 
     def lane_of(self, user: User) -> Lane | None:
@@ -29,7 +29,7 @@ class Candidates:
 
 @final
 class Listed(Candidates):
-    """These lanes, of different users."""
+    """A given list of lanes, each of a different user."""
 
     def __init__(self, lanes: list[Lane]) -> None:
         self._lanes = {lane.user: lane for lane in lanes}
@@ -44,7 +44,7 @@ class Listed(Candidates):
 
 @final
 class Waiting(Candidates):
-    """All that are in line, whether or not they fit."""
+    """All lanes in line, whether or not they fit."""
 
     def __init__(self, state: State) -> None:
         self._queue = state.queue
@@ -58,7 +58,7 @@ class Waiting(Candidates):
 
 @final
 class Fitting(Candidates):
-    """Those that could start now."""
+    """The lanes that could start now."""
 
     def __init__(self, state: State) -> None:
         self._queue = state.queue
@@ -71,7 +71,7 @@ class Fitting(Candidates):
         self._opening_count: i64 = 0
 
     def exist(self, now: Seconds) -> bool:
-        """Look again, as is needed after every start."""
+        """Whether any task fits. It refreshes the candidates, so call it after every start."""
         self._now, self._longest = now, math.inf
         self._try_new_lanes()
         openings = self._openings
@@ -88,7 +88,7 @@ class Fitting(Candidates):
         return len(self._users) > 0
 
     def keep_shortest(self) -> None:
-        """Leave out all but those with the least time limit."""
+        """Keep only the candidates with the shortest time limit."""
         for user in self._users:
             self._longest = user.in_line.shortest(self._openings, self._now, self._longest)
 

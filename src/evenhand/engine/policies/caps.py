@@ -1,4 +1,4 @@
-"""Room under a quota, kept for a large task as room on a machine is."""
+"""Keeping room under a quota for a large task, as a reservation keeps it on a machine."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from evenhand.model.units import Seconds
 
 @final
 class Caps:
-    """Nothing is stored: each start under a quota is checked against the tasks that go first."""
+    """Checks each start under a quota against the tasks that go first. It stores no claims."""
 
     def __init__(self, state: State, order: Order) -> None:
         self._state = state
@@ -25,16 +25,19 @@ class Caps:
         self._held_back: list[Lane] = []
 
     def holds_back(self, task: Task, now: Seconds) -> bool:
-        """If so, its lane is out of line: until the quota has room, or for this cycle."""
+        """Whether a quota stops the task, or keeps its room for another.
+
+        If so, the task's lane is paused: until the quota has room, or for this cycle.
+        """
         state = self._state
         if not task.user.quotas:
             return False
         if state.pause_if_over_quota(task, now):
             return True
-        if not state.promises or state.reservations.of(task) is not None:
+        if not state.makes_promises or state.reservations.of(task) is not None:
             return False
         for quota in task.user.quotas:
-            if self._is_kept(quota, task, 0.0, now):
+            if self._is_kept_for_another(quota, task, 0.0, now):
                 state.queue.pause(task, quota)
                 self._held_back.append(task.user.lanes[task.shape])
                 state.recheck_at = now + state.soon
@@ -42,13 +45,16 @@ class Caps:
         return False
 
     def keeps_room_from(self, task: Task, now: Seconds) -> bool:
-        """Whether it may not reclaim. Where it must evict for room, only a larger task stops it."""
+        """Whether a quota's room is kept for another task, so that this one may not reclaim.
+
+        If this one would have to evict for room under the quota, only a larger task counts.
+        """
         state, need = self._state, task.shape.need
-        if not state.promises or state.reservations.of(task) is not None:
+        if not state.makes_promises or state.reservations.of(task) is not None:
             return False
         for quota in task.user.quotas:
             larger_than = 0.0 if quota.has_room(need) else state.pool.size(need)
-            if self._is_kept(quota, task, larger_than, now):
+            if self._is_kept_for_another(quota, task, larger_than, now):
                 return True
         return False
 
@@ -60,8 +66,10 @@ class Caps:
         while self._held_back:
             self._state.queue.resume_lane(self._held_back.pop())
 
-    def _is_kept(self, quota: Quota, task: Task, larger_than: float, now: Seconds) -> bool:
-        """For a task whose size is above this."""
+    def _is_kept_for_another(
+        self, quota: Quota, task: Task, larger_than: float, now: Seconds
+    ) -> bool:
+        """Whether starting the task would delay one that goes first and is above that size."""
         for user in quota.users:
             for lane in user.lanes.values():
                 other = lane.first()
@@ -71,13 +79,13 @@ class Caps:
                 if (
                     is_tight
                     and lane not in self._held_back
-                    and self._keeps(quota, other, task, now)
+                    and self._would_delay(quota, other, task, now)
                 ):
                     return True
         return False
 
-    def _keeps(self, quota: Quota, other: Task, task: Task, now: Seconds) -> bool:
-        """Whether `other` goes first, and would be delayed."""
+    def _would_delay(self, quota: Quota, other: Task, task: Task, now: Seconds) -> bool:
+        """Whether `other` goes first, and starting `task` would delay it."""
         state, need = self._state, other.shape.need
         reservation = state.reservations.of(other)
         if reservation is not None:
@@ -87,15 +95,15 @@ class Caps:
             return False
         may_claim = other.turn < task.turn and not state.quota_rests.bars(quota.owner, other, now)
         if may_claim and ageing.is_starving(state, other, now):
-            return not self._passes(quota, other, task, other.submitted + state.patience, now)
+            return not self._can_backfill(quota, other, task, other.submitted + state.patience, now)
         if quota.has_room(need) or not self._is_ahead(other, task, now):
             return False
         is_promised = quota.forecast(need, False, now)[0] <= now + state.patience
         is_soon = is_promised or quota.forecast(need, True, now)[0] <= now + state.soon
-        return is_soon and not self._passes(quota, other, task, now, now)
+        return is_soon and not self._can_backfill(quota, other, task, now, now)
 
     def _waits_for_room(self, task: Task, now: Seconds) -> bool:
-        """It cannot start now, and will be able to once enough others have ended."""
+        """Whether it cannot start now, but can once enough other tasks have ended."""
         state, need = self._state, task.shape.need
         if any(quota.is_spent_for(need, now) for quota in task.user.quotas):
             return False
@@ -114,7 +122,9 @@ class Caps:
         lanes = [each.user.lanes[each.shape] for each in (other, task)]
         return self._order.choose(Listed(lanes), now) is other
 
-    def _passes(self, quota: Quota, other: Task, task: Task, since: Seconds, now: Seconds) -> bool:
+    def _can_backfill(
+        self, quota: Quota, other: Task, task: Task, since: Seconds, now: Seconds
+    ) -> bool:
         """Whether the task ends before `other` has room under the cap, or fits in what is left."""
         state, need = self._state, other.shape.need
         if quota.has_room(need) or quota.would_spend(task, other, now):
@@ -125,5 +135,5 @@ class Caps:
             if not quota.is_blocked_since(need, drains.settled_by(state, since, now)):
                 return False
             start, left = quota.forecast(need, True, now)
-            end = now + drains.passing_estimate(task) * drains.margin(state, since, now)
+            end = now + drains.backfill_estimate(task) * drains.margin(state, since, now)
         return end <= start or fits(task.shape.need, left)

@@ -1,7 +1,7 @@
-"""Who may keep a machine from the task that is about to start there.
+"""When `balanced` reserves a machine for a blocked task, instead of starting one that fits.
 
-Room is reserved only when it would otherwise be lost: at once where it will come soon, and
-whatever it costs for a task that is starving.
+It reserves only when the room would otherwise be lost. That is for a task that is ahead by shares
+if its room will come soon, and for a starving task whatever the cost.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from evenhand.engine.policies import ageing
-from evenhand.engine.policies.backfill import UNRESERVED, Backfill, MachineTest
 from evenhand.engine.policies.candidates import Candidates
 from evenhand.engine.policies.caps import Caps
-from evenhand.engine.policies.order import Order, Turn
+from evenhand.engine.policies.order import Choice, Order
+from evenhand.engine.policies.reserver import UNRESERVED, MachineTest, Reserver
 from evenhand.engine.state.lanes import Lane, LaneTest
 from evenhand.engine.state.machines import MachineState, expected_start, promised_start
 from evenhand.engine.state.room import Need
@@ -25,45 +25,47 @@ from evenhand.engine.state.task import Task
 from evenhand.engine.state.users import User
 from evenhand.model.units import Seconds
 
-# Among the tasks that could use a machine. A large cluster does not notice so little idle room.
+# Counted among the tasks that could use one machine. So few leave little of a large cluster idle.
 MOST_RESERVATIONS: Final = 4
 # No drain begins while this part of the machines drains or rests for earlier tasks. A drain counts
 # for only so many times `patience`, or one that is stuck would starve the tasks after it.
 _MOST_DRAINED: Final = 0.25
 _RECENT: Final = 4.0
-# Of each user's lanes that could use a machine, the earliest so many may claim it.
+# How many of each user's lanes are tried for a claim on a machine, earliest first.
 _MOST_TRIES: Final = 4
 
 
 @final
 class Claims:
-    def __init__(self, state: State, order: Order, backfill: Backfill, caps: Caps) -> None:
+    def __init__(self, state: State, order: Order, reserver: Reserver, caps: Caps) -> None:
         self._state = state
         self._order = order
-        self._backfill = backfill
+        self._reserver = reserver
         self._caps = caps
-        # Those for whom too few machines were found in this cycle.
+        # The users for whom too few machines were found in this cycle.
         self._failed: set[User] = set()
-        # The same of starving tasks, and whether later tasks' reservations are all that is lacking.
+        # The same for starving lanes, each with whether only later tasks' promises are in its way.
         self._unserved: dict[Lane, bool] = {}
 
     def begin_cycle(self) -> None:
         if self._failed or self._unserved:
             self._failed, self._unserved = set(), {}
 
-    def contest(self, turn: Turn, machines: list[MachineState], now: Seconds) -> bool:
-        """Whether room was reserved for another task, so that this start is to be chosen again."""
-        before = turn.task if ageing.is_starving(self._state, turn.task, now) else None
+    def contest(self, choice: Choice, machines: list[MachineState], now: Seconds) -> bool:
+        """Offer the machines to blocked tasks. True if one reserved, so the order starts over."""
+        before = choice.task if ageing.is_starving(self._state, choice.task, now) else None
         for machine in machines:
-            if self.for_starving(machine, before, now):
+            if self.reserve_for_starving(machine, before, now):
                 return True
         for machine in machines:
-            is_open = machine.reservation is None and turn.overtakes is None
-            if is_open and self._by_shares(machine, turn.task, now):
+            is_open = machine.reservation is None and choice.overtakes is None
+            if is_open and self._reserve_by_shares(machine, choice.task, now):
                 return True
         return False
 
-    def for_starving(self, machine: MachineState, before: Task | None, now: Seconds) -> bool:
+    def reserve_for_starving(
+        self, machine: MachineState, before: Task | None, now: Seconds
+    ) -> bool:
         """Reserve for the oldest starving task that could use the machine, if there is one."""
         while (lane := self._oldest_starving(machine, before, now)) is not None:
             task = lane.first()
@@ -74,17 +76,17 @@ class Claims:
             if self._reserve_whatever_the_cost(task, now):
                 return True
             usable = _Claimable(self._state, task, True, now)
-            self._unserved[lane] = bool(self._backfill.soonest(lane.need, usable, now))
+            self._unserved[lane] = bool(self._reserver.soonest(lane.need, usable, now))
         return False
 
     def _may_drain_for(self, task: Task, machine: MachineState, now: Seconds) -> bool:
-        """Unless earlier tasks have lately drained much of what it could use."""
+        """Whether a new drain is allowed, given how much earlier tasks have lately drained."""
         state, need = self._state, task.shape.need
         pool, rests = state.pool, state.machine_rests
         drained = {pool.named(name) for name in rests.of if rests.bars(name, task, now)}
         count: i64 = 0
         for each in state.reservations.contending_for(machine):
-            is_recent = now - each.made < _RECENT * state.patience
+            is_recent = now - each.made_at < _RECENT * state.patience
             if is_recent and each.is_for_age() and each.task.turn < task.turn:
                 drained.update(each.machines)
                 count += 1
@@ -94,7 +96,7 @@ class Claims:
 
     def _reserve_whatever_the_cost(self, task: Task, now: Seconds) -> bool:
         reservations, usable = self._state.reservations, _Claimable(self._state, task, False, now)
-        machines = self._backfill.soonest(task.shape.need, usable, now)
+        machines = self._reserver.soonest(task.shape.need, usable, now)
         reservations.drop_on(machines)
         if machines:
             reservations.drop_for(task)
@@ -102,10 +104,10 @@ class Claims:
             reservation.is_firm = reservation.is_protected = True
         return bool(machines)
 
-    def are_spoken_for(self, machines: list[MachineState], task: Task, now: Seconds) -> bool:
-        """Whether a starving task before this one has reserved, or waits for, one of them."""
+    def are_claimed_earlier(self, machines: list[MachineState], task: Task, now: Seconds) -> bool:
+        """Whether an earlier starving task reserves one of the machines now, or waits for it."""
         for machine in machines:
-            if self.for_starving(machine, task, now):
+            if self.reserve_for_starving(machine, task, now):
                 return True
             for lane, is_waiting in self._unserved.items():
                 if is_waiting and lane.turn < task.turn and machine.could_hold(lane.need):
@@ -113,13 +115,13 @@ class Claims:
         return False
 
     def _machines_with_room_soon(self, need: Need, now: Seconds) -> list[MachineState]:
-        state, machines = self._state, self._backfill.soonest(need, UNRESERVED, now)
+        state, machines = self._state, self._reserver.soonest(need, UNRESERVED, now)
         if promised_start(machines, need, now) <= now + state.patience:
             return machines
         return machines if expected_start(machines, need, now + state.soon, now) < math.inf else []
 
     def _reserve_cheaply(self, task: Task, machines: list[MachineState], now: Seconds) -> None:
-        """A start that is promised but far off binds nobody: the next cycle chooses again."""
+        """Reserve, but only for this cycle if the start is far off or nothing is idle yet."""
         state = self._state
         reservation = state.reservations.add(task, machines, now)
         is_far = now + state.soon < reservation.start < math.inf
@@ -127,24 +129,25 @@ class Claims:
         if reservation.start > now + state.patience and not reservation.is_firm:
             state.recheck_at = now + state.soon
 
-    def _by_shares(self, machine: MachineState, starter: Task, now: Seconds) -> bool:
+    def _reserve_by_shares(self, machine: MachineState, starter: Task, now: Seconds) -> bool:
+        """Reserve for a task that is ahead of `starter` and soon has room. True if any did."""
         state = self._state
         holders = [each.task.user for each in state.reservations.contending_for(machine)]
         while len(holders) + len(self._failed) < MOST_RESERVATIONS:
             rivals = _Rivals(state, machine, starter, [*holders, *self._failed], now)
-            turn = self._order.next(rivals, now)
-            assert turn is not None
-            task = turn.task
+            choice = self._order.next(rivals, now)
+            assert choice is not None
+            task = choice.task
             if task is starter:
-                self._order.record(turn, now)
+                self._order.record(choice, now)
                 return False
             if self._caps.holds_back(task, now):
                 continue
             machines = self._machines_with_room_soon(task.shape.need, now)
             version = state.pool.version
-            if machines and not self.are_spoken_for(machines, task, now):
+            if machines and not self.are_claimed_earlier(machines, task, now):
                 self._reserve_cheaply(task, machines, now)
-                self._order.record(turn, now)
+                self._order.record(choice, now)
             if state.pool.version != version:
                 return True
             self._failed.add(task.user)
@@ -164,12 +167,12 @@ class Claims:
 
 @final
 class _Claimable(MachineTest):
-    """By a starving task. With `in_time`, once the promises to later tasks have been kept."""
+    """Machines that a starving task may claim: now, or `after_promises` to later tasks."""
 
-    def __init__(self, state: State, task: Task, in_time: bool, now: Seconds) -> None:
+    def __init__(self, state: State, task: Task, after_promises: bool, now: Seconds) -> None:
         self._state = state
         self._task = task
-        self._in_time = in_time
+        self._in_time = after_promises
         self._now = now
 
     def admits(self, machine: MachineState) -> bool:
@@ -177,20 +180,20 @@ class _Claimable(MachineTest):
 
 
 def _may_claim(
-    state: State, task: Task, machine: MachineState, in_time: bool, now: Seconds
+    state: State, task: Task, machine: MachineState, after_promises: bool, now: Seconds
 ) -> bool:
-    held = machine.reservation
-    if held is not None and held.is_firm:
-        if held.task.turn < task.turn or held.task.is_first():
+    reservation = machine.reservation
+    if reservation is not None and reservation.is_firm:
+        if reservation.task.turn < task.turn or reservation.task.is_first():
             return False
-        if (held.start < math.inf or held.is_reclaimed) and not in_time:
+        if (reservation.start < math.inf or reservation.is_reclaimed) and not after_promises:
             return False
     return not state.machine_rests.bars(machine.name, task, now)
 
 
 @final
 class _Starving(LaneTest):
-    """Starving, with no room and no firm reservation, and free to claim the machine."""
+    """Lanes that starve, have no room and no firm reservation, and may claim the machine."""
 
     def __init__(
         self,
@@ -216,15 +219,15 @@ class _Starving(LaneTest):
 
     def accepts(self, lane: Lane) -> bool:
         state, task, now = self._state, lane.first(), self._now
-        held = state.reservations.of(task)
-        if (held is not None and held.is_firm) or lane in self._unserved:
+        reservation = state.reservations.of(task)
+        if (reservation is not None and reservation.is_firm) or lane in self._unserved:
             return False
         return ageing.is_starving(state, task, now) and not state.has_room_for(lane.shape, now)
 
 
 @final
 class _RoomSoon(LaneTest):
-    """Has no room now, but should have it on the machine if nothing else starts there."""
+    """Lanes with no room now, that should soon fit on the machine if nothing starts there."""
 
     def __init__(self, state: State, machine: MachineState, now: Seconds) -> None:
         self._state = state

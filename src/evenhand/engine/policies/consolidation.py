@@ -24,7 +24,7 @@ def _is_movable(task: Task) -> bool:
 
 @final
 class Plan:
-    """It moves no task that has migrated since `moved_before`."""
+    """A set of migrations. It leaves alone any task that has migrated since `moved_before`."""
 
     def __init__(self, state: State, moved_before: Seconds, now: Seconds) -> None:
         self.moves: list[Migrate] = []
@@ -36,7 +36,7 @@ class Plan:
         self._free = {machine: machine.free for machine in machines}
         self._in_use = {machine for machine in machines if not machine.is_empty()}
         self._open = {machine for machine in machines if machine.up and not machine.reservation}
-        # Machines that a move goes to are not emptied in the same breath.
+        # The target of a move is not emptied by the same plan.
         self._receiving = set(state.moves.targets.values())
 
     def evacuate(self, machine: MachineState) -> None:
@@ -44,7 +44,7 @@ class Plan:
             self._move_all([task], machine, "drain")
 
     def make_room(self, task: Task) -> None:
-        """On the machine where that takes fewest moves."""
+        """Make room for a waiting task, on the machine where that takes the fewest moves."""
         need = task.shape.need
         if not _is_movable(task) or any(self._takes(each, self._free, need) for each in self._open):
             return
@@ -53,17 +53,17 @@ class Plan:
         ]
         capable.sort(key=lambda machine: -min(_left(self._free[machine], need, machine)))
         options = [
-            (machine, leavers)
+            (machine, movers)
             for machine in capable[:_MOST_CANDIDATES]
             if machine not in self._receiving
-            for leavers in self._leavers(machine, need)
+            for movers in self._movers(machine, need)
         ]
-        for machine, leavers in sorted(options, key=lambda option: len(option[1])):
-            if self._move_all(leavers, machine, "room"):
+        for machine, movers in sorted(options, key=lambda option: len(option[1])):
+            if self._move_all(movers, machine, "room"):
                 return
 
     def empty_machines(self) -> None:
-        """Those with fewest tasks first, and only if all of a machine's tasks can go."""
+        """Empty machines, those with the fewest tasks first, if all their tasks can move."""
         used = [each for each in self._machines if each in self._in_use and each in self._open]
         failures = 0
         for machine in sorted(used, key=lambda each: len(each.running)):
@@ -74,8 +74,8 @@ class Plan:
             if not stays_on and len(tasks) == len(machine.running):
                 failures += not self._move_all(tasks, machine, "empty")
 
-    def _leavers(self, machine: MachineState, need: Need) -> list[list[Task]]:
-        """Sets whose going makes room: the smallest task that is enough alone, and a greedy set."""
+    def _movers(self, machine: MachineState, need: Need) -> list[list[Task]]:
+        """Sets of tasks whose moving makes room: the smallest single task, and a greedy set."""
         free, tasks = self._free[machine].amounts, self._movable_on(machine)
         short = [max(int(need.amounts[row] - free[row]), 0) for row in range(len(free))]
         enough = [task for task in tasks if not any(_still_short(short, task))]
@@ -88,7 +88,7 @@ class Plan:
         return options if any(short) or not chosen else [*options, chosen]
 
     def _move_all(self, tasks: list[Task], source: MachineState, purpose: Purpose) -> bool:
-        """All of them or none. Each goes to the fullest machine that has room."""
+        """Move all the tasks or none, each to the fullest machine that has room."""
         if len(tasks) > self._most - len(self.moves):
             return False
         allowed = (self._open & self._in_use if purpose == "empty" else self._open) - {source}
@@ -119,7 +119,7 @@ class Plan:
         return free[machine].fits(need) and machine.is_open_to(need)
 
     def _movable_on(self, machine: MachineState) -> list[Task]:
-        """The largest first."""
+        """The machine's tasks that may migrate, largest first."""
         pool, tasks = self._state.pool, [task for task in machine.running if self._may_move(task)]
         return sorted(tasks, key=lambda t: (-pool.dominant_share(t.shape.need.amounts), t.id))
 
@@ -139,5 +139,5 @@ def _left(free: Room, need: Need, machine: MachineState) -> list[float]:
     ]
 
 
-def _still_short(short: list[int], leaver: Task) -> list[int]:
-    return [max(each - int(leaver.shape.need.amounts[row]), 0) for row, each in enumerate(short)]
+def _still_short(short: list[int], mover: Task) -> list[int]:
+    return [max(each - int(mover.shape.need.amounts[row]), 0) for row, each in enumerate(short)]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def choose_lane(rule: Rule, lanes: list[Lane], pool: Pool) -> Lane:
-    """The lowest rank, and then the earliest."""
+    """The lane that the rule ranks lowest, with ties going to the earliest."""
     lanes = sorted(lanes, key=lambda lane: lane.turn)
     ranks = _call(
         rule,
@@ -41,7 +41,7 @@ def score_machines(rule: Rule, need: Need, machines: list[MachineState], pool: P
 
 
 def _fractions(rows: list[Iterable[int]], pool: Pool) -> Floats:
-    """Of the cluster, with a column for each resource that it has."""
+    """The amounts as fractions of the cluster, with a column for each resource that it has."""
     per_unit = np.array(list(pool.per_unit))
     present = np.flatnonzero(per_unit)
     fractions: Floats = np.array(list(map(list, rows)))[:, present] * per_unit[present]

@@ -13,30 +13,31 @@ from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
 from evenhand.model.units import Seconds
 
-# In units of `patience`: when a task counts as a long one, and when a passer's margin has doubled.
+# In units of `patience`: when a running task counts as long, and when `margin` has doubled.
 _LONG: Final = 0.5
 _MARGIN_DOUBLES: Final = 10.0
 _SEARCH_SECONDS: Final = 60.0
-# Of each user's lanes that have room, the earliest so many may pass.
+# How many of each user's lanes that have room are tried for backfill, earliest first.
 _MOST_TRIES: Final = 8
 
 
 def settled_by(state: State, since: Seconds, now: Seconds) -> Seconds:
-    """A drain lets tasks pass only while one that started by this time is in its way.
+    """The latest start of a task that counts as a lasting obstacle to a drain begun `since`.
 
-    That is one that it found, or that has run for half its life or for long. Otherwise passers
-    would wait only for each other, and might do so for ever.
+    Such a task has run for half the drain's life, or for half of `patience`. A drain allows
+    backfill only while one is in its way. Otherwise backfilled tasks could keep it waiting for
+    ever.
     """
     return now - min((now - since) / 2, _LONG * state.patience)
 
 
-def passing_estimate(task: Task) -> Seconds:
-    """A guess is not enough to pass on."""
+def backfill_estimate(task: Task) -> Seconds:
+    """The task's estimate, or its time limit if its user has no run to estimate from."""
     return task.run_time_estimate() if task.user.run_times.recent else task.shape.need.time_limit
 
 
 def margin(state: State, since: Seconds, now: Seconds) -> float:
-    """On a passer's estimate. It grows, so that teaching short runs cannot hold up a drain."""
+    """The factor on a backfill estimate. It grows, so that low estimates cannot stall a drain."""
     return math.pow(2.0, min((now - since) / (_MARGIN_DOUBLES * state.patience), 64.0))
 
 
@@ -47,7 +48,7 @@ class Gap:
     def __init__(self, state: State, drain: Reservation, now: Seconds) -> None:
         need, machines = drain.task.shape.need, drain.machines
         self.drain = drain
-        self.margin = margin(state, drain.made, now)
+        self.margin = margin(state, drain.made_at, now)
         self.end = expected_start(machines, need, math.inf, now) if len(machines) > 1 else now
         self.leftovers: dict[MachineState, Room] = {}
         for machine in machines:
@@ -58,7 +59,7 @@ class Gap:
 
 @final
 class _HasRoom(LaneTest):
-    """On one of the machines, reserved or not."""
+    """Lanes that have room on one of the machines, ignoring reservations."""
 
     def __init__(self, machines: list[MachineState]) -> None:
         self._machines = machines
@@ -69,7 +70,7 @@ class _HasRoom(LaneTest):
 
 @final
 class Drains:
-    """A drain is a reservation whose start is unknown, since tasks with no limit are in its way."""
+    """Backfills the drains: reservations that wait for tasks with no time limit."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -82,17 +83,17 @@ class Drains:
         lanes = self._lanes_with_room(drains, now)
         if not lanes:
             return lanes
-        self._gaps = [Gap(state, each, now) for each in drains if self._lets_pass(each, now)]
+        self._gaps = [Gap(state, each, now) for each in drains if self._allows_backfill(each, now)]
         if not self._gaps:
             return []
         ranks = [(each.first().run_time_estimate(), each.turn, n) for n, each in enumerate(lanes)]
         return [lanes[n] for _, _, n in sorted(ranks)]
 
     def machines_for(self, task: Task, now: Seconds) -> list[MachineState]:
-        """Where the task is not expected to delay a reserved one."""
+        """The machines where the task is not expected to delay a reserved one."""
         state, need = self._state, task.shape.need
         machines: list[MachineState] = []
-        estimate = passing_estimate(task)
+        estimate = backfill_estimate(task)
         for gap in self._gaps:
             ends_in_time = now + estimate * gap.margin <= gap.end
             for machine, leftover in gap.leftovers.items():
@@ -104,8 +105,9 @@ class Drains:
             machines += [m for m in state.pool.machines if m.takes(need, now) and m not in found]
         return machines
 
-    def passed(self, task: Task, now: Seconds) -> None:
-        estimate = passing_estimate(task)
+    def backfilled(self, task: Task, now: Seconds) -> None:
+        """Charge a task that has started to the leftovers of the gaps that it will outlast."""
+        estimate = backfill_estimate(task)
         for gap in self._gaps:
             if now + estimate * gap.margin > gap.end:
                 for machine in task.machines():
@@ -113,12 +115,12 @@ class Drains:
                         gap.leftovers[machine].add(task.shape.need, task.devices_on(machine), -1)
 
     def _lanes_with_room(self, drains: list[Reservation], now: Seconds) -> list[Lane]:
-        """On machines that are as they were a moment ago, only newcomers are tried."""
+        """Lanes that fit on the drains. Where one was just searched, only new lanes are tried."""
         state = self._state
         changed: list[MachineState] = []
         for drain in drains:
-            if drain.has_changed or now >= drain.searched + _SEARCH_SECONDS:
-                drain.searched = now
+            if drain.has_changed or now >= drain.searched_at + _SEARCH_SECONDS:
+                drain.searched_at = now
                 changed += drain.machines
         lanes: list[Lane] = []
         if changed:
@@ -133,6 +135,6 @@ class Drains:
                 lanes.append(lane)
         return lanes
 
-    def _lets_pass(self, drain: Reservation, now: Seconds) -> bool:
-        need, since = drain.task.shape.need, settled_by(self._state, drain.made, now)
+    def _allows_backfill(self, drain: Reservation, now: Seconds) -> bool:
+        need, since = drain.task.shape.need, settled_by(self._state, drain.made_at, now)
         return any(machine.is_blocked_since(need, since) for machine in drain.machines)

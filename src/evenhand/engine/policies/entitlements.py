@@ -23,10 +23,11 @@ _MOST_LANES: Final = 64
 
 @final
 class Entitlements:
-    """Of the machines of some classes, in the order's own measure.
+    """What each user and team is due and holds, on machines of some classes.
 
-    Each level of the tree divides its due of each resource by weight, and divides again what a
-    child does not want. Work that is being evicted counts as gone.
+    Amounts are in the order's own measure. Each level of the tree divides its due of each resource
+    by weight, and divides again what a child does not want. Work that is being evicted counts as
+    gone.
     """
 
     def __init__(self, state: State, levels: Levels, classes: int, now: Seconds) -> None:
@@ -39,7 +40,7 @@ class Entitlements:
         )
         self._nothing = vec[float]([0.0] * len(self._per_unit))
         self._held = [self._nothing[:] for _ in nodes]
-        # What the order counts, but for what is held.
+        # The use that the order counts, less what is held now.
         self._past = [self._nothing[:] for _ in nodes]
         for user in state.users.all:
             held, use = self._holding(user), self._nothing[:]
@@ -90,9 +91,10 @@ class Entitlements:
         return any(held[row] + extra[row] > due[row] + _NOISE for row in range(len(held)))
 
     def may_take(self, claimant: User, size: vec[float], victim: Task) -> bool:
-        """The victim's user is above its due, and so is its side where their branches part.
+        """Whether shares justify evicting the victim for the claimant.
 
-        And the order serves the claimant's side first, or it would only start the victim again.
+        The victim's user must be above its due, and so must its branch of the tree. The order must
+        also serve the claimant's branch first, or it would only start the victim again.
         """
         if claimant is victim.user or not self.is_above(victim.user):
             return False
@@ -122,7 +124,7 @@ class Entitlements:
         return held
 
     def _count_wanted(self, node: Shareholder) -> None:
-        """Children first. What is held and what waits, as far as a cap allows."""
+        """Add up what a node holds and waits for, as far as its cap allows. Children go first."""
         wanted, held = self._wanted[node.index], self._held[node.index]
         if isinstance(node, User):
             _add(wanted, held, 1.0)

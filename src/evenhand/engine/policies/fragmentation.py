@@ -54,11 +54,11 @@ class Fragmentation:
         return (after - self._stranded(free, machine.class_bit)) / float(free.unit)
 
     def best_device(self, need: Need, machine: MachineState) -> i64:
-        """For a task that takes part of one."""
+        """The GPU on which a task that takes part of one would strand least."""
         return self._on_best_device(need, machine)[0]
 
     def _on_best_device(self, need: Need, machine: MachineState) -> tuple[i64, float]:
-        """From the fullest device up, so that a tie keeps the emptier ones as they are."""
+        """The best GPU and what is then stranded. A tie goes to the fullest GPU."""
         room, least, tried = machine.free.copy(), math.inf, need.per_device - 1
         best: i64 = -1
         for free, device in sorted([(free, n) for n, free in enumerate(room.devices)]):
@@ -73,9 +73,9 @@ class Fragmentation:
 
     def _stranded(self, room: Room, class_bit: int) -> float:
         """The GPU that a common task could not use, on average."""
-        look = (class_bit, *room.amounts, *sorted(room.devices))
-        if look in self._remembered:
-            return self._remembered[look]
+        key = (class_bit, *room.amounts, *sorted(room.devices))
+        if key in self._remembered:
+            return self._remembered[key]
         total = 0.0
         for index, need in enumerate(self._needs):
             runs = need.per_device > 0 and room.fits(need) and need.classes & class_bit != 0
@@ -86,5 +86,5 @@ class Fragmentation:
             total += self._weights[index] * float(unusable)
         if len(self._remembered) >= _MOST_REMEMBERED:
             self._remembered.clear()
-        self._remembered[look] = total
+        self._remembered[key] = total
         return total

@@ -65,7 +65,7 @@ class Levels:
 
 
 def contested_classes(lanes: list[Lane]) -> int:
-    """The GPU models that two or more of them could use. If there are none, all count."""
+    """The GPU models that two or more of the lanes could use, or all if there are none."""
     once = twice = 0
     for lane in lanes:
         if lane.need.per_device:

@@ -49,7 +49,7 @@ class Migration:
         return self.begin(self.plan(now))
 
     def plan(self, now: Seconds) -> list[Migrate]:
-        """Changes nothing. While a task waits, machines are not emptied: it needs their room."""
+        """The moves for a round. While a task waits they make room for it, and empty nothing."""
         state = self._state
         plan = Plan(state, now - state.config.consolidation.rest, now)
         first = self._order.next(Waiting(state), now)

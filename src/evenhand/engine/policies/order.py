@@ -18,8 +18,8 @@ from evenhand.model.units import Seconds
 
 
 @final
-class Turn:
-    """`overtakes` is the task that shares alone would have chosen, if that is another."""
+class Choice:
+    """The next task. If age put it there, `overtakes` is the one that shares had chosen."""
 
     def __init__(self, task: Task, overtakes: Task | None) -> None:
         self.task = task
@@ -37,6 +37,7 @@ class Order:
         self._hardest_first: bool = rule == "share_drw"
 
     def choose(self, candidates: Candidates, now: Seconds) -> Task | None:
+        """The candidate that goes first by the policy's order."""
         users = candidates.users()
         if self._state.counts_by_class:
             is_narrow = len(users) > 1 and self._state.shapes.naming_models > 0
@@ -49,18 +50,20 @@ class Order:
             lane = self._least_served(candidates, now)
         return None if lane is None else lane.first()
 
-    def next(self, candidates: Candidates, now: Seconds) -> Turn | None:
-        """The same, but an overdue task may go before the one that shares choose."""
+    def next(self, candidates: Candidates, now: Seconds) -> Choice | None:
+        """Like `choose`, but under `balanced` an overdue task may overtake."""
         state, rival = self._state, self.choose(candidates, now)
         if rival is None:
             return None
-        overdue = ageing.jumper(state, candidates, rival, now) if state.promises else None
-        return Turn(rival, None) if overdue is None or overdue is rival else Turn(overdue, rival)
+        overdue = ageing.overtaker(state, candidates, rival, now) if state.makes_promises else None
+        return (
+            Choice(rival, None) if overdue is None or overdue is rival else Choice(overdue, rival)
+        )
 
-    def record(self, turn: Turn, now: Seconds) -> None:
-        """The turn has been taken."""
-        if turn.overtakes is not None:
-            self._state.jumps[turn.task.user] = turn.overtakes.id, now
+    def record(self, choice: Choice, now: Seconds) -> None:
+        """Note that the choice was acted on, so that its user cannot overtake again soon."""
+        if choice.overtakes is not None:
+            self._state.last_overtake[choice.task.user] = choice.overtakes.id, now
 
     def _least_served(self, candidates: Candidates, now: Seconds) -> Lane | None:
         """The lowest level; then, under MDRF, the largest weighted demand; then the earliest."""

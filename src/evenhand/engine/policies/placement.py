@@ -31,7 +31,7 @@ class Placement:
         self._pool = state.pool
         self._rule: object = state.policy.placement
         self._is_custom = callable(self._rule)
-        # Otherwise a machine that consolidation has just emptied would be filled again.
+        # Prefer machines in use, or one that consolidation has just emptied would fill again.
         self._packs = bool(state.config.consolidation.every)
         self._fragmentation = Fragmentation(state) if state.popularity is not None else None
         self._rankings: dict[tuple[object, ...], Ranking] = {}
@@ -65,7 +65,7 @@ class Placement:
         return self._spot([machine], need, own, now) if need.per_device else machine.alone()
 
     def choose_among(self, machines: list[MachineState], need: Need) -> Spot | None:
-        """On machines that have room, whether or not they are reserved."""
+        """The best spot on machines that are known to have room, ignoring reservations."""
         if len(machines) < need.nodes:
             return None
         if self._fragmentation is not None and self._fragmentation.is_due_to_learn():
@@ -75,7 +75,7 @@ class Placement:
         return Spot(best, tuple(devices))
 
     def choose_in(self, rooms: dict[MachineState, Room], need: Need) -> Spot | None:
-        """The same, but only in these parts of them."""
+        """The best spot within the given room on each machine."""
         best = self._best_several([each for each, room in rooms.items() if room.fits(need)], need)
         devices = [self._devices_in(rooms[each], each, need) for each in best if need.per_device]
         return Spot(best, tuple(devices)) if best else None
@@ -114,12 +114,12 @@ class Placement:
         if self._rankings_as_of != self._pool.rescaled_at:
             self._rankings_as_of = self._pool.rescaled_at
             rankings.clear()
-        ranking = rankings.get(shape.size)
+        ranking = rankings.get(shape.score_key)
         if ranking is None:
             if len(rankings) * (len(self._pool.blocks) + 100) > _MOST_REMEMBERED_BLOCKS:
                 self._forget_older_rankings()
             scorer = self._scorer(shape.need)
-            ranking = rankings[shape.size] = Ranking(scorer, self._packs, self._pool)
+            ranking = rankings[shape.score_key] = Ranking(scorer, self._packs, self._pool)
         return ranking
 
     def _forget_older_rankings(self) -> None:
@@ -145,7 +145,7 @@ class Placement:
         else:
             costs = [scorer.cost(machine) for machine in machines]
         ranks = [
-            (costs[n], scorer.spare(each.index), each.index) for n, each in enumerate(machines)
+            (costs[n], scorer.slack(each.index), each.index) for n, each in enumerate(machines)
         ]
         return [self._pool.machines[index] for _, _, index in sorted(ranks)[: need.nodes]]
 
@@ -182,7 +182,7 @@ def _is_for(machine: MachineState, task: Task | None) -> bool:
 
 
 def _takes(machine: MachineState, need: Need, own: Task | None, now: Seconds) -> bool:
-    """A task is not kept out by its own reservation."""
+    """Like `machine.takes`, but a reservation for the task `own` does not keep it out."""
     return machine.has_room(need) if _is_for(machine, own) else machine.takes(need, now)
 
 

@@ -24,31 +24,31 @@ class Contest:
     def __init__(self, scorer: Scorer, packs: bool) -> None:
         self.winner: i64 = NO_MACHINE
         self.cost = math.inf
-        self.spare = math.inf
+        self.slack = math.inf
         self._scorer = scorer
         self._packs = packs
 
     def clear(self) -> None:
-        self.winner, self.cost, self.spare = NO_MACHINE, math.inf, math.inf
+        self.winner, self.cost, self.slack = NO_MACHINE, math.inf, math.inf
 
     def enter(self, machine: MachineState) -> None:
         cost = self._scorer.cost(machine)
         if self._packs and machine.is_empty():
             cost += _COST_OF_EMPTY
         if cost <= self.cost:
-            self.enter_scored(machine.index, cost, self._scorer.spare(machine.index))
+            self.enter_scored(machine.index, cost, self._scorer.slack(machine.index))
 
-    def enter_scored(self, index: i64, cost: float, spare: float) -> None:
+    def enter_scored(self, index: i64, cost: float, slack: float) -> None:
         if cost < self.cost or (
             cost == self.cost
-            and (spare < self.spare or (spare == self.spare and index < self.winner))
+            and (slack < self.slack or (slack == self.slack and index < self.winner))
         ):
-            self.winner, self.cost, self.spare = index, cost, spare
+            self.winner, self.cost, self.slack = index, cost, slack
 
 
 @final
 class Ranking:
-    """Remembers the winner of each block.
+    """The best machine of each block for one size of task, cached until the block changes.
 
     Reserved machines are left out, since whether they take a task depends on the time.
     """
@@ -60,11 +60,11 @@ class Ranking:
         self._pool = pool
         self._contest = Contest(scorer, packs)
         self._winners = vec[i64]([NO_MACHINE] * len(pool.blocks))
-        # For each block, its winner's cost and then its spare.
+        # For each block, its winner's cost and then its slack.
         self._scores = vec[float]([math.inf] * (2 * len(pool.blocks)))
 
     def contest(self) -> Contest:
-        """One in which every unreserved machine that has room is entered."""
+        """A contest in which every unreserved machine that has room is entered."""
         root = self._pool.blocks[-1]
         if root.version > self.as_of:
             self._update(root)
@@ -86,10 +86,10 @@ class Ranking:
                 self._enter_winner(child)
         self._winners[block.index] = contest.winner
         self._scores[2 * block.index] = contest.cost
-        self._scores[2 * block.index + 1] = contest.spare
+        self._scores[2 * block.index + 1] = contest.slack
 
     def _enter_machines(self, block: Block) -> None:
-        """If its last winner has not changed, only those that have can beat it."""
+        """Enter a leaf's machines: only those that changed, unless its last winner is one."""
         contest, scorer, free = self._contest, self._scorer, self._pool.free_table
         winner, since = self._winners[block.index], self.as_of
         contest.clear()
@@ -100,7 +100,7 @@ class Ranking:
         if self._is_plain:
             best = scorer.best_in(block, since)
             if best != NO_MACHINE:
-                contest.enter_scored(best, scorer.entropy_cost(best), scorer.spare(best))
+                contest.enter_scored(best, scorer.entropy_cost(best), scorer.slack(best))
             return
         for index in range(block.first, block.last):
             if free.versions[index] > since:

@@ -9,7 +9,7 @@ from evenhand.engine.policies.candidates import Listed
 from evenhand.engine.policies.caps import Caps
 from evenhand.engine.policies.entitlements import Entitlements
 from evenhand.engine.policies.order import Order
-from evenhand.engine.policies.victims import MOST_EVICTIONS, Search
+from evenhand.engine.policies.victims import MOST_EVICTIONS, VictimSearch
 from evenhand.engine.state.lanes import Lane
 from evenhand.engine.state.room import ANY_CLASS, Need
 from evenhand.engine.state.state import State
@@ -19,24 +19,24 @@ from evenhand.engine.tasks import Decision, Evict
 from evenhand.model.units import Seconds
 
 _RETRY_SECONDS: Final = 60.0
-# Of one user's distinct demands, the earliest so many are tried.
+# How many of each user's lanes may claim, earliest first.
 _MOST_TRIES: Final = 16
 
 
 @final
 class Reclaim:
-    """Nothing is evicted unless that makes room, and the room is reserved for the claimant."""
+    """Evicts only where that makes room for a claimant, and reserves the room for it."""
 
     def __init__(self, state: State, order: Order, caps: Caps) -> None:
         self._state = state
         self._order = order
         self._caps = caps
         self._shares: dict[int, Entitlements] = {}
-        # When the last call to `amend` asked for another cycle.
+        # When the next cycle is needed, as of the last call to `amend`.
         self.wakeup: Seconds = math.inf
 
     def exempt(self, task: Task) -> None:
-        """Age has let it in, so shares would evict it at once."""
+        """Protect a task that started by age, since shares would evict it at once."""
         self._state.evictions[task.id] = MOST_EVICTIONS
 
     def amend(self, decisions: list[Decision], now: Seconds) -> list[Decision]:
@@ -55,7 +55,7 @@ class Reclaim:
             if user not in retries and user not in served
         }
         while (claim := self._next_claim(lines, now)) is not None:
-            search = Search(state, claim, self._shares_for(claim.shape.need, now), now)
+            search = VictimSearch(state, claim, self._shares_for(claim.shape.need, now), now)
             if search.succeeds():
                 decisions = self._carry_out(claim, search, decisions, now)
                 del lines[claim.user]
@@ -64,7 +64,7 @@ class Reclaim:
         return decisions
 
     def _claims_of(self, user: User, now: Seconds) -> list[Lane]:
-        """Those that would leave the user within their due, with the earliest last."""
+        """The user's lanes that would leave them within their due, with the earliest last."""
         lanes = list(user.lanes.values())
         ranks = sorted([(lane.rank, place) for place, lane in enumerate(lanes)])[:_MOST_TRIES]
         return [lanes[place] for _, place in ranks[::-1] if self._may_claim(lanes[place], now)]
@@ -87,7 +87,7 @@ class Reclaim:
         return claim
 
     def _shares_for(self, need: Need, now: Seconds) -> Entitlements:
-        """Claims that have been granted count as held."""
+        """The entitlements on the need's GPU models. Granted claims count as held."""
         state = self._state
         classes = need.classes if state.counts_by_class else ANY_CLASS
         if classes not in self._shares:
@@ -100,7 +100,7 @@ class Reclaim:
         return self._shares[classes]
 
     def _carry_out(
-        self, claim: Task, search: Search, decisions: list[Decision], now: Seconds
+        self, claim: Task, search: VictimSearch, decisions: list[Decision], now: Seconds
     ) -> list[Decision]:
         state = self._state
         for reservation in state.reservations.all:

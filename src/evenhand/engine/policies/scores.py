@@ -20,7 +20,7 @@ _ENTROPY_WEIGHT: Final = 0.55
 
 @final
 class Scorer:
-    """The best machine has the least `cost`, then the least `spare`, then the lowest index."""
+    """The best machine has the least `cost`, then the least `slack`, then the lowest index."""
 
     def __init__(
         self, rule: object, need: Need, pool: Pool, fragmentation: Fragmentation | None
@@ -52,7 +52,7 @@ class Scorer:
             self._logs[row] = math.log(part) if part > 0 else 0.0
 
     def cost(self, machine: MachineState) -> float:
-        """The task must fit there."""
+        """The cost of a machine on which the task fits."""
         score = 0.0
         if self._by_entropy:
             score = self._log_entropy(machine.index)
@@ -65,13 +65,14 @@ class Scorer:
         return -rounded(score)
 
     def best_in(self, block: Block, since: i64) -> i64:
-        """Only if it `is_plain_entropy`."""
+        """The best machine of a leaf block, by a fast path that needs `is_plain_entropy`."""
         return self._free.best_by_entropy(self.need.amounts, self._parts, self._logs, block, since)
 
     def entropy_cost(self, index: i64) -> float:
         return -rounded(self._log_entropy(index))
 
-    def spare(self, index: i64) -> float:
+    def slack(self, index: i64) -> float:
+        """The tie-break: how much the machine has free, so that the fuller one wins."""
         return 0.0 if self._takes_first else rounded(self._free.free_share(index))
 
     def _log_entropy(self, index: i64) -> float:

@@ -60,7 +60,7 @@ class TeamOrder:
         return lane
 
     def levels(self, lanes: list[Lane], now: Seconds) -> dict[Shareholder, float]:
-        """Of every team and user, as they are compared in choosing among these lanes."""
+        """The level of every team and user, as `choose` compares them for these lanes."""
         levels = self._compared = dict[Shareholder, float]()
         self.choose(lanes, now)
         self._compared = None

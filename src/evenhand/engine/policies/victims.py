@@ -15,13 +15,13 @@ from evenhand.engine.state.task import Task
 from evenhand.engine.state.windows import first_clear
 from evenhand.model.units import Seconds
 
-# The rule of shares should end every loop. This ends one that it does not.
+# For each task. Shares should rule out eviction loops, and this ends any that they miss.
 MOST_EVICTIONS: Final = 2
 _MACHINES_TO_COMPARE: Final = 64
 
 
 @final
-class Search:
+class VictimSearch:
     def __init__(self, state: State, claim: Task, shares: Entitlements, now: Seconds) -> None:
         self.machines: list[MachineState] = []
         self.victims: list[Task] = []
@@ -34,13 +34,13 @@ class Search:
         self._size = shares.size_of(need, min(state.pool.gpu_weights_of(need.classes)))
 
     def succeeds(self) -> bool:
-        """If so, its victims have been taken from the shares. If not, those are as they were."""
+        """Find `machines` and `victims`. Only on success are the victims taken from the shares."""
         if self._shares.would_be_above(self._claim.user, self._size):
             return False
         if all(self._make_room_under(each) for each in self._claim.user.quotas):
             for_caps = self.victims[:]
             if self._make_room_on_machines():
-                self._spare_needless(for_caps)
+                self._reprieve_needless(for_caps)
                 return True
         for victim in self.victims:
             self._shares.give(victim)
@@ -75,7 +75,8 @@ class Search:
                 self._take(victim)
         return True
 
-    def _spare_needless(self, tasks: list[Task]) -> None:
+    def _reprieve_needless(self, tasks: list[Task]) -> None:
+        """Let off the victims chosen for a cap that the later victims have made needless."""
         for task in tasks[::-1]:
             self._gone.remove(task)
             is_enough = all(self._is_enough(machine, []) for machine in self.machines)
@@ -91,7 +92,7 @@ class Search:
         self._shares.take(victim)
 
     def _machines_to_try(self) -> list[MachineState]:
-        """Those with the newest tasks of the users above their due come first."""
+        """The usable machines, led by those with the newest tasks of users above their due."""
         usable = {each: None for each in self._state.pool.machines if self._is_usable(each)}
         above = {
             user: list[Task]() for user in self._state.users.all if self._shares.is_above(user)
@@ -109,8 +110,12 @@ class Search:
         return list(newest | usable)
 
     def _is_usable(self, machine: MachineState) -> bool:
-        held = machine.reservation
-        is_protected = held is not None and held.is_protected and held.task is not self._claim
+        reservation = machine.reservation
+        is_protected = (
+            reservation is not None
+            and reservation.is_protected
+            and reservation.task is not self._claim
+        )
         windows, start = machine.windows, self._now + self._state.config.grace
         if windows is not None and first_clear(windows, self._need, start) > start:
             return False
@@ -119,7 +124,7 @@ class Search:
         )
 
     def _victims_on(self, machine: MachineState) -> list[Task] | None:
-        """The cheaper of the best single victim and a cheapest-first set with none to spare."""
+        """The cheaper of the best single victim and a minimal cheapest-first set."""
         size = self._shares.size_of(self._need, machine.gpu_weight)
         evictable = [task for task in machine.running if self._may_evict(task, size)]
         if self._shares.would_be_above(self._claim.user, size):
@@ -182,7 +187,7 @@ class Search:
         return sorted(tasks, key=lambda task: (self._work([task]), -task.turn))
 
     def _work(self, victims: list[Task]) -> tuple[float, float]:
-        """Dominant share times the time run so far; on a tie, the share alone."""
+        """The work that evicting them loses, as dominant share times run time, and their share."""
         work = total = 0.0
         for victim in victims:
             need = victim.shape.need

@@ -10,7 +10,7 @@ from evenhand.model.units import Seconds
 
 
 def due(state: State, now: Seconds) -> list[Decision]:
-    """A task whose limit ends in time is left to end by itself, unless it overruns."""
+    """Evict what would run into a window. A task whose limit ends in time is left until then."""
     evictions: list[Decision] = []
     grace: Seconds = state.config.grace
     for window in state.windows:

@@ -24,7 +24,7 @@ def memory(state: State) -> Tables:
         "reservations": [_reservation(each) for each in state.reservations.all],
         "evictions": list(state.evictions.items()),
         "evicting": [(task.id, task.deadline) for task in state.evicting.values()],
-        "jumps": [(*user.key(), *jump) for user, jump in state.jumps.items()],
+        "jumps": [(*user.key(), *jump) for user, jump in state.last_overtake.items()],
         "reclaim_retries": [(*user.key(), time) for user, time in state.reclaim_retries.items()],
         "move_retries": list(moves.retries.items()),
         "next_round": [(moves.next_round,)],
@@ -39,7 +39,7 @@ def memory(state: State) -> Tables:
 
 
 def everything(state: State, now: Seconds, tasks: list[Task] | None = None) -> Tables:
-    """With only these tasks, if any are given. They are in order of submission."""
+    """The whole state, or with `tasks`, in order of submission, only those of its tasks."""
     pool, users, moves, site = state.pool, state.users, state.moves, state.site
     tasks = list(state.tasks.values()) if tasks is None else tasks
     shapes: dict[Shape, int] = {}
@@ -76,7 +76,9 @@ def everything(state: State, now: Seconds, tasks: list[Task] | None = None) -> T
         # The rest holds only for the same machines and rules.
         "plans": [_plan(each) for each in state.reservations.all],
         "windows_posted": [
-            (each.name, each.as_of) for each in pool.machines if each.as_of > -math.inf
+            (each.name, each.windows_as_of)
+            for each in pool.machines
+            if each.windows_as_of > -math.inf
         ],
         "pauses": [
             (quota.owner, quota.renews_at, [lane.first().id for lane in quota.paused])
@@ -104,7 +106,7 @@ def _reservation(reservation: Reservation) -> Sequence[Any]:
     return (
         reservation.task.id,
         [machine.name for machine in reservation.machines],
-        reservation.made,
+        reservation.made_at,
         reservation.is_firm,
         reservation.is_protected,
         reservation.is_reclaimed,
@@ -113,7 +115,7 @@ def _reservation(reservation: Reservation) -> Sequence[Any]:
         reservation.idle_rate,
         reservation.idle_counted_at,
         reservation.move_at,
-        reservation.stay,
+        reservation.move_interval,
     )
 
 
@@ -123,7 +125,7 @@ def _plan(reservation: Reservation) -> Sequence[Any]:
     return (
         reservation.start,
         reservation.has_changed,
-        reservation.searched,
+        reservation.searched_at,
         reservation.cheap_until,
         leftovers,
     )

@@ -14,7 +14,7 @@ from evenhand.model.units import Seconds
 
 
 def change_waiting(state: State, task: Task, demand: Demand, priority: int, now: Seconds) -> None:
-    """It keeps its reservation unless it asks for more, or for other machines."""
+    """Edit a waiting task. It loses its reservation if it asks for more or other machines."""
     before, shape = task.shape.demand, state.admit(task.user.name, demand, task.team)[1]
     is_within = all(new <= old for new, old in zip(demand.amounts, before.amounts, strict=True))
     is_alike = shape.demand._replace(amounts=before.amounts, time_limit=before.time_limit) == before
@@ -36,7 +36,7 @@ def change_time_limit(state: State, task: Task, limit: Seconds | None, now: Seco
 
 
 def restart_clock(state: State, task: Task, now: Seconds) -> None:
-    """It has held its room for a while, and starts only now."""
+    """Count the task's run from now. Until now it only held its room, for spare work to leave."""
     _retime(state, task, task.shape, now, now)
 
 

@@ -16,7 +16,7 @@ NO_MACHINE: Final = -1
 
 @final
 class FreeTable:
-    """Machines are given by index. `per_unit` is the pool's own, and so follows its totals."""
+    """Free amounts and shares by machine index. `per_unit` is shared with the pool."""
 
     def __init__(self, machines: i64, rows: i64, per_unit: vec[float]) -> None:
         # When each machine last changed, and the same but 0 for one that is down or reserved.
@@ -64,14 +64,14 @@ class FreeTable:
     def best_by_entropy(
         self, asked: vec[i64], parts: vec[float], logs: vec[float], block: Block, since: i64
     ) -> i64:
-        """Of a block's open machines that have changed since then, and have the amounts free.
+        """The best of a block's open machines that have changed since then and have room.
 
-        This is a `Contest` by `log_entropy` with no calls, since large replays spend most here.
+        This is a `Contest` by `log_entropy`, inlined because large replays spend most time here.
         """
         versions, amounts, shares = self._open_versions, self._amounts, self._shares
         rows, width = self._rows, self._width
         best: i64 = NO_MACHINE
-        best_score = best_spare = too_low = -math.inf
+        best_score = best_slack = too_low = -math.inf
         for machine in range(block.first, block.last):
             if versions[machine] <= since:
                 continue
@@ -83,10 +83,10 @@ class FreeTable:
             row = 0
             while row < rows and asked[row] <= amounts[machine * rows + row]:
                 row += 1
-            ranked, spare = rounded(score), rounded(shares[at])
-            is_better = ranked > best_score or (ranked == best_score and spare < best_spare)
+            ranked, slack = rounded(score), rounded(shares[at])
+            is_better = ranked > best_score or (ranked == best_score and slack < best_slack)
             if row == rows and is_better:
-                best, best_score, best_spare, too_low = machine, ranked, spare, score - 2e-9
+                best, best_score, best_slack, too_low = machine, ranked, slack, score - 2e-9
         return best
 
     def _work_out_shares(self, machine: i64) -> None:

@@ -23,20 +23,20 @@ _BEFORE_ALL: Final = -(1 << 61)
 
 @final
 class Lane:
-    """Tasks of one user and shape, by rank. They are interchangeable, so only the first counts."""
+    """One user's waiting tasks of one shape, by rank. A cycle looks only at the first."""
 
     def __init__(self, user: User, shape: Shape) -> None:
         self.user = user
         self.shape = shape
         self.need = shape.need
-        # Of its first task.
+        # Copied from its first task.
         self.turn: i64 = 0
         self.rank: i64 = 0
         self.paused_by: Quota | None = None
-        # The running task that last showed the lane to be moving, and is likely to do so again.
-        self.forerunner: Task | None = None
+        # A cache for `is_starving`: the running task that last showed the lane to be moving.
+        self.predecessor: Task | None = None
         self._tasks = vec[Task]()
-        # Those before it have left. They are dropped in batches.
+        # The tasks before this index have left, and are dropped in batches.
         self._head: i64 = 0
 
     def size(self) -> i64:
@@ -74,7 +74,7 @@ class Lane:
         self.turn, self.rank = self.first().turn, self.first().rank
 
     def _insert(self, task: Task) -> None:
-        """A task that runs again belongs near the front, so those before it are the ones moved."""
+        """Insert by rank. It shifts the earlier tasks, since a requeued one belongs near them."""
         before = self.count_before(task.rank)
         if not self._head:
             self._head = 1 + self.size() // 2
@@ -100,11 +100,11 @@ class LaneTest:
     """What a search of lanes looks for."""
 
     def may_accept(self, floor: Need, first: Task) -> bool:
-        """False if no lane that needs at least `floor`, and is no earlier than `first`, will do."""
+        """Whether to search lanes that need at least `floor` and are no earlier than `first`."""
         raise NotImplementedError
 
     def accepts(self, lane: Lane) -> bool:
-        """Asked only once `may_accept` has passed the lane itself."""
+        """The full test, for a lane that `may_accept` has passed."""
         raise NotImplementedError
 
 
@@ -151,7 +151,7 @@ class LaneTree:
         self._resize(-1)
 
     def reorder(self, lane: Lane) -> None:
-        """The lane's rank has changed."""
+        """Update the tree after the lane's rank has changed."""
         child = self._child_for(lane)
         if child is not None:
             child.reorder(lane)
@@ -272,7 +272,7 @@ class LaneTree:
                 self.floor.lower_to(lane.need)
 
     def _resize(self, change: i64) -> None:
-        """A node is split again once it is lopsided, but not so often that it would cost much."""
+        """Count a change, and rebuild a lopsided node once enough changes have paid for that."""
         size = self.size = self.size + change
         self._changes += 1
         if self.low is None:
@@ -294,7 +294,7 @@ class LaneTree:
         self._find_first()
 
     def _choose_cut(self, lanes: list[Lane], last_axis: i64) -> bool:
-        """Near the median, on the next axis along which the lanes differ.
+        """Choose a split near the median of the next axis along which the lanes differ.
 
         The time limit is the last resort, since it matters only on reserved machines.
         """

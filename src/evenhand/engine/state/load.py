@@ -22,7 +22,7 @@ from evenhand.model.units import Seconds
 
 @final
 class _Units:
-    """From the resources of a dump to those of the state. One that is gone is left out."""
+    """Converts a dump's amounts to the state's units, and drops resources that are gone."""
 
     def __init__(self, tables: Tables, resources: Resources) -> None:
         rows = tables.get("resources", [])
@@ -51,16 +51,16 @@ class _Units:
 
 
 def exactly(state: State, tables: Tables, now: Seconds) -> None:
-    """No later decision differs from what the dumped state would give."""
+    """Load a dump made with the same machines and rules, so that no later decision differs."""
     _load_common(state, tables, False, False, now)
     pool = state.pool
     for reservation, plan in zip(state.reservations.all, tables["plans"], strict=True):
-        reservation.start, reservation.has_changed, reservation.searched = plan[:3]
+        reservation.start, reservation.has_changed, reservation.searched_at = plan[:3]
         reservation.cheap_until, leftovers = plan[3:]
         for machine, (amounts, devices) in zip(reservation.machines, leftovers, strict=True):
             machine.leftover = Room(vec[i64](amounts), vec[i64](devices), pool.whole_device)
     for name, as_of in tables["windows_posted"]:
-        pool.named(name).as_of = as_of
+        pool.named(name).windows_as_of = as_of
     for owner, renews_at, paused in tables["pauses"]:
         quota = state.users.quotas[owner]
         quota.renews_at = renews_at
@@ -78,14 +78,14 @@ def exactly(state: State, tables: Tables, now: Seconds) -> None:
 
 
 def carry_over(state: State, tables: Tables, recount: bool, now: Seconds) -> dict[int, str]:
-    """Returns the waiting tasks that the state cannot take, and why."""
+    """Load a dump under new machines or rules. Returns the waiting tasks refused, and why."""
     refused = _load_common(state, tables, True, recount, now)
     state.request_cycle(now)
     return refused
 
 
 def recall(state: State, memory: Tables, now: Seconds) -> None:
-    """What concerns a task or a machine that is no longer there is dropped."""
+    """Load what `dump.memory` saved, but for tasks and machines that are gone."""
     tasks, users, moves = state.tasks, state.users, state.moves
     for id, count in memory.get("evictions", []):
         if id in tasks:
@@ -96,7 +96,7 @@ def recall(state: State, memory: Tables, now: Seconds) -> None:
     for row in memory.get("reservations", []):
         _recall_reservation(state, row, now)
     for name, team, id, time in memory.get("jumps", []):
-        state.jumps[users.get(name, team)] = id, time
+        state.last_overtake[users.get(name, team)] = id, time
     for name, team, time in memory.get("reclaim_retries", []):
         state.reclaim_retries[users.get(name, team)] = time
     for id, time in memory.get("move_retries", []):
@@ -211,10 +211,10 @@ def _recall_reservation(state: State, row: Sequence[Any], now: Seconds) -> None:
     if not (reserves or task.is_first() or (is_reclaimed and state.config.reclaim)):
         return
     reservation = state.reservations.add(task, machines, now)
-    reservation.made, reservation.is_firm, reservation.is_protected = made, is_firm, is_protected
+    reservation.made_at, reservation.is_firm, reservation.is_protected = made, is_firm, is_protected
     reservation.is_reclaimed, reservation.is_handed_on = is_reclaimed, is_handed_on
     reservation.idle, reservation.idle_rate, reservation.idle_counted_at = row[7:10]
-    reservation.move_at, reservation.stay = row[10:]
+    reservation.move_at, reservation.move_interval = row[10:]
     # The next cycle drops it if the machines can no longer hold the task.
     state.pool.openings.gained_room(machines[0])
 

@@ -40,7 +40,7 @@ class Block:
 
 
 def block_tree(machines: list[MachineState]) -> list[Block]:
-    """By index. The last is the root."""
+    """The blocks over these machines, by index. The last is the root."""
     blocks: list[Block] = []
     for first in range(0, max(len(machines), 1), _MACHINES_PER_BLOCK):
         members = machines[first : first + _MACHINES_PER_BLOCK]
@@ -59,7 +59,7 @@ def block_tree(machines: list[MachineState]) -> list[Block]:
 
 @final
 class MachineState:
-    """Machines of one GPU model share a `class_bit`."""
+    """One machine. Its class is its GPU model, and each class has one `class_bit`."""
 
     def __init__(self, index: i64, name: str, model: str, class_bit: int, capacity: Room) -> None:
         self.index = index
@@ -73,16 +73,16 @@ class MachineState:
         self.usable = capacity
         self.free = capacity.copy()
         self.running = vec[Task]()
-        # Those that have a time limit, with the one that ends soonest first.
+        # The running tasks that have a time limit, soonest end first.
         self.by_deadline: list[Task] = []
-        # Kept from the first time that it is asked for, until the machine is empty.
+        # Built on first use, and dropped when the machine is empty.
         self.outlook: Outlook | None = None
         self.reservation: Reservation | None = None
         # While it is reserved, what the reserved task will leave free.
         self.leftover = capacity
-        # Those that had not ended at the last cycle, and that cycle's time.
+        # The windows that had not ended at the last cycle, and that cycle's time.
         self.windows: list[Window] | None = None
-        self.as_of = -math.inf
+        self.windows_as_of = -math.inf
         self.is_opening = False
         self.block: Block | None = None
         # One object serves every task that has this machine alone and no GPU.
@@ -95,41 +95,46 @@ class MachineState:
         """Whether it could start here now, if there were room."""
         if not (self.up and self.suits(need)) or need.capped & self.class_bit:
             return False
-        return self.windows is None or barring(self.windows, need, self.as_of) is None
+        return self.windows is None or barring(self.windows, need, self.windows_as_of) is None
 
     def suits(self, need: Need) -> bool:
+        """Whether the need allows this machine, by GPU model, partition, feature and name."""
         allowed = need.allowed
         return need.classes & self.class_bit != 0 and (
             allowed is None or allowed.has[self.index] != 0
         )
 
     def takes(self, need: Need, now: Seconds) -> bool:
-        """The one test of whether a task may start here now."""
+        """Whether a task may start here now: it has room, and would delay no reservation."""
         if not self.has_room(need):
             return False
-        if self.reservation is None or self._passes_reservation(need, now + need.time_limit):
+        if self.reservation is None or self._can_backfill(need, now + need.time_limit):
             return True
         return self.free.fits_within(self.leftover, need)
 
     def room_until(self, need: Need, end: Seconds) -> Room:
-        """What a task that may run until `end` can have."""
-        return self.free if self._passes_reservation(need, end) else self.free.within(self.leftover)
+        """The room that a task which runs until `end` may use without delaying a reservation."""
+        return self.free if self._can_backfill(need, end) else self.free.within(self.leftover)
 
-    def _passes_reservation(self, need: Need, end: Seconds) -> bool:
-        """A team's window is not kept from it for a task that must wait until the window ends."""
+    def _can_backfill(self, need: Need, end: Seconds) -> bool:
+        """Whether a task that runs until `end` may use room that is reserved here.
+
+        It may if it ends in time, or if it runs in its team's window, which the reserved task must
+        wait out anyway.
+        """
         reservation, windows = self.reservation, self.windows
         if reservation is None or end <= reservation.backfill_deadline():
             return True
-        if windows is None or not is_open_to(windows, need, self.as_of):
+        if windows is None or not is_open_to(windows, need, self.windows_as_of):
             return False
-        return barring(windows, reservation.task.shape.need, self.as_of) is not None
+        return barring(windows, reservation.task.shape.need, self.windows_as_of) is not None
 
     def is_capable(self, need: Need) -> bool:
-        """If it were empty and up."""
+        """Whether the need would fit if the machine were empty and up."""
         return self.suits(need) and self.capacity.fits(need)
 
     def could_hold(self, need: Need) -> bool:
-        """Once all the engine's tasks on it have ended."""
+        """Whether the need will fit once all the engine's tasks here have ended."""
         is_open = self.up and self.suits(need) and not need.capped & self.class_bit
         return is_open and self.usable.fits(need)
 
@@ -210,7 +215,7 @@ class MachineState:
     def expect(
         self, need: Need, earliest: Seconds, latest: Seconds, now: Seconds
     ) -> tuple[Seconds, Room]:
-        """The same as `forecast`, but by estimates, and looking no further than `latest`."""
+        """Like `forecast`, but by estimates, and looking no further than `latest`."""
         outlook = self._current_outlook(now)
         room, time = self.free.copy(), earliest
         for place, task in enumerate(outlook.tasks):
@@ -251,7 +256,7 @@ class MachineState:
         return outlook
 
     def is_blocked_since(self, need: Need, time: Seconds) -> bool:
-        """Whether the tasks that had started by then are alone enough to leave it no room."""
+        """Whether the tasks that had started by `time` are alone enough to block the need."""
         room = self.free.copy()
         for task in self.running:
             if task.started > time:
@@ -259,7 +264,7 @@ class MachineState:
         return not room.fits(need)
 
     def set_outside(self, amounts: Amounts, devices: Devices) -> None:
-        """GPUs count only as devices, since an outsider may be on one that a task also has."""
+        """Set what outside work uses. Its GPUs count only as devices, which a task may share."""
         before, usable, free = self.usable, self.capacity.copy(), self.free
         for row, amount in enumerate(amounts):
             usable.amounts[row] = max(usable.amounts[row] - amount, 0)
@@ -279,13 +284,14 @@ class MachineState:
 
 
 def promised_start(machines: list[MachineState], need: Need, now: Seconds) -> Seconds:
+    """When time limits leave room on all the machines, or infinity if they do not tell."""
     return max([now] + [machine.forecast(need, now)[0] for machine in machines])
 
 
 def expected_start(
     machines: list[MachineState], need: Need, latest: Seconds, now: Seconds
 ) -> Seconds:
-    """Infinite if it is after `latest`."""
+    """When estimates leave room on all the machines, or infinity if that is after `latest`."""
     return max([now] + [machine.expect(need, now, latest, now)[0] for machine in machines])
 
 

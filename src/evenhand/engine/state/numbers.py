@@ -9,7 +9,7 @@ _ROUNDING: Final = 1.5 * 2.0**52
 
 
 def rounded(score: float) -> float:
-    """In whole billionths, so that scores which differ only by floating-point noise tie."""
+    """The score in whole billionths, so that floating-point noise breaks no tie."""
     return score * 1e9 + _ROUNDING - _ROUNDING
 
 

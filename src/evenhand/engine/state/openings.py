@@ -17,8 +17,8 @@ from evenhand.model.units import Seconds
 class Openings:
     """Machines that have gained room since the last cycle, or were found to suit a new shape.
 
-    What fitted nowhere at the end of the last cycle can fit only on these. Within a round they only
-    fill up, so a need is tried on each of them once.
+    What fitted nowhere at the end of the last cycle can fit only on these. `round` goes up whenever
+    a machine gains room. Until then they only fill up, so a need is tried on each of them once.
     """
 
     def __init__(self, everywhere: vec[MachineState], free: FreeTable) -> None:
@@ -59,7 +59,10 @@ class Openings:
         return machine is not None
 
     def _find(self, need: Need, now: Seconds) -> MachineState | None:
-        """One of enough machines that take it. The last one found is likely to have more room."""
+        """A machine that takes the need, if there are enough such machines for all its nodes.
+
+        The search resumes at the last one found, which is likely to have more room.
+        """
         missing, count = need.nodes, len(self._everywhere)
         for first, last in ((self._last_found, count), (i64(0), self._last_found)):
             index = self._free.next_with(need.amounts, first, last)

@@ -12,7 +12,10 @@ from evenhand.model.units import Seconds
 
 @final
 class Outlook:
-    """The ends are kept here, since a gang is in several outlooks that are read at other times."""
+    """A machine's running tasks, sorted by expected end.
+
+    The ends are stored here and not on the task, since a gang's machines update at different times.
+    """
 
     def __init__(self, now: Seconds) -> None:
         # Soonest first.

@@ -26,7 +26,7 @@ from evenhand.model.resource_names import GPU
 
 @final
 class Pool:
-    """Every change to a machine's room goes through here, which keeps the indexes current."""
+    """The machines. Every change to their room goes through here, to keep the indexes current."""
 
     def __init__(
         self, cluster: Cluster, gpu_weights: dict[str, float], slots_per_machine: int | None
@@ -58,7 +58,7 @@ class Pool:
         self.has_several_models = len(self._class_weights) > 1
         self.blocks = vec[Block](block_tree(list(self.machines)))
         self.version: i64 = 0
-        # Of the machines that are up.
+        # These count only the machines that are up.
         self.up_count: i64 = 0
         self.totals = vec[i64]([0] * len(resources.names))
         self._gpus_by_weight: dict[float, int] = {}
@@ -113,7 +113,7 @@ class Pool:
         return [*models_named(model, self.class_bits), model][0]
 
     def count_capable(self, need: Need, enough: int) -> int:
-        """It may stop at enough."""
+        """How many machines could hold the need when empty. Counting may stop at `enough`."""
         capable = 0
         for machines in self.alike.values():
             if need.allowed is None:
@@ -133,7 +133,7 @@ class Pool:
         return self._named[name]
 
     def spot(self, names: Sequence[str], devices: Sequence[Sequence[int]]) -> Spot:
-        """GPUs that a machine no longer has are left out."""
+        """The spot with these machines and GPUs, less any GPU that a machine no longer has."""
         machines = [self.named(name) for name in names]
         known = [
             tuple([device for device in own if device < len(machine.capacity.devices)])
@@ -177,15 +177,15 @@ class Pool:
         return largest
 
     def size(self, need: Need) -> float:
-        """Its dominant share over all its machines, rounded for comparing."""
+        """The need's dominant share over all its machines, rounded for comparing."""
         return rounded(self.dominant_share(need.amounts) * float(need.nodes))
 
     def gpu_weights_of(self, classes: int) -> list[float]:
-        """Of the models in these classes. Never empty."""
+        """The weights of the GPU models in these classes, or 1 if there are none."""
         return [weight for bit, weight in self._class_weights.items() if bit & classes] or [1.0]
 
     def weighted_per_unit_on(self, classes: int) -> vec[float]:
-        """As if the machines of these classes were all the cluster."""
+        """`weighted_per_unit`, as if the machines of these classes were the whole cluster."""
         if classes == ANY_CLASS:
             return self.weighted_per_unit
         if classes not in self._weighted_per_unit_on:

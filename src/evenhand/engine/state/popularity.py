@@ -22,7 +22,7 @@ _MEMORY: Final = 20_000
 
 @final
 class Popularity:
-    """Learns from submissions, unless it is told.
+    """The common sizes, learned from submissions unless a driver has told them.
 
     `imagined` has a task for all the GPUs of each kind of machine, so that from the very first
     task, large machines are not broken up for nothing.
@@ -33,7 +33,7 @@ class Popularity:
         self.total = 0
         self.relearn_at = 0
         self.is_told = False
-        # Each with its part of the tasks.
+        # Each size with its fraction of the tasks.
         self.common: list[tuple[Size, float]] = []
         self.version: i64 = 0
         self._imagined = imagined

@@ -15,17 +15,17 @@ from evenhand.engine.state.users import User
 
 @final
 class Queue:
-    """A lane is in line unless a quota has paused it."""
+    """Every user's lanes. A lane is "in line" unless a quota has paused it."""
 
     def __init__(self) -> None:
         self.size: i64 = 0
-        # Those with a lane in line, in no order.
+        # The users with a lane in line, in no order.
         self.users = vec[User]()
         # Lanes that have come since the last cycle, and so may fit on any machine.
         self.untried = vec[Lane]()
         # Tasks that have begun a lane since then.
         self.newcomers = vec[Task]()
-        # Those that an admin has put first.
+        # The tasks that an admin has put first.
         self.firsts: dict[Task, None] = {}
 
     def add(self, task: Task) -> None:
@@ -82,7 +82,7 @@ class Queue:
             self._enter_line(lane)
 
     def set_capped(self, lane: Lane, classes: int) -> None:
-        """Its shape is its user's own, and so has no other lane."""
+        """Set the classes on which a cap blocks the lane. With such caps, no need is shared."""
         has_gained = lane.need.capped & ~classes
         lane.need.capped, lane.need.tried_in = classes, -1
         if lane.paused_by is None and has_gained:
@@ -114,7 +114,7 @@ class Queue:
         user.line_changed()
         shape.lanes_in_line -= 1
         if not shape.lanes_in_line:
-            # No cycle will keep that knowledge current.
+            # Cycles keep `is_blocked` current only for shapes in line.
             shape.is_blocked = False
         if not user.in_line.size:
             self.users, last = pop(self.users)

@@ -28,7 +28,7 @@ _OF_A_MODEL: Final = "gpu:"
 
 @final
 class ModelCap:
-    """On the GPUs of one model, whether or not a task names it. Amounts are in units."""
+    """A cap, in units, on the GPUs of one model. It counts tasks that do not name the model."""
 
     def __init__(self, model: str, most: float, pool: Pool) -> None:
         self.model = model
@@ -39,7 +39,10 @@ class ModelCap:
 
 @final
 class Quota:
-    """A running task is charged the rest of its time limit too, until it ends."""
+    """The limits of one user or team, and what counts against them.
+
+    An allowance charges a running task the rest of its time limit too, until it ends.
+    """
 
     def __init__(self, kind: str, name: str, settings: UserConfig, pool: Pool, key: str) -> None:
         """`key` is its place in the configuration."""
@@ -111,7 +114,7 @@ class Quota:
         return len(self.running) >= self._most_running
 
     def capped(self, need: Need, if_idle: bool) -> int:
-        """The classes of machine on which its GPUs would pass a cap."""
+        """The classes of machine on which the need's GPUs would exceed a model's cap."""
         asked, classes = need.amounts[self._pool.gpu] * need.nodes, 0
         for cap in self.models:
             if asked and asked + (0 if if_idle else cap.held) > cap.most:
@@ -119,7 +122,7 @@ class Quota:
         return classes
 
     def _model_block(self, need: Need, if_idle: bool) -> QuotaBlock | None:
-        """Only if the caps leave it too few machines that could hold it."""
+        """The block by a model's cap, if the caps leave too few machines for the need."""
         pool, capped = self._pool, self.capped(need, if_idle)
         caps = [cap for cap in self.models if cap.classes & capped & need.classes]
         if not caps:
@@ -205,7 +208,7 @@ class Quota:
         return time, room
 
     def is_blocked_since(self, need: Need, time: Seconds) -> bool:
-        """Whether the tasks that had started by then are alone enough to leave it no room."""
+        """Whether the tasks that had started by `time` are alone enough to block the need."""
         room = self.room()
         for task in self.running:
             if task.started > time:
@@ -237,7 +240,7 @@ class Quota:
             self.spent[row] += float(amount) * seconds
 
     def spent_by(self, now: Seconds) -> list[float]:
-        """In the period that `now` is in."""
+        """The resource-seconds used so far in the period that `now` is in."""
         return [self._spent_by(row, now) for row in range(len(self.held))]
 
     def set_spent(self, spent: list[float], now: Seconds) -> None:
@@ -283,7 +286,7 @@ class Quota:
 
 
 def fits(need: Need, room: vec[float]) -> bool:
-    """In room under a cap, where a gang counts whole."""
+    """Whether the need, over all its machines, fits in the room under a cap."""
     return all(_total(need, row) <= room[row] for row in range(len(room)) if need.amounts[row])
 
 
@@ -297,7 +300,7 @@ def _total(need: Need, row: i64) -> float:
 
 
 def _limit_ends(task: Task) -> Seconds:
-    """Unlike its deadline, this stays as it is when the task is evicted."""
+    """When the task's time limit ends. Unlike its deadline, an eviction does not move this."""
     return task.started + task.shape.need.time_limit
 
 

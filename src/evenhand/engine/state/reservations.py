@@ -14,26 +14,28 @@ from evenhand.model.units import Seconds
 @final
 class Reservation:
     def __init__(
-        self, task: Task, machines: list[MachineState], made: Seconds, stay: Seconds
+        self, task: Task, machines: list[MachineState], made_at: Seconds, move_interval: Seconds
     ) -> None:
         self.task = task
         self.machines = machines
-        self.made = made
+        self.made_at = made_at
         # When the running tasks' time limits leave room. Infinite if they do not tell.
         self.start = math.inf
-        # Otherwise it lasts for one cycle, and the next is free to choose another task.
+        # A firm reservation outlasts its cycle. Otherwise the next may choose another task.
         self.is_firm = False
         # It is kept whatever it costs, and reclaim may not take its machines.
         self.is_protected = False
+        # Reclaim made it, for the room that its evictions free.
         self.is_reclaimed = False
+        # It took over the machines of a reserved task that has started.
         self.is_handed_on = False
-        # When other machines are next looked for, and how long it then stays if there are none.
-        self.move_at = made + stay
-        self.stay = stay
-        # When a drain is next checked, in case it has proved dear.
+        # When it next looks for better machines, and the time between such looks.
+        self.move_at = made_at + move_interval
+        self.move_interval = move_interval
+        # When a drain is next checked, and dropped unless its room is still expected soon.
         self.cheap_until = math.inf
-        # When the whole queue was last searched for tasks that might pass it by their estimates.
-        self.searched = -math.inf
+        # When the whole queue was last searched for tasks to backfill by their estimates.
+        self.searched_at = -math.inf
         # It is new, or its machines have changed, since the last cycle ended.
         self.has_changed = True
         # The room that has stood idle for the task, as seconds of all that it needs.
@@ -45,10 +47,11 @@ class Reservation:
         return self.start == math.inf
 
     def is_for_age(self) -> bool:
+        """Whether it was made for a starving task, or for one that an admin has put first."""
         return self.is_protected and not self.is_reclaimed
 
     def backfill_deadline(self) -> Seconds:
-        """If the start is unknown it could be at any moment, so no task ends in time."""
+        """When a backfilled task must end by. A drain may finish at any time, so none can."""
         return self.start if self.start < math.inf else -math.inf
 
     def count_idle(self, now: Seconds) -> None:
@@ -83,13 +86,16 @@ class Reservation:
 
 @final
 class Reservations:
-    """A machine has at most one. Others may start there if they end in time or fit beside it."""
+    """All reservations, at most one on a machine.
 
-    def __init__(self, pool: Pool, first_stay: Seconds) -> None:
+    Other tasks may be backfilled there if they end in time or fit beside the reserved one.
+    """
+
+    def __init__(self, pool: Pool, first_move_interval: Seconds) -> None:
         # Oldest first.
         self.all: list[Reservation] = []
         self._pool = pool
-        self._first_stay = first_stay
+        self._first_move_interval = first_move_interval
 
     def of(self, task: Task) -> Reservation | None:
         for reservation in self.all:
@@ -98,11 +104,11 @@ class Reservations:
         return None
 
     def contending_for(self, machine: MachineState) -> list[Reservation]:
-        """Those whose tasks could use the machine."""
+        """The reservations whose tasks could use the machine."""
         return [each for each in self.all if machine.could_hold(each.task.shape.need)]
 
     def add(self, task: Task, machines: list[MachineState], now: Seconds) -> Reservation:
-        reservation = Reservation(task, machines, now, self._first_stay)
+        reservation = Reservation(task, machines, now, self._first_move_interval)
         self.all.append(reservation)
         for machine in machines:
             machine.reservation = reservation
@@ -146,7 +152,7 @@ class Reservations:
                 self.drop(reservation)
 
     def backfilled(self, task: Task, machine: MachineState) -> None:
-        """The task has started on the machine."""
+        """Charge a task that has started here to the leftover, unless it ends in time."""
         reservation = machine.reservation
         if reservation is not None:
             reservation.has_changed = True

@@ -1,4 +1,4 @@
-"""The pause after a drain, which keeps an overloaded cluster working."""
+"""The cooldown after a drain, which keeps an overloaded cluster working."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from evenhand.model.units import Seconds
 
 @final
 class Rests:
-    """A machine or a quota that has served an overdue task is not drained for a later one a while.
+    """The machines or quotas that have served an overdue task, and may not drain again yet.
 
-    An earlier one is exempt, so that the longest-waiting task never sits through a second rest.
+    A rest bars only tasks submitted after the served one, so that the longest-waiting task never
+    sits through a second rest.
     """
 
     def __init__(self, length: Seconds) -> None:

@@ -24,7 +24,7 @@ class Allowed:
 
 @final
 class Need:
-    """A demand in the terms of the test of fit.
+    """A demand in the form that is tested against a `Room`.
 
     `amounts` has the resources, and then any other count that limits a fit, such as slots. A task
     takes `whole` GPUs or else part of one, and `per_device` of each. `classes` has a bit for each
@@ -39,9 +39,9 @@ class Need:
         self.nodes: i64 = 1
         self.classes: int = ANY_CLASS
         self.allowed: Allowed | None = None
-        # The classes on which a cap leaves its user too little just now.
+        # The classes on which a GPU model's cap blocks its user just now.
         self.capped: int = 0
-        # How long it is taken to last when a window lies ahead, and the windows that are its own.
+        # How long it is assumed to run when a window lies ahead, and the windows it may use.
         self.span = math.inf
         self.windows: int = 0
         # How many openings are known not to take it, and in which round of them.

@@ -12,10 +12,10 @@ _FIRST_GUESS: Final = 600.0
 _LEAST_ESTIMATE: Final = 60.0
 _MOST_SIZES: Final = 32
 
-Size = tuple[Amounts, int]
+RunSize = tuple[Amounts, int]
 """The amounts, and the number of machines. With no amounts, it stands for any size."""
 
-_ANY_SIZE: Final[Size] = ((), 0)
+_ANY_SIZE: Final[RunSize] = ((), 0)
 
 
 @final
@@ -24,16 +24,16 @@ class RunTimes:
 
     def __init__(self) -> None:
         # The size that ran longest ago comes first.
-        self.recent: dict[Size, tuple[Seconds, Seconds]] = {}
+        self.recent: dict[RunSize, tuple[Seconds, Seconds]] = {}
 
-    def learn(self, size: Size, seconds: Seconds) -> None:
+    def learn(self, size: RunSize, seconds: Seconds) -> None:
         for key in (size, _ANY_SIZE):
             before = self.recent.pop(key, None)
             self.recent[key] = seconds, (seconds if before is None else before[0])
         if len(self.recent) > _MOST_SIZES:
             del self.recent[next(iter(self.recent))]
 
-    def estimate(self, size: Size) -> Seconds:
+    def estimate(self, size: RunSize) -> Seconds:
         times = self.recent.get(size) or self.recent.get(_ANY_SIZE)
         return _FIRST_GUESS if times is None else max(times[0], times[1], _LEAST_ESTIMATE)
 

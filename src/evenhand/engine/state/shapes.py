@@ -11,7 +11,7 @@ from mypy_extensions import i64
 from evenhand.engine.state.machines import MachineState
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.room import ANY_CLASS, Need
-from evenhand.engine.state.run_times import Size
+from evenhand.engine.state.run_times import RunSize
 from evenhand.engine.state.zones import Zones
 from evenhand.engine.tasks import Demand
 from evenhand.model.amounts import Amounts
@@ -28,8 +28,12 @@ class Shape:
         self.need = need
         # All that a machine's score depends on.
         allowed = need.allowed
-        self.size: tuple[object, ...] = (demand.amounts, need.classes, allowed and allowed.bits)
-        self.run_size: Size = (demand.amounts, demand.nodes)
+        self.score_key: tuple[object, ...] = (
+            demand.amounts,
+            need.classes,
+            allowed and allowed.bits,
+        )
+        self.run_size: RunSize = (demand.amounts, demand.nodes)
         self.tasks: i64 = 0
         self.lanes_in_line: i64 = 0
         # Known to fit on no machine that is not among the openings.
@@ -39,7 +43,7 @@ class Shape:
 
 @final
 class Shapes:
-    """A shape is kept only while a task has it."""
+    """The shapes in use. Each is freed with its last task."""
 
     def __init__(self, pool: Pool, zones: Zones, config: Config) -> None:
         self.zones = zones

@@ -32,7 +32,7 @@ class Site:
             if (limits := getattr(qos, scope)).model_fields_set
         }
         self._quotas: dict[tuple[str, str, str], Quota] = {}
-        # A fault in a limit is to be found now, and not by the first task that has it.
+        # Make one of each now, so that a bad limit is refused before any task meets it.
         for name, scope in self._limits:
             self._quota(name, scope, "")
 
@@ -41,7 +41,10 @@ class Site:
             quota.book(task, sign, now)
 
     def holds_back(self, task: Task, now: Seconds) -> bool:
-        """A task that alone passes a limit runs alone, since the record shows that it ran."""
+        """Whether a QOS limit blocks the task.
+
+        A task that exceeds a limit by itself runs alone, since the trace shows that it ran.
+        """
         for quota in self._quotas_of(task):
             if quota.running and quota.block(task.shape.need, now) is not None:
                 return True

@@ -9,7 +9,7 @@ _MOST_SLOTS: Final = 2**31 - 1
 
 @final
 class Slots:
-    """The slot is cut from the largest machine."""
+    """Converts amounts to slots. A slot is the largest machine divided by `per_machine`."""
 
     def __init__(self, capacities: list[Amounts], per_machine: int) -> None:
         totals = [sum(column) for column in zip(*capacities, strict=True)]

@@ -33,44 +33,44 @@ from evenhand.model.units import Seconds
 
 # How long a task stays on a drained machine after a move that failed.
 _MOVE_RETRY_SECONDS: Final = 60.0
-# A drain that is expected to take no longer is cheap.
+# A drain is cheap if its room is expected within this many seconds.
 _SOON: Final = 3600.0
 # The part of `patience` after which a reservation looks for better machines.
-_FIRST_STAY: Final = 0.25
-_PLACEMENTS_THAT_MIND_GPUS: Final = ("fragmentation", "entropy_fragmentation")
+_FIRST_MOVE_INTERVAL: Final = 0.25
+_FRAGMENTATION_AWARE: Final = ("fragmentation", "entropy_fragmentation")
 
 
 @final
 class State:
-    """Parts that a policy does not use are not kept up, so that it does not pay for them."""
+    """All that decisions depend on. Parts that the policy does not use are not maintained."""
 
     def __init__(self, cluster: Cluster, policy: Policy, config: Config) -> None:
         self.cluster = cluster
         self.policy = policy
         self.config = config
         self.keeps_history: bool = policy.keeps_history
-        self.promises: bool = policy.when_blocked == "promise"
+        self.makes_promises: bool = policy.when_blocked == "promise"
         slots = config.slots_per_machine if policy.order == "slots" else None
         self.pool = pool = Pool(cluster, config.gpu_weights, slots)
         self.counts_by_class: bool = policy.order == "share_history" and pool.has_several_models
         # Forecasts need estimates under any policy. A driver that makes none may turn this off.
-        self.learns = True
+        self.learns_run_times = True
         zones = Zones(cluster, config, pool)
         self.shapes = Shapes(pool, zones, config)
         self.site = Site(config.slurm, pool) if policy.order == "multifactor" else None
         half_life = config.half_life if self.site is None else config.slurm.half_life
         self.users = Users(config, pool, self.keeps_history, half_life)
-        # Those that had not ended at the last cycle, in order of starting.
+        # The windows that had not ended at the last cycle, in order of starting.
         self.windows = _windows(config, zones)
         self._has_team_windows = any(each.team is not None for each in self.windows)
-        self._post_windows(-math.inf)
-        # The machines as spare work sees them, where this state's tasks take room too.
+        self._refresh_windows(-math.inf)
+        # Spare work's copy of the machines, on which this state's tasks are booked too.
         self.spare_pool: Pool | None = None
         self.queue = Queue()
-        self.reservations = Reservations(pool, _FIRST_STAY * config.patience)
+        self.reservations = Reservations(pool, _FIRST_MOVE_INTERVAL * config.patience)
         self.moves = Moves()
-        minds_gpus = pool.has_gpus and policy.placement in _PLACEMENTS_THAT_MIND_GPUS
-        self.popularity = Popularity(_whole_machines(pool)) if minds_gpus else None
+        counts_sizes = pool.has_gpus and policy.placement in _FRAGMENTATION_AWARE
+        self.popularity = Popularity(_whole_machines(pool)) if counts_sizes else None
         # In order of submission.
         self.tasks: dict[int, Task] = {}
         self.held = vec[i64]([0] * pool.rows)
@@ -81,12 +81,12 @@ class State:
         # When a user for whom nothing could be evicted is tried again.
         self.reclaim_retries: dict[User, Seconds] = {}
         # The task that each user last overtook by age, and when.
-        self.jumps: dict[User, tuple[int, Seconds]] = {}
+        self.last_overtake: dict[User, tuple[int, Seconds]] = {}
         self.machine_rests = Rests(config.patience)
         self.quota_rests = Rests(config.patience)
         # When the next cycle is due.
         self.cycle_at = math.inf
-        # When room that the running cycle has kept by an estimate is to be looked at again.
+        # When to look again at room that the current cycle has kept on an estimate.
         self.recheck_at = math.inf
         self.patience: Seconds = config.patience
         self.soon = min(_SOON, self.patience)
@@ -103,7 +103,7 @@ class State:
         return owner, shape
 
     def owned(self, demand: Demand, user: User) -> Demand:
-        """Users share shapes, unless a team's window or a cap on a model tells them apart."""
+        """The demand with `owner` set, if a team's window or a model's cap makes users differ."""
         if not (self._has_team_windows or self.users.caps_models):
             return demand._replace(owner=0) if demand.owner else demand
         if user.index not in self.shapes.windows_of:
@@ -124,7 +124,7 @@ class State:
             self.dequeue(task)
         else:
             self.vacate(task, now)
-            if self.learns:
+            if self.learns_run_times:
                 task.user.run_times.learn(task.shape.run_size, now - task.started)
         del self.tasks[task.id]
         self.shapes.release(task.shape)
@@ -134,12 +134,12 @@ class State:
             self.moves.last_moved.pop(task.id, None)
 
     def running(self) -> list[Task]:
-        """In order of starting."""
+        """The running tasks, in order of starting."""
         by_turn = {task.start_turn: task for each in self.pool.machines for task in each.running}
         return [by_turn[turn] for turn in sorted(by_turn)]
 
     def has_just_started(self, task: Task) -> bool:
-        """In the running cycle, so that no driver has been told."""
+        """Whether it started in the current cycle, so that no driver has been told."""
         return task.start_turn > self._turns_before_cycle
 
     def dequeue(self, task: Task) -> None:
@@ -150,7 +150,7 @@ class State:
         self._turns += 1
         task.spot, task.started, task.start_turn = spot, started, self._turns
         task.deadline = started + task.shape.need.time_limit
-        if self.learns and not task.estimate:
+        if self.learns_run_times and not task.estimate:
             task.estimate = task.run_time_estimate()
         for machine in spot.machines:
             machine.add_running(task)
@@ -186,7 +186,7 @@ class State:
             machine.add_running(task)
 
     def begin_move(self, task: Task, target: MachineState) -> None:
-        """The room on the target costs the task's user nothing."""
+        """Book room for the task on the target, at no charge to its user."""
         self.moves.targets[task.id] = target
         self.pool.book(target, task.shape.need, (), 1)
 
@@ -234,7 +234,7 @@ class State:
                 usage.book(need, pool.gpu, machine.gpu_weight, sign, now)
         if task.deadline < math.inf:
             self.running_with_limits += sign
-        if self.promises:
+        if self.makes_promises:
             user.book_size(task, sign > 0)
         for quota in user.quotas:
             quota.book(task, sign, now)
@@ -248,12 +248,13 @@ class State:
             self.users.set_boosts(self.users.boosts, now)
         self.users.pass_boosts_up()
         if self.windows:
-            self._post_windows(now)
+            self._refresh_windows(now)
         if self.users.caps_models:
             self.apply_model_caps(self.users.all)
-            for held in self.reservations.all:
-                if any(held.task.shape.need.capped & each.class_bit for each in held.machines):
-                    self.reservations.drop(held)
+            for reservation in self.reservations.all:
+                capped = reservation.task.shape.need.capped
+                if any(capped & each.class_bit for each in reservation.machines):
+                    self.reservations.drop(reservation)
         if self.users.quotas:
             for quota in self.users.quotas.values():
                 if quota.renews_at <= now:
@@ -261,13 +262,16 @@ class State:
         self.reservations.replan(now)
         self.recheck_at = math.inf
 
-    def _post_windows(self, now: Seconds) -> None:
+    def _refresh_windows(self, now: Seconds) -> None:
         machines = self.pool.machines
         for window in self.windows:
             for index in window.machines:
                 machine = machines[index]
                 # A team gains room when its window starts, and everyone when it ends.
-                if machine.as_of < window.start <= now or machine.as_of < window.end <= now:
+                if (
+                    machine.windows_as_of < window.start <= now
+                    or machine.windows_as_of < window.end <= now
+                ):
                     self.pool.changed(machine)
                     self.pool.openings.gained_room(machine)
                 machine.windows = None
@@ -275,7 +279,7 @@ class State:
         for window in posted:
             for index in window.machines:
                 machine = machines[index]
-                machine.as_of = now
+                machine.windows_as_of = now
                 if now < window.end:
                     machine.windows = [*(machine.windows or []), window]
 
@@ -289,7 +293,7 @@ class State:
                     self.queue.set_capped(lane, capped)
 
     def request_cycle(self, time: Seconds) -> None:
-        """With a `slot`, cycles are only at its multiples."""
+        """Ask for a cycle by `time`, rounded up to a multiple of `slot` if that is set."""
         if not self.queue.size:
             self.cycle_at = math.inf
         elif time < self.cycle_at:
@@ -297,7 +301,7 @@ class State:
             self.cycle_at = max(math.ceil(round(time / slot, 9)) * slot, time) if slot else time
 
     def close_cycle(self, leaves_room: bool) -> None:
-        """Unless it `leaves_room` that a task could use, no lane in line fits on any machine."""
+        """End the cycle. `leaves_room` says that a task still fits, so the openings stay."""
         if leaves_room:
             self.pool.openings.round += 1
         else:
@@ -319,7 +323,7 @@ class State:
         return time
 
     def has_room_for(self, shape: Shape, now: Seconds) -> bool:
-        """Around the reservations, whatever the quotas say."""
+        """Whether the shape fits now around the reservations, ignoring quotas."""
         openings = self.pool.openings
         return (
             openings.take(shape.need, now)
@@ -343,10 +347,12 @@ class State:
         self.queue.pause(task, quota)
         if block.renews is not None:
             quota.renews_at = block.renews
-        held = self.reservations.of(task)
-        is_making_room = held is not None and held.is_reclaimed and len(self.evicting) > 0
+        reservation = self.reservations.of(task)
+        is_making_room = (
+            reservation is not None and reservation.is_reclaimed and len(self.evicting) > 0
+        )
         # A policy that promises keeps room under a cap for a reserved task.
-        if block.kind == "allowance" or not (self.promises or is_making_room):
+        if block.kind == "allowance" or not (self.makes_promises or is_making_room):
             self.reservations.drop_for(task)
         return True
 

@@ -37,7 +37,10 @@ class Spot:
 
 @final
 class Task:
-    """`team` is the one that it named, and `turn` its place in the order of submission."""
+    """A waiting or running task.
+
+    `team` is the one that it named, and `turn` its sequence number in the order of submission.
+    """
 
     def __init__(
         self, id: int, user: User, team: str | None, shape: Shape, turn: i64, submitted: Seconds
@@ -51,7 +54,7 @@ class Task:
         self.rank = turn
         self.submitted = submitted
         self.spot: Spot | None = None
-        # Among the tasks of its machine, if it has only one.
+        # Its index in `machine.running`, unless it is a gang.
         self.place: i64 = 0
         self.started = 0.0
         self.start_turn: i64 = 0
@@ -64,11 +67,11 @@ class Task:
         return (self.turn - self.rank) // _TURNS_PER_PRIORITY
 
     def is_first(self) -> bool:
-        """An admin has put it before everyone's."""
+        """Whether an admin has put it before everyone's tasks."""
         return self.turn - self.rank > _MOST_OWN_GAIN
 
     def set_priority(self, priority: i64) -> None:
-        """Not while it is in a lane."""
+        """Set `rank`. The task must not be in a lane, since those are sorted by it."""
         self.rank = self.turn - priority * _TURNS_PER_PRIORITY
 
     def run_time_estimate(self) -> Seconds:

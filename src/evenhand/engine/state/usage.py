@@ -14,7 +14,7 @@ from evenhand.model.units import Seconds
 
 @final
 class Usage:
-    """`past` is a mean of `holding` in which each moment's weight halves every half-life."""
+    """Use now, and its mean `past`, in which each moment's weight halves every half-life."""
 
     def __init__(self, resources: i64, half_life: Seconds) -> None:
         self.holding = vec[float]([0.0] * resources)
@@ -45,7 +45,7 @@ class Usage:
             self.past[row] += amount * part
 
     def add_to(self, use: vec[float], present: float, per_unit: vec[float], now: Seconds) -> None:
-        """The past plus `present` times the holding, as parts of the cluster."""
+        """Add the past plus `present` times the holding to `use`, as parts of the cluster."""
         faded, holding, past = self._faded(now), self.holding, self.past
         for row in range(len(use)):
             mean = past[row] + (holding[row] - past[row]) * faded

@@ -11,7 +11,7 @@ from mypy_extensions import i64
 from evenhand.engine.state.lanes import Lane, LaneTree
 from evenhand.engine.state.pool import Pool
 from evenhand.engine.state.quotas import Quota
-from evenhand.engine.state.run_times import RunTimes, Size
+from evenhand.engine.state.run_times import RunSize, RunTimes
 from evenhand.engine.state.shapes import Shape
 from evenhand.engine.state.task import Task
 from evenhand.engine.state.usage import Usage
@@ -33,14 +33,14 @@ class Shareholder:
         self.gain = 1.0
 
     def path(self) -> list[Shareholder]:
-        """From itself up to the root."""
+        """Itself and its ancestors, up to the root."""
         path: list[Shareholder] = [self]
         while (parent := path[-1].parent) is not None:
             path.append(parent)
         return path
 
     def branches_apart_from(self, other: Shareholder) -> tuple[Shareholder, Shareholder]:
-        """Its side and the other's, where their paths from the root part."""
+        """The two children of the lowest common ancestor: on its side, and on the other's."""
         ours, theirs = self.path(), other.path()
         while ours[-1] is theirs[-1]:
             ours.pop()
@@ -50,7 +50,7 @@ class Shareholder:
 
 @final
 class Team(Shareholder):
-    """The root has no name. Users with no team are its children."""
+    """A team, or the nameless root, whose children are the top teams and users with no team."""
 
     def __init__(self, index: i64, name: str | None, parent: Team | None, weight: float) -> None:
         super().__init__(index, parent, weight)
@@ -61,7 +61,7 @@ class Team(Shareholder):
 
 @final
 class User(Shareholder):
-    """Someone who works for several teams is a user in each, like an association in Slurm."""
+    """A user within one team, like an association in Slurm. One person may be several."""
 
     def __init__(self, index: i64, name: str, team: Team, rows: i64, usage: Usage) -> None:
         super().__init__(index, team, 1.0)
@@ -76,13 +76,13 @@ class User(Shareholder):
         self.run_times = RunTimes()
         self.held = vec[i64]([0] * rows)
         self.running: i64 = 0
-        self.running_by_size: dict[Size, dict[Task, None]] = {}
+        self.running_by_size: dict[RunSize, dict[Task, None]] = {}
         self.lanes: dict[Shape, Lane] = {}
         self.in_line = LaneTree(rows)
         # When the first task in line was submitted.
         self.in_line_since = math.inf
         self.place_in_queue: i64 = 0
-        # As the order last measured it.
+        # Cached by `Levels.measure_all`.
         self.level = 0.0
 
     def key(self) -> tuple[str, str | None]:
@@ -124,7 +124,7 @@ class Users:
         settings = [config.everyone, *config.users.values(), *config.teams.values()]
         self.caps_models = any(":" in name for each in settings for name in each.max_held)
         self._teams_have_gained = False
-        # Those that a driver has set, in place of the configuration's.
+        # The weights that a driver has set, in place of the configuration's.
         self.weights: dict[str, float] = {}
         self.boosts: list[Boost] = []
         self.boost_factors: dict[str, float] = {}
@@ -152,7 +152,7 @@ class Users:
         return user
 
     def quota_of(self, node: Shareholder) -> Quota | None:
-        """Its own, and not those of the teams above it."""
+        """The node's own quota, and not that of a team above it."""
         if isinstance(node, User):
             return self.quotas.get(f"user {node.name}")
         assert isinstance(node, Team)
@@ -179,11 +179,11 @@ class Users:
             self._apply_weight(name)
 
     def restore_boosts(self, boosts: list[Boost]) -> None:
-        """Those that have ended are left for the next cycle to find."""
+        """Set the boosts from a dump. The next cycle drops those that have ended."""
         self.set_boosts(boosts, -math.inf)
 
     def factors_at(self, now: Seconds, more: list[Boost] | None = None) -> dict[str, float]:
-        """The house bids too, so that a lone bidder gets more for paying more."""
+        """Each bidder's factor on weight. `boost_price` bids too, so paying more always helps."""
         market = self._config.market or MarketConfig()
         boosts = [boost for boost in self.boosts if boost.until > now] + (more or [])
         total = market.boost_price + sum([boost.per_hour for boost in boosts])
@@ -197,7 +197,7 @@ class Users:
         return self.weights.get(name, self._config.user(name).weight)
 
     def pass_boosts_up(self) -> None:
-        """A team gains as much weight as its active members do together.
+        """Multiply each team's weight by the factor that its active members gain together.
 
         So a boost counts against the whole lab, and team-mates lose no more than anyone else.
         """
@@ -262,7 +262,7 @@ class Users:
 
 
 def _quotas(config: Config, pool: Pool) -> dict[str, Quota]:
-    # Each user's is made with their first task, which is too late to find a fault in it.
+    # Check `everyone` now. A user's copy is made with their first task, too late for an error.
     Quota("user", "", config.everyone, pool, "everyone")
     quotas = [
         Quota("user", name, config.user(name), pool, f"users.{name}")

@@ -15,7 +15,7 @@ from evenhand.model.units import Seconds
 
 
 def check(state: State, now: Seconds, ordinary: State | None = None) -> None:
-    """`ordinary` is given for the state of spare work, on whose machines its tasks take room."""
+    """Assert every invariant. For spare work, give the `ordinary` state, which takes room too."""
     tasks = list(state.tasks.values())
     running = [task for task in tasks if task.spot is not None]
     waiting = [task for task in tasks if task.spot is None]
@@ -78,7 +78,7 @@ def _check_machine(
 def _check_holding(state: State, user: User, tasks: list[Task]) -> None:
     assert user.running == len(tasks), f"the running tasks of {user.name}"
     assert list(user.held) == _sum(tasks, state.pool.rows), f"what {user.name} holds"
-    if state.promises:
+    if state.makes_promises:
         sizes: dict[object, list[Task]] = {}
         for task in sorted(tasks, key=lambda task: task.start_turn):
             sizes.setdefault(task.shape.run_size, []).append(task)

@@ -34,7 +34,7 @@ def barring(windows: list[Window], need: Need, start: Seconds) -> Window | None:
 
 
 def first_clear(windows: list[Window], need: Need, earliest: Seconds) -> Seconds:
-    """The first time from then on when the need overlaps none. They are in order of starting."""
+    """The first time from `earliest` when the need overlaps none of the sorted windows."""
     for window in windows:
         if earliest < math.inf and window.bars(need, earliest):
             earliest = window.end
@@ -42,5 +42,5 @@ def first_clear(windows: list[Window], need: Need, earliest: Seconds) -> Seconds
 
 
 def is_open_to(windows: list[Window], need: Need, now: Seconds) -> bool:
-    """Whether one that is the need's own has begun."""
+    """Whether a window for the need's own team is in progress."""
     return any(each.bit & need.windows and each.start <= now < each.end for each in windows)

@@ -22,7 +22,7 @@ _MOST_KEPT: Final = 256
 
 @final
 class Zones:
-    """Sets of machines are the bits of an integer. A name that no machine has adds none."""
+    """Sets of machines, as the bits of an integer. A name that no machine has adds none."""
 
     def __init__(self, cluster: Cluster, config: Config, pool: Pool) -> None:
         self._pool = pool
@@ -48,7 +48,7 @@ class Zones:
         return self._bits(self.indexes(hosts))
 
     def having(self, feature: str) -> int:
-        """A GPU model is a feature too."""
+        """The machines with a feature, or with a GPU model of that name."""
         models = models_named(feature, self._pool.class_bits)
         with_model = [int(each.index) for each in self._pool.machines if each.model in models]
         return self.features.get(feature, 0) | self._bits(with_model)
@@ -68,14 +68,14 @@ class Zones:
         return self._kept[bits]
 
     def of(self, demand: Demand) -> int:
-        """The machines of its partitions."""
+        """The machines of the demand's partitions."""
         bits = 0 if demand.where.partitions and self.partitions else self.everywhere
         for name in demand.where.partitions:
             bits |= self.partitions.get(name, 0)
         return bits
 
     def by_rule(self, demand: Demand) -> dict[Cause, int]:
-        """The machines that each of its rules allows, under the cause for leaving out the rest."""
+        """The machines that each rule of the demand allows, by the cause that `why` gives."""
         where, found = demand.where, dict[Cause, int]()
         try:
             if where.partitions and self.partitions:
@@ -94,7 +94,7 @@ class Zones:
         return found
 
     def whole_rows(self) -> list[int]:
-        """What a task has all of, if it has a machine to itself."""
+        """The resources that an exclusive task takes all of."""
         names = self._pool.resources.names
         return [int(self._pool.gpu), *([names.index(CPU)] if CPU in names else range(len(names)))]
 

@@ -22,7 +22,7 @@ class BackfillPlan:
         self._horizon = now + window
         # By machine, the starts and ends of its reservations, in order.
         self._reserved: list[list[float] | None] = [None] * len(state.pool.machines)
-        # Both only shrink during a pass.
+        # Cached, since the room for a shape only shrinks during a pass.
         self._takers: dict[Shape, list[MachineState]] = {}
         self._past_horizon: set[Shape] = set()
         self._ready: dict[Shape, tuple[list[MachineState], list[float]]] = {}
@@ -44,7 +44,7 @@ class BackfillPlan:
         self._ready.clear()
 
     def reserve(self, shape: Shape) -> None:
-        """At the first time when enough machines have room for all its limit, if that is near."""
+        """Reserve the first gap that is long enough on enough machines, within the window."""
         if shape in self._past_horizon:
             return
         (machines, ready), need, start = self._ready_times(shape), shape.need, self._now
@@ -63,7 +63,7 @@ class BackfillPlan:
         self._past_horizon.add(shape)
 
     def _ready_times(self, shape: Shape) -> tuple[list[MachineState], list[float]]:
-        """When the running tasks' limits leave it room, on the machines where that is near."""
+        """The machines where time limits leave the shape room within the window, and when."""
         if shape not in self._ready:
             machines, times = list[MachineState](), list[float]()
             for machine in self._state.pool.machines:

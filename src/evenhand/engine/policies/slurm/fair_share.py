@@ -39,7 +39,7 @@ class FairShare:
         return self._factors
 
     def _rank(self, teams: list[Team], shared: float) -> None:
-        """Teams that tie have their members ranked together.
+        """Fair Tree: rank the children of these teams, which tied, together.
 
         `shared` is the factor of users who tied with these teams, which their best members get.
         """
@@ -70,7 +70,7 @@ class FairShare:
 
 
 def _prices(pool: Pool, settings: SlurmConfig) -> vec[float]:
-    """Of one of the engine's units of each resource."""
+    """The billing weight of one of the engine's units of each resource."""
     resources, prices = pool.resources, list[float]()
     for name, scale in zip(resources.names, resources.scales, strict=True):
         size = _GIB if name in resources.in_bytes else 1.0

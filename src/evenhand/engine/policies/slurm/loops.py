@@ -43,7 +43,7 @@ class SlurmLoops:
         self._state.recheck_at = site.backfill_at
 
     def _main_loop(self, start: StartTask, now: Seconds) -> None:
-        """Strictly by priority. A task that must wait closes its partition's machines."""
+        """Start tasks strictly by priority. One that must wait closes its partition's machines."""
         if not self._fitting.exist(now):
             return
         zones, closed = self._state.shapes.zones, 0
@@ -70,7 +70,7 @@ class SlurmLoops:
         return self._placement.choose_among(takers, need)
 
     def _waits_only_for_room(self, task: Task) -> bool:
-        """And not for a machine that is down, or a window."""
+        """Whether it waits for other tasks, and not for a machine that is down or a window."""
         need = task.shape.need
         missing = need.nodes
         for machine in self._state.pool.machines:
@@ -81,7 +81,7 @@ class SlurmLoops:
         return False
 
     def _backfill(self, start: StartTask, now: Seconds) -> None:
-        """Reservations last for one pass, so it ends with the last task that could still start."""
+        """One backfill pass. It stops once no later task could start, since no plan is kept."""
         plan = BackfillPlan(self._state, self._site.settings.bf_window, now)
         tasks = self._head_of_line(now)
         tasks.reverse()

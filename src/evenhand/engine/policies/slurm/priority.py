@@ -26,7 +26,7 @@ _Entry = tuple[float, int, int, Task]
 
 @final
 class Priorities:
-    """As in Slurm, ages and fair shares are brought up to date once in each `calc_period`."""
+    """Tasks' priorities. As in Slurm, ages and fair shares update once in each `calc_period`."""
 
     def __init__(self, state: State, site: Site) -> None:
         self._state = state
@@ -53,7 +53,7 @@ class Priorities:
             self._of_shape.clear()
 
     def of(self, task: Task) -> float:
-        """A whole number, so that small differences leave tasks in order of submission."""
+        """The priority, as a whole number so that near ties stay in order of submission."""
         priority = self._of_shape.get(task.shape, -1.0)
         if priority < 0:
             priority = self._of_shape[task.shape] = self._fixed_part(task.shape)
@@ -63,7 +63,7 @@ class Priorities:
         return float(math.floor(priority + self._age_weight * age))
 
     def _fixed_part(self, shape: Shape) -> float:
-        """A task in several partitions has the best of them."""
+        """The part of a priority that time does not change, in the best of its partitions."""
         settings, demand = self._site.settings, shape.demand
         weights, usual = settings.weights, PartitionPriority()
         known = [settings.partitions.get(name, usual) for name in self._state.config.partitions]
@@ -97,7 +97,7 @@ class Priorities:
 
 @final
 class ByPriority:
-    """The first task of each lane, highest first. A lane's next follows only if it is put back."""
+    """A heap of each lane's first task, highest priority first. The caller adds the next."""
 
     def __init__(self, state: State, priorities: Priorities) -> None:
         self._priorities = priorities
@@ -115,7 +115,7 @@ class ByPriority:
         heapq.heappush(self._heap, self._entry(task))
 
     def _entry(self, task: Task) -> _Entry:
-        """A task never goes before one that its own user has put ahead of it."""
+        """The heap's key. A task never goes before one that its user has put ahead of it."""
         key = -self._priorities.of(task), task.turn
         first = task.user.in_line.first
         if first is not None and first.first().priority() > task.priority():

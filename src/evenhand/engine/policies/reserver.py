@@ -18,6 +18,8 @@ _MOST_FORECASTS: Final = 32
 
 
 class MachineTest:
+    """Which machines may be reserved. By default, those that have no reservation."""
+
     def admits(self, machine: MachineState) -> bool:
         return machine.reservation is None
 
@@ -26,13 +28,13 @@ UNRESERVED: Final = MachineTest()
 
 
 @final
-class Backfill:
+class Reserver:
     def __init__(self, state: State) -> None:
         self._state = state
         self._reservations = state.reservations
 
     def reserve_for_first(self, task: Task, now: Seconds) -> None:
-        """As EASY does. Where the order can change, the next cycle chooses again."""
+        """Reserve for the first in line, as EASY does: for one cycle if the order can change."""
         machines = self.soonest(task.shape.need, UNRESERVED, now)
         if machines:
             reservation = self._reservations.add(task, machines, now)
@@ -41,7 +43,7 @@ class Backfill:
     def soonest(self, need: Need, test: MachineTest, now: Seconds) -> list[MachineState]:
         """The machines that will have room first, or none if there are too few."""
         can_tell = (
-            self._state.promises
+            self._state.makes_promises
             or self._state.running_with_limits > 0
             or len(self._state.windows) > 0
         )
@@ -52,9 +54,9 @@ class Backfill:
         return [machines[n] for _, n in times[: need.nodes]]
 
     def _ready(self, machine: MachineState, need: Need, now: Seconds) -> Seconds:
-        """By the time limits, but by estimates where the limits tell little."""
+        """When the machine will have room: by time limits, or by estimates if those are far."""
         time = machine.forecast(need, now)[0]
-        if self._state.promises and time > now + self._state.patience:
+        if self._state.makes_promises and time > now + self._state.patience:
             return machine.expect(need, now, math.inf, now)[0]
         return time
 

@@ -1,13 +1,13 @@
-"""What becomes of a reservation: it is given up, moved, or served and handed on."""
+"""The upkeep of `balanced`'s reservations: giving them up, moving them and handing them on."""
 
 from __future__ import annotations
 
 import math
 from typing import Final, final
 
-from evenhand.engine.policies.backfill import Backfill, MachineTest
 from evenhand.engine.policies.caps import Caps
 from evenhand.engine.policies.claims import Claims
+from evenhand.engine.policies.reserver import MachineTest, Reserver
 from evenhand.engine.state.lanes import Lane, LaneTest
 from evenhand.engine.state.machines import MachineState, expected_start, promised_start
 from evenhand.engine.state.reservations import Reservation
@@ -16,22 +16,23 @@ from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
 from evenhand.model.units import Seconds
 
-# As a multiple of the time that the machines stood idle.
-_HEIR_MAY_RUN: Final = 3.0
-# Of each user's lanes that the machines could hold, the earliest so many may inherit them.
+# A successor's longest estimate, as a multiple of the time that the machines stood idle.
+_SUCCESSOR_MAY_RUN: Final = 3.0
+# How many of each user's lanes are tried as a successor, earliest first.
 _MOST_TRIES: Final = 8
 
 
 @final
-class Promises:
-    def __init__(self, state: State, backfill: Backfill, claims: Claims, caps: Caps) -> None:
+class Upkeep:
+    def __init__(self, state: State, reserver: Reserver, claims: Claims, caps: Caps) -> None:
         self._state = state
         self._reservations = state.reservations
-        self._backfill = backfill
+        self._reserver = reserver
         self._claims = claims
         self._caps = caps
 
     def reconsider(self, now: Seconds) -> None:
+        """Drop the drains whose room is no longer expected soon, and move those that are stuck."""
         for reservation in self._reservations.all:
             if reservation.has_changed or reservation.cheap_until <= now:
                 reservation.cheap_until = self._cheap_until(reservation, now)
@@ -45,16 +46,16 @@ class Promises:
                 self._move_if_stuck(reservation, now)
 
     def yield_to_starving(self, now: Seconds) -> bool:
-        """Whether a reservation was taken over. Its idle room may be all that another needs."""
+        """Offer each drain's idle room to starving tasks. True if one of them reserved."""
         for reservation in self._reservations.all:
-            if reservation.is_drain() and self._claims.for_starving(
+            if reservation.is_drain() and self._claims.reserve_for_starving(
                 reservation.machines[0], None, now
             ):
                 return True
         return False
 
     def review(self, now: Seconds) -> None:
-        """As a cycle ends, count the idle room, and see when each drain could prove dear."""
+        """As a cycle ends, count the idle room, and set when each drain is next checked."""
         state = self._state
         for reservation in self._reservations.all:
             if reservation.has_changed and reservation.is_firm:
@@ -64,18 +65,22 @@ class Promises:
             state.recheck_at = min(state.recheck_at, reservation.cheap_until)
 
     def served(self, reservation: Reservation, now: Seconds) -> None:
+        """A reserved task has started: rest its machines, and hand them on if they stood idle."""
         if reservation.is_for_age():
             names = [machine.name for machine in reservation.machines]
             self._state.machine_rests.begin(names, reservation.task, now)
         reservation.count_idle(now)
-        credit = reservation.idle - (now - reservation.made if reservation.is_handed_on else 0.0)
+        credit = reservation.idle - (now - reservation.made_at if reservation.is_handed_on else 0.0)
         if credit > 0:
             self._hand_on(reservation.task, credit, now)
 
     def _hand_on(self, served: Task, credit: Seconds, now: Seconds) -> None:
-        """Promise its machines to the largest task that is like it, to spare a second drain."""
+        """Reserve the machines for the largest similar task, to avoid draining them twice.
+
+        `credit` is the idle time that emptying them cost, less what earlier successors have used.
+        """
         lanes: list[Lane] = []
-        test = _Heir(self._state, served, credit)
+        test = _Successor(self._state, served, credit)
         for user in self._state.queue.users:
             lane = user.in_line.earliest_accepted(test, _MOST_TRIES, None)
             if lane is not None:
@@ -83,17 +88,17 @@ class Promises:
         if not lanes:
             return
         ranks = [(-self._state.pool.size(each.need), each.turn, n) for n, each in enumerate(lanes)]
-        heir = lanes[min(ranks)[2]].first()
-        if self._caps.holds_back(heir, now):
+        successor = lanes[min(ranks)[2]].first()
+        if self._caps.holds_back(successor, now):
             return
-        machines = self._backfill.soonest(heir.shape.need, _Inherited(served), now)
-        if machines and not self._claims.are_spoken_for(machines, heir, now):
-            reservation = self._reservations.add(heir, machines, now)
+        machines = self._reserver.soonest(successor.shape.need, _MachinesOf(served), now)
+        if machines and not self._claims.are_claimed_earlier(machines, successor, now):
+            reservation = self._reservations.add(successor, machines, now)
             reservation.is_firm = reservation.is_handed_on = True
             reservation.idle = credit
 
     def _cheap_until(self, reservation: Reservation, now: Seconds) -> Seconds:
-        """Infinite for one that is kept whatever it costs."""
+        """When a drain should finish, or `now` if not soon. Infinite if it is kept regardless."""
         if reservation.is_protected or reservation.is_handed_on or not reservation.is_drain():
             return math.inf
         need, latest = reservation.task.shape.need, now + self._state.soon
@@ -101,12 +106,12 @@ class Promises:
         return now if start == math.inf else start if start > now else math.inf
 
     def _move_if_stuck(self, held: Reservation, now: Seconds) -> None:
-        """From machines that the tasks it found still block, to ones that those have left."""
+        """Move a reservation that older tasks still block to machines where none does."""
         task, need = held.task, held.task.shape.need
-        held.move_at = now + held.stay
-        if not any(machine.is_blocked_since(need, held.made) for machine in held.machines):
+        held.move_at = now + held.move_interval
+        if not any(machine.is_blocked_since(need, held.made_at) for machine in held.machines):
             return
-        machines = self._backfill.soonest(need, _TurnedOver(held), now)
+        machines = self._reserver.soonest(need, _ClearOfOldTasks(held), now)
         if not machines:
             return
         if promised_start(machines, need, now) <= held.start:
@@ -114,23 +119,23 @@ class Promises:
         elif any(machine.reservation is held for machine in machines):
             return
         else:
-            # A promise stands, so the task drains the others as well.
+            # The promise must be kept, so the task gets a second reservation beside it.
             held.move_at = math.inf
         moved = self._reservations.add(task, machines, now)
         moved.is_firm, moved.is_protected = True, held.is_protected
         # Longer each time, or the task might leave every machine just before it empties.
-        moved.stay = 2 * held.stay
-        moved.move_at = now + moved.stay
+        moved.move_interval = 2 * held.move_interval
+        moved.move_at = now + moved.move_interval
 
 
 @final
-class _Heir(LaneTest):
-    """At least half the served task's size, and not expected to run far longer than was lost."""
+class _Successor(LaneTest):
+    """Lanes of at least half the served task's size, whose run is short beside the credit."""
 
     def __init__(self, state: State, served: Task, credit: Seconds) -> None:
         self._state = state
         self._served = served
-        self._longest = _HEIR_MAY_RUN * credit
+        self._longest = _SUCCESSOR_MAY_RUN * credit
         self._least = state.pool.size(served.shape.need) / 2
         self._room = served.machines()[0].free_without([served])
 
@@ -151,7 +156,7 @@ class _Heir(LaneTest):
 
 
 @final
-class _Inherited(MachineTest):
+class _MachinesOf(MachineTest):
     def __init__(self, served: Task) -> None:
         self._machines = set(served.machines())
 
@@ -160,7 +165,9 @@ class _Inherited(MachineTest):
 
 
 @final
-class _TurnedOver(MachineTest):
+class _ClearOfOldTasks(MachineTest):
+    """Machines where the tasks that predate the reservation are too few to block it."""
+
     def __init__(self, held: Reservation) -> None:
         self._held = held
 
@@ -168,4 +175,4 @@ class _TurnedOver(MachineTest):
         held = self._held
         if machine.reservation is not None and machine.reservation is not held:
             return False
-        return not machine.is_blocked_since(held.task.shape.need, held.made)
+        return not machine.is_blocked_since(held.task.shape.need, held.made_at)

@@ -1,6 +1,7 @@
 import pytest
 
 from evenhand import InputError, Policy
+from evenhand.engine.policy import POLICIES
 from evenhand.engine.tasks import Start
 from evenhand.model.errors import UnplaceableError
 from tests.engine.lab import Lab
@@ -127,3 +128,11 @@ def test_a_faulty_score_is_named(score, complaint):
     lab.submit("ana", cpu=1)
     with pytest.raises(InputError, match=complaint):
         lab.decide()
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_standings_show_what_is_held_under_every_policy(policy):
+    lab = Lab(policy, {"cpu": 4})
+    lab.submit("ana", cpu=1)
+    lab.decide()
+    assert (lab.standings()["ana"].held, lab.shares()) == ({"cpu": 1}, {"ana": 0.25})

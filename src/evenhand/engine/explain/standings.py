@@ -57,7 +57,9 @@ def _per_unit(state: State) -> vec[float]:
         1 / each if each else 0.0 for each in (pool.weighted_per_unit if weighs else pool.per_unit)
     ]
     for machine in pool.machines:
-        for row, free in enumerate(machine.free.amounts if len(machine.running) else ()):
+        # Slots, if they are counted, come after the resources and have no share.
+        for row in range(len(totals) if len(machine.running) else 0):
+            free = machine.free.amounts[row]
             beyond = -min(free, 0) if machine.up else machine.usable.amounts[row] - free
             totals[row] += float(beyond) * (machine.gpu_weight if weighs and row == pool.gpu else 1)
     return vec[float]([1 / each if each else 0.0 for each in totals])

@@ -172,11 +172,11 @@ class _Claimable(MachineTest):
     def __init__(self, state: State, task: Task, after_promises: bool, now: Seconds) -> None:
         self._state = state
         self._task = task
-        self._in_time = after_promises
+        self._after_promises = after_promises
         self._now = now
 
     def admits(self, machine: MachineState) -> bool:
-        return _may_claim(self._state, self._task, machine, self._in_time, self._now)
+        return _may_claim(self._state, self._task, machine, self._after_promises, self._now)
 
 
 def _may_claim(

@@ -56,9 +56,9 @@ class Order:
         if rival is None:
             return None
         overdue = ageing.overtaker(state, candidates, rival, now) if state.makes_promises else None
-        return (
-            Choice(rival, None) if overdue is None or overdue is rival else Choice(overdue, rival)
-        )
+        if overdue is None or overdue is rival:
+            return Choice(rival, None)
+        return Choice(overdue, rival)
 
     def record(self, choice: Choice, now: Seconds) -> None:
         """Note that the choice was acted on, so that its user cannot overtake again soon."""

@@ -4,6 +4,7 @@ They apply only then, so a change to them strands no task that is already waitin
 """
 
 import math
+from collections import Counter
 
 from evenhand.engine.state.state import State
 from evenhand.engine.tasks import ANYWHERE, Demand
@@ -16,13 +17,13 @@ from evenhand.model.units import Seconds, format_duration
 
 
 def has_defaults(config: Config) -> bool:
-    """Whether they could change a demand that names no machines."""
+    """Whether the house rules could change a demand that names no machines."""
     limits = config.default_time_limit, config.max_time_limit
     return bool(config.partitions or any(limits) or config.cpu_per_gpu or config.memory_per_gpu)
 
 
 def completed(state: State, user: str, team: str | None, demand: Demand, *, trims: bool) -> Demand:
-    """With `trims`, a time limit past the most allowed is cut to that, and not refused."""
+    """The demand with the defaults filled in. `trims` cuts a time limit that it would refuse."""
     if demand.is_spare and state.config.consolidation.every:
         raise UnplaceableError("Spare work cannot run where tasks migrate. Leave out preemptible.")
     try:
@@ -38,7 +39,7 @@ def completed(state: State, user: str, team: str | None, demand: Demand, *, trim
 
 
 def longest_allowed(config: Config, demand: Demand) -> Seconds:
-    """In all of its partitions, since it may be running in any."""
+    """The least `max_time_limit` of the demand's partitions, since it may run in any."""
     return min(config.time_limits(name)[1] for name in demand.where.partitions or [None])
 
 
@@ -63,7 +64,7 @@ def _check_names(state: State, demand: Demand) -> None:
 def _open_partitions(
     config: Config, user: str, team: str | None, named: tuple[str, ...]
 ) -> list[str]:
-    """Of those that are named, or else of the defaults, or else of all."""
+    """The partitions that the user may use: of those named, else the defaults, else all."""
     if not (partitions := config.partitions):
         return []
     for name in named:
@@ -77,11 +78,8 @@ def _open_partitions(
         for name, each in partitions.items()
         if not (each.users or each.teams) or user in each.users or teams.intersection(each.teams)
     ]
-    defaults = [name for name in usable if partitions[name].default]
-    has_default = any(each.default for each in partitions.values())
-    chosen = (
-        [name for name in usable if name in named] if named else defaults if has_default else usable
-    )
+    wanted = named or [name for name, each in partitions.items() if each.default] or usable
+    chosen = [name for name in usable if name in wanted]
     if not chosen:
         which = f"the partition {named[0]!r}" if named else "the default partition"
         fix = f"Name one of: {', '.join(usable)}." if usable else "Ask an admin."
@@ -92,14 +90,13 @@ def _open_partitions(
 def _within_time(
     config: Config, partitions: list[str], asked: Seconds | None, trims: bool
 ) -> tuple[Seconds | None, list[str]]:
-    """Its limit, and the partitions that allow it."""
+    """The task's time limit, and the partitions that allow it."""
     limits = {name: config.time_limits(name) for name in partitions or [""]}
     longest = max(most for _, most in limits.values())
     limit = asked or max(default for default, _ in limits.values())
     if limit > longest and not trims:
-        whose = f" of the partition {max(limits, key=lambda name: limits[name][1])}" * bool(
-            partitions
-        )
+        most_generous = max(limits, key=lambda name: limits[name][1])
+        whose = f" of the partition {most_generous}" if partitions else ""
         raise UnplaceableError(
             f"The time limit of {format_duration(limit)} is past the max_time_limit{whose}, which "
             f"is {format_duration(longest)}. Ask for less, and requeue from a checkpoint."
@@ -120,13 +117,11 @@ def _with_defaults_for_gpus(state: State, demand: Demand) -> Demand:
 
 
 def _for_a_whole_machine(state: State, demand: Demand) -> Demand:
-    """All the CPUs and GPUs of the smallest kind of machine that holds it."""
+    """The demand raised to all CPUs and GPUs of the smallest kind of machine that holds it."""
     shared = demand._replace(where=demand.where._replace(is_exclusive=False))
     need, rows = state.shapes.admit(shared).need, state.shapes.zones.whole_rows()
-    kinds: dict[tuple[int, ...], int] = {}
-    for machine in filter(lambda each: each.is_capable(need), state.pool.machines):
-        kind = tuple(int(machine.capacity.amounts[row]) for row in rows)
-        kinds[kind] = kinds.get(kind, 0) + 1
+    capable = (machine for machine in state.pool.machines if machine.is_capable(need))
+    kinds = Counter(tuple(int(each.capacity.amounts[row]) for row in rows) for each in capable)
     if not (enough := [kind for kind, count in kinds.items() if count >= demand.nodes]):
         raise UnplaceableError(
             f"There are not {demand.nodes} machines of one size that can hold the job. Ask for "

@@ -1,4 +1,4 @@
-"""One pass of the engine over empty machines, as a mechanism to audit."""
+"""One scheduling cycle on empty machines, as a mechanism to audit."""
 
 from collections import Counter
 
@@ -18,7 +18,8 @@ def allocate_by_policy(problem: Problem, policy: Policy, config: Config) -> Assi
         Machine(str(index), dict(zip(problem.resources, row, strict=True)))
         for index, row in enumerate(problem.capacity.tolist())
     )
-    users = {name: UserConfig(weight=user.weight) for name, user in config.users.items()}
+    weights = zip(problem.users, problem.weights.tolist(), strict=True)
+    users = {name: UserConfig(weight=weight) for name, weight in weights if weight != 1}
     weights_only = Config(users=users, slots_per_machine=config.slots_per_machine)
     engine = Engine(Cluster(machines), policy, weights_only)
     groups: list[int] = []
@@ -39,7 +40,7 @@ def allocate_by_policy(problem: Problem, policy: Policy, config: Config) -> Assi
 
 
 def tasks_worth_submitting(problem: Problem) -> list[int]:
-    """One more than the empty cluster could hold decides the same as any larger count."""
+    """Each group's count, cut to one more than the cluster holds, which decides the same."""
     first, machines = problem.kinds
     return [
         int(min(count, room_for(demand, problem.capacity[first], True) @ machines + 1))

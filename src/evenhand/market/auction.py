@@ -4,6 +4,7 @@ The server and its quotes use these same rules.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -161,7 +162,7 @@ def budget_for(
     venues: Mapping[str, Venue],
     most: int,
 ) -> int | None:
-    """The least that meets the deadline, by bisection. None if even `most` does not."""
+    """The least budget that meets the deadline, or None if even `most` does not."""
 
     def meets(budget: int) -> bool:
         return forecast(others, steps, budget, venues)[0] <= deadline * (1 + 1e-9)
@@ -171,7 +172,4 @@ def budget_for(
     low = high = least_budget(steps)
     while not meets(high):
         low, high = high + 1, min(4 * high, most)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if meets(middle) else (middle + 1, high)
-    return high
+    return low + bisect_left(range(low, high), True, key=meets)

@@ -39,25 +39,27 @@ def standings(engine: Engine, now: Seconds) -> list[Standing]:
         _standing(state, user, boosts.get(user.name, 1.0), per_unit, now)
         for user in state.users.all
     ]
-    for user in engine.spare.state.users.all if engine.spare else ():
-        spare = _standing(engine.spare.state if engine.spare else state, user, 1.0, per_unit, now)
-        place = next((n for n, each in enumerate(found) if each.user == user.name), len(found))
-        blank = Standing(user.name, None, spare.weight, 0, 0, {}, {}, None, 0.0, None)
-        own = found[place] if place < len(found) else blank
-        found[place : place + 1] = [
-            own._replace(spare_running=spare.running, spare_waiting=spare.waiting)
-        ]
+    if engine.spare is None:
+        return found
+    for user in engine.spare.state.users.all:
+        spare = _standing(engine.spare.state, user, 1.0, per_unit, now)
+        row = next((n for n, each in enumerate(found) if each.user == user.name), len(found))
+        if row == len(found):
+            found.append(Standing(user.name, None, spare.weight, 0, 0, {}, {}, None, 0.0, None))
+        found[row] = found[row]._replace(spare_running=spare.running, spare_waiting=spare.waiting)
     return found
 
 
 def _per_unit(state: State) -> vec[float]:
-    """Of the machines that are up, and of what is still held beyond them."""
+    """One unit of each resource as a fraction of what is up, plus what is held beyond that."""
     pool, weighs = state.pool, state.keeps_history
     totals = [
         1 / each if each else 0.0 for each in (pool.weighted_per_unit if weighs else pool.per_unit)
     ]
     for machine in pool.machines:
-        for row, free in enumerate(machine.free.amounts if len(machine.running) else ()):
+        # Slots, if they are counted, come after the resources and have no share.
+        for row in range(len(totals) if len(machine.running) else 0):
+            free = machine.free.amounts[row]
             beyond = -min(free, 0) if machine.up else machine.usable.amounts[row] - free
             totals[row] += float(beyond) * (machine.gpu_weight if weighs and row == pool.gpu else 1)
     return vec[float]([1 / each if each else 0.0 for each in totals])

@@ -10,9 +10,10 @@ from evenhand.engine.core import Engine
 from evenhand.engine.explain.changes import candidate_changes
 from evenhand.engine.explain.forecast import Line
 from evenhand.engine.explain.kept import reserve_as_a_cycle_would
+from evenhand.engine.explain.snapshot import Snapshot
 from evenhand.engine.policies.candidates import Waiting
-from evenhand.engine.state import dump
 from evenhand.engine.state.machines import MachineState
+from evenhand.engine.state.numbers import rounded
 from evenhand.engine.state.state import State
 from evenhand.engine.state.task import Task
 from evenhand.engine.state.users import Team, User
@@ -34,12 +35,12 @@ def explain(
     name_of: Callable[[int], str],
     line: Line | None = None,
 ) -> Explanation:
-    """`name_of` gives the driver's name for a task. `line` is a recent one, already played."""
+    """Why the task waits. `name_of` names a task, and `line` is a recent one, already played."""
     return Question(engine, task_id, now, line or Line(engine, now).play()).answer(name_of)
 
 
 class Question:
-    """Making one takes a dump. `answer` then needs no engine, so any thread may call it."""
+    """Why one task waits. Making it takes a snapshot, so any thread may then call `answer`."""
 
     def __init__(self, engine: Engine, task_id: int, now: Seconds, line: Line) -> None:
         state = engine.state
@@ -49,74 +50,72 @@ class Question:
         original = state.tasks[task_id]
         self._task_id, self._now, self._forecast = task_id, now, line.of(task_id)
         self._place = _place(engine, original, line)
-        self._tables = dump.everything(state, now, within_one_cycle(state, original))
-        self._rules = state.cluster, state.policy, state.config
+        self._snapshot = Snapshot(state, within_one_cycle(state, original), now)
 
     def answer(self, name_of: Callable[[int], str]) -> Explanation:
         if self._known:
             return replace(self._known, job=name_of(int(self._known.job)))
         task_id, now, (place, own_ahead, ahead) = self._task_id, self._now, self._place
-        copy = self._copy()
+        copy = self._snapshot.engine()
         state, task = copy.state, copy.state.tasks[task_id]
         state.catch_up(now)
-        quota, levels = state.quota_block(task, now), _levels(copy, task, now)
+        quota = state.quota_block(task, now)
+        levels = _levels(copy, task, now) if place > 1 else []
         reserve_as_a_cycle_would(copy, now, task)
         lane = task.user.lanes.get(task.shape)
-        blockers = _blockers(state, task, now, name_of)
+        blockers, other_machines = _nearest(_blockers(state, task, now, name_of))
         reservation = state.reservations.of(task)
         expected = reservation.start if reservation and reservation.start < math.inf else None
+        if state.config.slot:
+            expected = _start_at_next_slot(self._snapshot.engine(), task_id)
         trials = (
-            _try(self._copy(), task_id, changed, now)
+            _try(self._snapshot.engine(), task_id, changed, now)
             for changed in candidate_changes(state.pool, task, quota, now)[:_MOST_TRIALS]
         )
-        concerned = {task.user.name, *ahead}
+        concerned, boosts = {task.user.name, *ahead}, state.users.boost_factors
         return Explanation(
-            name_of(task_id),
-            task.user.name,
-            _request(copy, task.shape.demand),
-            now,
-            now - task.submitted,
-            place,
-            ahead[:_MOST_USERS_AHEAD],
-            own_ahead,
-            quota,
-            blockers[:_MOST_BLOCKERS],
-            dict(Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])),
-            _start_at_next_slot(self._copy(), task_id) if state.config.slot else expected,
-            next(filter(None, trials), None),
-            {name: each for name, each in state.users.boost_factors.items() if name in concerned},
-            self._forecast,
-            levels,
-            lane.paused_by.owner if lane and lane.paused_by and not quota else None,
+            job=name_of(task_id),
+            user=task.user.name,
+            request=_request(copy, task.shape.demand),
+            time=now,
+            waited=now - task.submitted,
+            place=place,
+            users_ahead=ahead[:_MOST_USERS_AHEAD],
+            own_ahead=own_ahead,
+            quota=quota,
+            blockers=blockers,
+            other_machines=other_machines,
+            expected_start=expected,
+            change=next(filter(None, trials), None),
+            boosts={name: each for name, each in boosts.items() if name in concerned},
+            forecast=self._forecast,
+            levels=levels,
+            kept_by=lane.paused_by.owner if lane and lane.paused_by and not quota else None,
             is_first=task.is_first(),
         )
 
-    def _copy(self) -> Engine:
-        engine = Engine(*self._rules)
-        engine.load(self._tables, self._now)
-        return engine
-
 
 def _about_spare_work(engine: Engine, id: int, now: Seconds, line: Line) -> Explanation | None:
-    """For a task that is spare work or waits only for some. It has a number for a name."""
+    """The explanation for a task that is spare work or waits only for some, named by its id."""
     if not (spare := engine.spare) or not (id in spare.placed or id in spare.state.tasks):
         return None
     task, blockers, own_ahead = spare.placed.get(id) or spare.state.tasks[id], [], 0
     if is_spare := id not in spare.placed:
         blockers = _blockers(spare.state, task, now, str)
         own_ahead = sum(lane.count_before(task.rank) for lane in task.user.lanes.values())
+    blockers, other_machines = _nearest(blockers)
     return Explanation(
-        str(id),
-        task.user.name,
-        _request(engine, task.shape.demand),
-        now,
-        now - task.submitted,
-        own_ahead + 1,
-        [],
-        own_ahead,
-        None,
-        blockers[:_MOST_BLOCKERS],
-        dict(Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])),
+        job=str(id),
+        user=task.user.name,
+        request=_request(engine, task.shape.demand),
+        time=now,
+        waited=now - task.submitted,
+        place=own_ahead + 1,
+        users_ahead=[],
+        own_ahead=own_ahead,
+        quota=None,
+        blockers=blockers,
+        other_machines=other_machines,
         expected_start=None if is_spare else spare.room_by(task, now),
         change=None,
         boosts={},
@@ -127,7 +126,7 @@ def _about_spare_work(engine: Engine, id: int, now: Seconds, line: Line) -> Expl
 
 
 def within_one_cycle(state: State, kept: Task) -> list[Task]:
-    """The tasks that a single cycle could reach, and `kept`. A long lane adds nothing."""
+    """The tasks that one cycle could reach, and `kept`, so that a snapshot stays small."""
     machines, rows = state.pool.machines, range(state.pool.rows)
     free = [sum(max(machine.free.amounts[row], 0) for machine in machines) for row in rows]
     tasks = {kept, *state.running(), *(reservation.task for reservation in state.reservations.all)}
@@ -140,9 +139,9 @@ def within_one_cycle(state: State, kept: Task) -> list[Task]:
 
 
 def _place(engine: Engine, task: Task, line: Line) -> tuple[int, int, list[str]]:
-    """Its place, how many of its user's tasks are ahead, and the other users who are.
+    """The task's place, how many of its user's tasks are ahead, and the other users who are.
 
-    Tasks that the play did not reach come after those that it did, in order of submission.
+    Tasks that the forecast did not reach come after those that it did, in order of submission.
     """
     tasks, place = engine.state.tasks, line.of(task.id).place
     played = [tasks[id] for id in line.order[: place and place - 1] if engine.is_waiting(id)]
@@ -156,7 +155,10 @@ def _place(engine: Engine, task: Task, line: Line) -> tuple[int, int, list[str]]
 
 
 def _levels(engine: Engine, task: Task, now: Seconds) -> list[Level]:
-    """Of the two branches at which the tree puts another user first, if either is a team."""
+    """The levels that put another user first, where their branch and the task's part.
+
+    Empty unless one of the two branches is a team and the other user's level is really lower.
+    """
     state, order = engine.state, engine.cycle.order
     waiting = Waiting(state)
     first = order.choose(waiting, now) if state.keeps_history and state.site is None else None
@@ -166,6 +168,9 @@ def _levels(engine: Engine, task: Task, now: Seconds) -> list[Level]:
     if not any(isinstance(each, Team) for each in branches):
         return []
     levels = order.teams.levels(waiting.lanes(), now)
+    theirs, ours = (rounded(levels[each]) for each in branches)
+    if theirs >= ours:
+        return []
     return [
         Level(each.name or "", "team" if isinstance(each, Team) else "user", levels[each])
         for each in branches
@@ -176,7 +181,7 @@ def _levels(engine: Engine, task: Task, now: Seconds) -> list[Level]:
 def _blockers(
     state: State, task: Task, now: Seconds, name_of: Callable[[int], str]
 ) -> list[Blocker]:
-    """Every machine, with those that tell the user most first."""
+    """What blocks the task on each machine, the most informative first."""
     pool, zones = state.pool, state.shapes.zones.by_rule(task.shape.demand)
     names, scales, asked = pool.resources.names, pool.resources.scales, task.shape.demand.amounts
     ranked = []
@@ -203,6 +208,12 @@ def _blockers(
             blocker = replace(blocker, window=window.name, free_by=window.end)
         ranked.append(((not is_own, get_args(Cause).index(cause), gap, machine.index), blocker))
     return [blocker for _, blocker in sorted(ranked)]
+
+
+def _nearest(blockers: list[Blocker]) -> tuple[list[Blocker], dict[Cause, int]]:
+    """The first few, and a count of the rest by cause."""
+    rest = Counter(blocker.cause for blocker in blockers[_MOST_BLOCKERS:])
+    return blockers[:_MOST_BLOCKERS], dict(rest)
 
 
 def _cause(machine: MachineState, task: Task, is_own: bool, now: Seconds) -> Cause:

@@ -80,6 +80,7 @@ class Runner:
     def __init__(self, clock, reach):
         self.orders = deque()
         self.live, self.exits, self.starts = {}, {}, Counter()
+        self.bids = {}
         self.on_start = lambda launch: None
         self._clock, self._reach = clock, reach
 
@@ -94,6 +95,7 @@ class Runner:
 
     def weigh(self, machine, bids):
         self._reach("before an order")
+        self.bids[machine] = bids
 
     def _send(self, *order):
         self._reach("before an order")

@@ -1,10 +1,12 @@
 """The controller on a fake clock: stories, slices, limits and the passing of time."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
 
 from evenhand.model.errors import ConflictError, InputError
+from evenhand.protocol.market import PipelineSubmission, Stage
 from evenhand.protocol.messages import JobFilter
 from evenhand.service import transitions
 from evenhand.service.callers import Caller
@@ -164,3 +166,20 @@ def test_the_journal_loses_only_old_entries_of_ended_jobs_and_no_totals(tmp_path
     after = server.story(ended)
     assert (after.job, after.attempts) == (before[0].job, before[0].attempts)
     assert set(before[1]) <= set(server.store.history.since(0))
+
+
+def test_a_stage_whose_prolog_fails_waits_for_its_machine_and_pays_once(tmp_path):
+    server, ana = Server(tmp_path, market={"machines": {"m": {}}, "grant": 100}), Caller("ana")
+    id = server.market.submit(PipelineSubmission([Stage(["true"], 5)], 9, "/"), ana).id
+    server.settle()
+    (run,) = server.runner.live
+    server.runner.end(run, None, "prolog")
+    server.runner.exits[run] = replace(server.runner.exits[run], machine_fault="No scratch.")
+    server.settle()
+    assert server.story(f"{id}_0").job.state == "waiting"
+    server.controller.step(lambda scheduler, time: scheduler.set_drained(["m"], None, time))
+    server.settle()
+    assert server.runner.bids == {"m": dict.fromkeys(server.runner.live, 1)}
+    server.finish(f"{id}_0")
+    assert server.story(f"{id}_0").job.state == "done"
+    assert now(server.market.statement(ana, None, 9)).balance == 99

@@ -106,7 +106,7 @@ class Market(Extension):
             if entrant.is_running:
                 if task.status.phase != "running":
                     scheduler.attempts.start(Start(task.key, (entrant.machine,)), now)
-                (run,) = self._store.runs.of(task.key, 1)
+                run = self._store.runs.of_task(task.key)[-1]
                 bids.setdefault(entrant.machine, {})[run.name] = entrant.bid
         if isinstance(backend := scheduler.backend, CpuWeights):
             for machine, weights in bids.items():

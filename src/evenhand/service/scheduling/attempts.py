@@ -166,7 +166,8 @@ class Attempts:
                 started=None,
                 output_from=(task.output_from or task.attempt) if goes_on else None,
             )
-            scheduler.engine.requeue(task.key, now)
+            if not task.job.placer:
+                scheduler.engine.requeue(task.key, now)
             return
         store.tasks.apply(
             "succeed" if verdict == "done" else "fail" if verdict == "failed" else "stop",

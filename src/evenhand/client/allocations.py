@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evenhand.client.interactive import InteractiveCalls
+from evenhand.client.interactive import InteractiveCalls, main_step
 from evenhand.model.errors import EvenhandError, ServiceError
-from evenhand.protocol.steps import MAIN_STEP, Step
+from evenhand.protocol.messages import Job
 from evenhand.protocol.submissions import submission_of
 
 # If this process dies, the job's input is closed once nobody has come back for it.
@@ -42,14 +42,14 @@ class AllocationCalls(InteractiveCalls):
 
         options |= {"script": _HOLDER, "first_node_only": True, "requeue": False}
         id = self._submit(replace(submission_of(purpose, **options), stdin="pipe"), None)
-        await_allocation(self, id, on_wait)
-        held, main = Allocation(id), Step(MAIN_STEP, 1, "", 1, [0], False, 0, None, None)
-        answer = Answer()
-        follower = Follower(self._connection, id, main, Outputs(), answer)
+        first = await_allocation(self, id, on_wait).attempt
+        held, answer = Allocation(id), Answer()
 
         def hold() -> None:
             with suppress(EvenhandError):
-                follower.follow()
+                for attempt in self._attempts(id, first):
+                    Follower(self._connection, id, main_step(attempt), Outputs(), answer).follow()
+                    answer.rewind()
 
         (holding := threading.Thread(target=hold, daemon=True)).start()
         try:
@@ -61,14 +61,13 @@ class AllocationCalls(InteractiveCalls):
             answer.give(str(held.exit_code))
             holding.join(_END_SECONDS)
             if not holding.is_alive():
-                with closing(answer), suppress(TimeoutError, EvenhandError):
-                    self._wait([id], _END_SECONDS)
+                answer.close()
 
 
 def await_allocation(
     client: InteractiveCalls, id: str, on_wait: Callable[[str], None] | None
-) -> None:
-    """The job is cancelled if the wait is given up."""
+) -> Job:
+    """Wait for the job to start, and cancel it if the wait is interrupted."""
     try:
         try:
             client.wait_for_start(id, timeout=_AT_ONCE_SECONDS)
@@ -82,3 +81,4 @@ def await_allocation(
         with suppress(EvenhandError):
             client.cancel(id)
         raise
+    return job

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -66,7 +66,7 @@ class InteractiveCalls(JobCalls):
                 threading.Thread(target=self._feed, args=[id], daemon=True).start()
             self._await_start(id, on_wait)
             if has_terminal:
-                self._follow_terminal(id)
+                self._follow_terminal(id, 1, from_start=True)
             else:
                 write_out(self._logs(id, (1, 0), math.inf))
         except (KeyboardInterrupt, BrokenPipeError):
@@ -105,7 +105,7 @@ class InteractiveCalls(JobCalls):
             terminals = [each for each in terminals if node in each.nodes and not each.is_attached]
         for each in terminals:
             if each.step == MAIN_STEP:
-                self._follow_terminal(id, is_first=False)
+                self._follow_terminal(id, each.attempt, from_start=False)
                 return exit_status(job) if (job := self.job(id)).ended else None
             follower = Follower(self._connection, id, each, Outputs(), Stdin(is_for_terminal=True))
             code = self._follow(id, each, follower, stops_on_failure=False)
@@ -244,19 +244,34 @@ class InteractiveCalls(JobCalls):
                     if on_wait and (reply := self.why(id)).job.state == "waiting":
                         on_wait(reply)
 
-    def _follow_terminal(self, id: str, *, is_first: bool = True) -> None:
+    def _follow_terminal(self, id: str, first: int, *, from_start: bool) -> None:
         from evenhand.client.follower import Follower
         from evenhand.client.outputs import Outputs
         from evenhand.client.stdin import Stdin
 
-        step, outputs = Step(MAIN_STEP, 1, "", 1, [0], True, 0, None, None), Outputs()
-        follower = Follower(self._connection, id, step, outputs, Stdin(is_for_terminal=True))
-        if (parting := follower.follow()) == "detached":
-            return
-        self._wait([id], None)
-        if is_first and parting == "gone":
+        for attempt in self._attempts(id, first):
+            step, outputs = main_step(attempt, is_terminal=True), Outputs()
+            follower = Follower(self._connection, id, step, outputs, Stdin(is_for_terminal=True))
+            if (parting := follower.follow()) == "detached":
+                return
+        if from_start and parting == "gone":
             # The log has all that the terminal showed.
-            write_out(self._logs(id, (1, outputs.written), 1))
+            write_out(self._logs(id, (attempt, outputs.written), attempt))
+
+    def _attempts(self, id: str, attempt: int) -> Iterator[int]:
+        """The number of this attempt, and of each later one as it starts, until the job ends.
+
+        Even a job that refuses requeues gets another attempt after a failed prolog.
+        """
+        yield attempt
+        while True:
+            with suppress(TimeoutError):
+                self._wait([id], _AT_ONCE_SECONDS)
+            self.wait_for_start(id)
+            if (job := self.job(id)).attempt > attempt:
+                yield (attempt := job.attempt)
+            elif job.ended:
+                return
 
     def _feed(self, id: str) -> None:
         from evenhand.client.follower import Follower
@@ -274,12 +289,14 @@ class InteractiveCalls(JobCalls):
                     self.cancel(id)
                     return
                 if job.attempt > fed:
-                    fed, step = (
-                        job.attempt,
-                        Step(MAIN_STEP, job.attempt, "", 1, [0], False, 0, None, None),
-                    )
-                    Follower(self._connection, id, step, Outputs(), stdin).follow()
+                    fed = job.attempt
+                    Follower(self._connection, id, main_step(fed), Outputs(), stdin).follow()
             time.sleep(_ROOM_SECONDS[1])
+
+
+def main_step(attempt: int, *, is_terminal: bool = False) -> Step:
+    """The job's own command, with as much as a `Follower` needs in order to reach it."""
+    return Step(MAIN_STEP, attempt, "", 1, [0], is_terminal, 0, None, None)
 
 
 def write_out(pieces: Iterable[tuple[api.Stream, bytes]]) -> int:

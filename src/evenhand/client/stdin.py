@@ -78,21 +78,31 @@ class Stdin:
 
 
 class Answer(Stdin):
-    """One line that this process has yet to decide on, in place of its own input."""
-
-    is_wanted = True
+    """A job's input of one line, which this process gives later, in place of its own input."""
 
     def __init__(self) -> None:
+        # The pipe only wakes the follower. It is never emptied, so each attempt gets the line.
         self.descriptor, self._sink = os.pipe()
+        self._line, self._is_sent = b"", False
+
+    @property
+    def is_wanted(self) -> bool:
+        return not self._is_sent
 
     def give(self, line: str) -> None:
-        os.write(self._sink, f"{line}\n".encode())
+        self._line = f"{line}\n".encode()
+        os.write(self._sink, b"!")
 
     def read(self) -> Frame:
-        return Frame(Kind.INPUT, os.read(self.descriptor, PIECE))
+        self._is_sent = True
+        return Frame(Kind.INPUT, self._line)
 
     def taken(self) -> None:
-        """It was read, and not only looked at."""
+        """There is nothing to consume."""
+
+    def rewind(self) -> bool:
+        self._is_sent = False
+        return True
 
     def close(self) -> None:
         os.close(self._sink)

@@ -1,11 +1,17 @@
 """What the pages say, read with no browser."""
 
+import asyncio
+import os
 import re
 
 import httpx
 
+from evenhand.service.server.app import create_app
 from tests.live import free_port
+from tests.service import simulated
+from tests.service.test_market import pipeline, serve_market
 
+VIEWS = "/", "/jobs", "/jobs?state=all&sort=start", "/timeline", "/teams", "/market"
 CONFIG = """
 gpus.isolate = false
 teams.science = {}
@@ -31,3 +37,32 @@ def test_the_pages_say_only_what_is_true_and_the_viewers_to_see(site):
     page = httpx.get(f"http://{listen}/teams", auth=("", token), trust_env=False).text
     assert "vision" in page
     assert not hours.search(page)
+
+
+def test_the_pages_open_with_a_running_pipeline(site):
+    client = serve_market(site).client
+    stages = pipeline(["true"], ["sleep", "600"], ["true"])
+    id = client.submit_pipeline(stages, budget=30, folder=site.folder)
+    client.wait_for_start(f"{id}_1")
+    with site.http() as http:
+        for view in (*VIEWS, *(f"/job?id={id}{task}" for task in ("", "_0", "_1", "_2"))):
+            assert http.get(view).status_code == 200, view
+
+
+def test_the_pages_open_with_a_waiting_job_and_no_machines(tmp_path, monkeypatch):
+    server = simulated.Server(tmp_path, market={"machines": {"m": {}}})
+    id = server.submit(begin=server.clock.wall() + 5)
+    monkeypatch.setattr(simulated, "MACHINES", {})
+    server.restart()
+    server.clock.advance(10)
+    app = create_app(server.core, None, None)
+
+    async def as_owner(scope, receive, send):
+        await app(scope | {"state": {"uid": os.geteuid()}}, receive, send)
+
+    async def visit():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(as_owner)) as http:
+            for view in (*VIEWS, f"/job?id={id}"):
+                assert (await http.get(f"http://evenhand{view}")).status_code == 200, view
+
+    asyncio.run(visit())

@@ -111,10 +111,8 @@ class Follower:
                 self._parting = "gone"
                 self._send_all(Frame(Kind.STOP))
             except ServiceError as error:
-                self._try_at, self._lost_at = (
-                    time.monotonic() + _AGAIN_SECONDS,
-                    self._lost_at or now,
-                )
+                self._try_at = time.monotonic() + _AGAIN_SECONDS
+                self._lost_at = self._lost_at or now
                 if now > self._lost_at + _QUIET_SECONDS and not self._has_complained:
                     self._has_complained = True
                     self._say(f"{error} The job goes on, and this keeps trying.")

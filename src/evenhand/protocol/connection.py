@@ -18,7 +18,7 @@ from evenhand.model.notices import notice
 from evenhand.model.process_files import is_locked
 from evenhand.protocol import addresses
 from evenhand.protocol.exchange import InterruptedExchangeError, Reply
-from evenhand.protocol.terms import CHANNEL_PROTOCOL, KEY_HEADER
+from evenhand.protocol.terms import CHANNEL_PROTOCOL, KEY_HEADER, check_key
 
 _START_SECONDS = 120.0
 _RESTART_SECONDS = 60.0
@@ -68,8 +68,7 @@ class Connection:
     def repeat(self, route: str, body: Any, key: str | None = None) -> Any:
         """Post a request that its key, or its nature, makes safe to send until it is answered."""
         key, deadline, cause = key or f"{time.time_ns():x}-{os.urandom(8).hex()}", None, None
-        if not re.fullmatch(r"[!-~]{1,200}", key):
-            raise InputError("The idempotency key is not 1 to 200 ASCII signs without spaces.")
+        check_key(key)
         while True:
             try:
                 return self.call("POST", route, body, key=key).json()

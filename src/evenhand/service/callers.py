@@ -17,6 +17,11 @@ class Caller:
     request_key: str | None = None
     """A request that repeats an earlier one's key gets its answer, and is not carried out again."""
 
+    @property
+    def account_filter(self) -> str | None:
+        """The account whose usage and tokens the caller may list. None, for an admin, is all."""
+        return None if self.is_admin else self.account
+
     def require_admin(self, action: str) -> None:
         if not self.is_admin:
             raise ForbiddenError(f"Only an admin may {action}.")

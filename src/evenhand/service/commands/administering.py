@@ -74,7 +74,7 @@ class Administering:
 
     def revoke_token(self, id: str, caller: Caller) -> Token:
         tokens = self._store.tokens
-        own = tokens.all(None if caller.is_admin else caller.account)
+        own = tokens.all(caller.account_filter)
         if not (token := next((each for each in own if each.id == id), None)):
             raise UnknownError(
                 f"You have no token {id!r:.80}. `evenhand token list` shows the ids."

@@ -34,8 +34,9 @@ _OF_PLACEMENT = {
     "only_on": "only",
     "not_on": "avoid",
 }
-_OF_A_TASK = "resources", "gpu_models", "time_limit", "nodes", "priority", "first", *_OF_PLACEMENT
-_WHILE_RUNNING = "time_limit", "priority", "name"
+# The fields of an edit that each task has for itself. The others belong to the whole job.
+_OF_A_TASK = {"resources", "gpu_models", "time_limit", "nodes", "priority", "first", *_OF_PLACEMENT}
+_WHILE_RUNNING = {"time_limit", "priority", "name"}
 
 
 class _Chosen(NamedTuple):
@@ -61,7 +62,7 @@ class Editing:
         chosen = await self._choose(text, edit, caller, is_retry=False)
         if not (chosen.waiting or chosen.running):
             raise InputError(f"Job {text} has ended. `evenhand retry` runs failed tasks again.")
-        if not chosen.waiting and given - {*_WHILE_RUNNING}:
+        if not chosen.waiting and given - _WHILE_RUNNING:
             raise InputError(
                 f"Job {text} is running, so only its time limit, name and priority can change. "
                 "Requeue and hold it to change the rest."
@@ -69,16 +70,16 @@ class Editing:
         for key in chosen.running if edit.time_limit is not None else ():
             await self._check_running(self._store.listing.by_key(key), edit, caller)
         self._check_request(chosen, edit, caller)
-        if given - {*_OF_A_TASK}:
+        if given - _OF_A_TASK:
             # Again, since another request may have closed a loop meanwhile.
             _check_loop(self._store.dependencies, chosen.id, chosen.awaited)
             self._controller.step(partial(_edit_job, chosen, edit, caller.account))
-        keys = chosen.waiting + chosen.running * bool(given & {"time_limit", "priority", "name"})
+        keys = chosen.waiting + chosen.running * bool(given & _WHILE_RUNNING)
         return await self._in_slices(chosen, keys, partial(self._edit_tasks, edit, caller))
 
     async def retry(self, text: str, edit: Edit, caller: Caller) -> Changed:
         """With the edit, so that a task can have what it lacked."""
-        if _given(edit) - {*_OF_A_TASK}:
+        if _given(edit) - _OF_A_TASK:
             raise InputError("A retry can change only what a task asks for. Use `update` after it.")
         chosen = await self._choose(text, edit, caller, is_retry=True)
         if not chosen.waiting:
@@ -94,7 +95,7 @@ class Editing:
                 f"Job {chosen.id} had a terminal or piped input. Run it again by hand."
             )
         self._check_request(chosen, edit, caller)
-        owner = Caller(self._store.listing.resolve(str(chosen.id))[1])
+        owner = self._store.listing.first(chosen.id).account
         check_room(self._controller, owner, len(chosen.waiting))
 
         def apply(keys: list[int], scheduler: Scheduler, now: float) -> list[TaskRef]:
@@ -146,7 +147,7 @@ class Editing:
             return _Chosen(id, is_whole_job, waiting, running, edits, awaited)
 
         chosen = await self._readers.run(caller.account, choose)
-        if _given(edit) - {*_OF_A_TASK} and not chosen.is_whole_job:
+        if _given(edit) - _OF_A_TASK and not chosen.is_whole_job:
             raise InputError(
                 "An array's tasks share their name, dependencies, throttle and time to begin. "
                 f"Name the whole array, {chosen.id.number}."
@@ -197,7 +198,7 @@ class Editing:
         for (edited, is_running), group in alike.items():
             number = group[0].id.number
             own = Edit(time_limit=edit.time_limit, priority=edit.priority) if is_running else edit
-            if not (_given(own) & {*_OF_A_TASK} and (merged := self._merged(number, edited, own))):
+            if not (_given(own) & _OF_A_TASK and (merged := self._merged(number, edited, own))):
                 continue
             if not is_running:
                 merged = self._completed(number, merged, edit, caller) or merged

@@ -1,11 +1,11 @@
 """Carrying out a request once, however often it is sent."""
 
 import json
-import re
 from typing import Any, Generic, TypeVar
 
-from evenhand.model.errors import ConflictError, InputError
+from evenhand.model.errors import ConflictError
 from evenhand.protocol.decoding import decode
+from evenhand.protocol.terms import check_key
 from evenhand.service.callers import Caller
 from evenhand.service.scheduling.controller import Change, Controller
 from evenhand.service.scheduling.scheduler import Scheduler
@@ -24,15 +24,13 @@ class Receipt(Generic[_Reply]):
     ) -> None:
         self._controller, self._kind = controller, kind
         self._account, self._key = caller.account, caller.request_key
-        if self._key is not None and not re.fullmatch(r"[!-~]{1,200}", self._key):
-            raise InputError("The idempotency key is not 1 to 200 ASCII signs without spaces.")
-        self._request = self._key and json.dumps([kind.__name__, request], default=_essentials)
+        if self._key is not None:
+            check_key(self._key)
+            self._request = json.dumps([kind.__name__, request], default=_essentials)
 
     def earlier(self) -> _Reply | None:
         receipts = self._controller.store.receipts
-        if not (
-            self._key and (found := receipts.find(self._account, self._key, self._request or ""))
-        ):
+        if not (self._key and (found := receipts.find(self._account, self._key, self._request))):
             return None
         reply, is_same = found
         if not is_same:
@@ -44,7 +42,7 @@ class Receipt(Generic[_Reply]):
     def step(self, change: Change[_Reply]) -> _Reply:
         def recorded(scheduler: Scheduler, now: float) -> _Reply:
             reply = change(scheduler, now)
-            if self._key and self._request:
+            if self._key:
                 text = json.dumps(reply, default=vars)
                 scheduler.store.receipts.add(self._account, self._key, self._request, text, now)
             return reply

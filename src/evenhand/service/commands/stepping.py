@@ -169,15 +169,12 @@ def _grant(
     task: Task, request: StepRequest, places: list[Place], scheduler: Scheduler, now: float
 ) -> StepGrant:
     store, first = scheduler.store, task.machines[places[0].node]
-    number, port = (
-        store.steps.count(task.key, task.attempt) + 1,
-        scheduler.attempts.free_port(first),
-    )
+    number = store.steps.count(task.key, task.attempt) + 1
+    port = scheduler.attempts.free_port(first)
     facts = request.name, request.is_terminal, places, port, now
     store.steps.add(step := StepRecord(task.key, task.attempt, number, *facts))
-    report = scheduler.fleet.reports.get(first)
     ranks = []
-    for rank in ranks_of(step, request, report.address if report else "127.0.0.1"):
+    for rank in ranks_of(step, request, scheduler.fleet.address_of(first)):
         output, error = (
             expanded(each, task, task.machines[rank.node], t=rank.rank, s=number, n=rank.node)
             for each in (rank.output, rank.error)

@@ -66,7 +66,7 @@ class Submitting:
                     ready.append(self._admit(job, place, awaited, caller))
                 # After each, so that a request that is far too large is refused early.
                 tasks += ready[-1].size[0]
-                check_room(controller, caller, tasks)
+                check_room(controller, caller.account, tasks)
             accepted = receipt.step(lambda scheduler, now: _add(scheduler, ready, caller, now))
         for id in accepted.ids:
             await controller.followed_up(int(id))
@@ -79,10 +79,8 @@ class Submitting:
         check_dependency_count(count, self._controller)
 
         def resolve(db: sqlite3.Connection) -> dict[str, JobId]:
-            listing, named = (
-                Listing(db),
-                {id for job in jobs for id in needs_of(job)},
-            )
+            listing = Listing(db)
+            named = {id for job in jobs for id in needs_of(job)}
             return {id: listing.resolve(id)[0] for id in sorted(named) if not id.startswith("#")}
 
         return await self._readers.run(caller.account, resolve) if count else {}
@@ -130,9 +128,9 @@ def check_dependency_count(count: int, controller: Controller) -> None:
         )
 
 
-def check_room(controller: Controller, caller: Caller, tasks: int) -> None:
+def check_room(controller: Controller, account: str, tasks: int) -> None:
     store = controller.store
-    check_backlog(store.jobs.backlog, caller.account, tasks, controller.config.limits)
+    check_backlog(store.jobs.backlog, account, tasks, controller.config.limits)
     if not store.database.has_room():
         raise ServiceError(store.database.fault() or DISK_FULL)
 

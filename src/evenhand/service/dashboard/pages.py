@@ -3,20 +3,20 @@
 import asyncio
 import sqlite3
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from evenhand.engine.explain.forecast import Line
 from evenhand.engine.explain.kept import Kept, kept_for_a_cycle, kept_room
 from evenhand.model.errors import EvenhandError
 from evenhand.model.resource_names import CPU, GPU
 from evenhand.protocol.cluster import MachineStatus
-from evenhand.protocol.market import Prices, Statement
 from evenhand.protocol.messages import Job, JobFilter, Stream
 from evenhand.report.dashboard.content import ROWS, JobRow, JobsAsked, Reserved, Total
 from evenhand.service.callers import Caller
 from evenhand.service.dashboard import job_list, stays
+from evenhand.service.market.commands import MarketCommands
 from evenhand.service.queries.cluster import ClusterQueries
 from evenhand.service.queries.forecasts import FOR_OPEN_PAGES, Forecasts
 from evenhand.service.queries.jobs import JobQueries, as_heard_of
@@ -38,13 +38,8 @@ _TAIL_BYTES, _QUOTE_BYTES, _TAIL_SECONDS = 32_768, 600, 2
 _HOUR, _CHART_POINTS = 3600, 240
 
 
-class Market(NamedTuple):
-    prices: Callable[[], Prices]
-    statement: Callable[[Caller, str | None, int], Awaitable[Statement]]
-
-
 class Pages:
-    def __init__(self, controller: Controller, readers: Readers, market: Market) -> None:
+    def __init__(self, controller: Controller, readers: Readers, market: MarketCommands) -> None:
         self._controller, self._readers, self._market = controller, readers, market
         self._forecasts = Forecasts(controller, FOR_OPEN_PAGES)
         self._jobs = JobQueries(controller, readers, self._forecasts)
@@ -154,7 +149,7 @@ class Pages:
             resource = GPU if GPU in resources else next(iter(resources), CPU)
         # Past use is kept by the hour.
         since, every = (now - seconds) // _HOUR * _HOUR, seconds / _CHART_POINTS
-        account = None if caller.is_admin else caller.account
+        account = caller.account_filter
 
         def read(db: sqlite3.Connection) -> Any:
             history = History(db)
@@ -183,7 +178,7 @@ class Pages:
     async def market(self, caller: Caller) -> Content:
         return {
             "settings": self._controller.config.market,
-            "prices": self._market.prices().machines,
+            "prices": self._market.prices_if_any().machines,
             "statement": await self._market.statement(caller, None, ROWS),
             "boosts": {u.user: u.boost for u in self._cluster.shares().users if u.boost != 1},
         }

@@ -34,12 +34,8 @@ class Courier:
     def __init__(
         self, controller: Controller, readers: Readers, outbox: Outbox, news: asyncio.Event
     ) -> None:
-        self._controller, self._readers, self._outbox, self._news = (
-            controller,
-            readers,
-            outbox,
-            news,
-        )
+        self._controller, self._readers = controller, readers
+        self._outbox, self._news = outbox, news
 
     async def run(self) -> None:
         while True:
@@ -54,11 +50,9 @@ class Courier:
 
     async def _send_some(self) -> float:
         """Returns how long there is nothing to do."""
-        store, now, waiting = (
-            self._controller.store,
-            self._controller.now(),
-            self._outbox.first(_AT_ONCE),
-        )
+        store = self._controller.store
+        now = self._controller.now()
+        waiting = self._outbox.first(_AT_ONCE)
         # What is sent and cannot be struck off would be sent without end.
         if not waiting or store.database.fault() or not store.database.has_room():
             return _LONGEST_SLEEP

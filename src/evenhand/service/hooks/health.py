@@ -36,10 +36,8 @@ async def keep_checking(controller: Controller) -> None:
 
 def _act_on(controller: Controller, machine: str, failure: str | None) -> None:
     """It resumes only a machine that it drained itself."""
-    before, reason = (
-        controller.store.machines.drained().get(machine),
-        failure and f"{_FAILED} {failure}",
-    )
+    before = controller.store.machines.drained().get(machine)
+    reason = failure and f"{_FAILED} {failure}"
     if reason != before and (before is None or before.startswith(_FAILED)):
         notice(f"{machine} is drained. {reason}" if reason else f"{machine} is healthy again.")
         controller.step(lambda scheduler, now: scheduler.set_drained([machine], reason, now))

@@ -23,11 +23,9 @@ _NAME_SECONDS = 2
 
 
 def identify(scope: Scope, config: Config, tokens: Tokens) -> Caller:
-    uid, owner, headers = (
-        scope["state"].get("uid"),
-        _name(os.geteuid()),
-        Headers(scope=scope),
-    )
+    uid = scope["state"].get("uid")
+    owner = _name(os.geteuid())
+    headers = Headers(scope=scope)
     by_kernel = scope["state"].get("account") if uid is None else _name(uid)
     if by_kernel is not None:
         account = by_kernel

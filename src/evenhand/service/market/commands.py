@@ -80,11 +80,9 @@ class MarketCommands:
     ) -> api.BoostPreview:
         """Nothing is paid. The line is played forward on copies, with the boost and without."""
         controller, user = self._controller, self._booster(request, caller)
-        listing, engine, now = (
-            controller.store.listing,
-            controller.scheduler.engine,
-            controller.now(),
-        )
+        listing = controller.store.listing
+        engine = controller.scheduler.engine
+        now = controller.now()
         named = listing.most_telling(listing.resolve(job)[0]) if job else None
         if named and not engine.is_waiting(named.key):
             raise InputError(f"Job {named.id} is not in line. `evenhand why {named.id}` says why.")
@@ -126,7 +124,7 @@ class MarketCommands:
             umask=request.umask,
         )
         check_submission(submission)
-        check_room(self._controller, caller, len(stages))
+        check_room(self._controller, caller.account, len(stages))
 
         def add(scheduler: Scheduler, now: float) -> Accepted:
             number = scheduler.add(submission, caller.account, (len(stages), 1), {}, now, PLACER)

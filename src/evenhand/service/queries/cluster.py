@@ -100,9 +100,7 @@ class ClusterQueries:
         return groups
 
     def tokens(self, caller: Caller) -> api.Tokens:
-        return api.Tokens(
-            self._controller.store.tokens.all(None if caller.is_admin else caller.account)
-        )
+        return api.Tokens(self._controller.store.tokens.all(caller.account_filter))
 
     def health(self) -> api.Health:
         database = self._controller.store.database

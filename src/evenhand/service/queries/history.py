@@ -41,7 +41,7 @@ class HistoryQueries:
     async def usage(self, caller: Caller, last: float, user: str | None) -> Usage:
         if user not in (None, caller.account):
             caller.require_admin("see another user's usage")
-        since, account = self._controller.now() - last, None if caller.is_admin else caller.account
+        since, account = self._controller.now() - last, caller.account_filter
         return await self._readers.run(
             caller.account, lambda db: read_usage(db, since, account, user)
         )
@@ -79,7 +79,7 @@ class HistoryQueries:
     ) -> tuple[Period, sums.Scope]:
         now = self._controller.now()
         period = period_of(when, now, default_last)
-        account = None if caller.is_admin else caller.account
+        account = caller.account_filter
         until = min(period.until, now)
         return period, sums.Scope(period.since, until, account, user and storable(user))
 
@@ -94,7 +94,7 @@ class HistoryQueries:
         wanted = {
             "since": now - last,
             "now": now,
-            "account": None if caller.is_admin else caller.account,
+            "account": caller.account_filter,
         }
 
         @lru_cache(1024)

@@ -25,7 +25,8 @@ from evenhand.service.store.steps import Steps
 _Result = TypeVar("_Result")
 # Of long commands, in one reply.
 _MOST_LETTERS = 1 << 20
-_MOST_ARRAY_TRANSITIONS, _MOST_DEPENDENCIES, _MOST_STEPS = 1000, 100, 1000
+_MOST_ARRAY_TRANSITIONS = 1000
+MOST_DEPENDENCIES, MOST_STEPS = 100, 1000
 
 
 class JobQueries:
@@ -71,10 +72,10 @@ class JobQueries:
             else:
                 entries = Journal(db).of_array(id.number, _MOST_ARRAY_TRANSITIONS)
                 groups = groups_of(listing, id.number)
-            waits_for = list(map(str, Dependencies(db).of(id.number, _MOST_DEPENDENCIES)))
+            waits_for = list(map(str, Dependencies(db).of(id.number, MOST_DEPENDENCIES)))
             (job,) = _shown(listing, [task], caller)
             transitions = _transitions(entries, with_notes=caller.manages(account))
-            steps = Steps(db).last(task.key, _MOST_STEPS) if caller.manages(account) else []
+            steps = Steps(db).last(task.key, MOST_STEPS) if caller.manages(account) else []
             told = [each.public() for each in steps if not groups]
             return task, api.Story(str(id), job, groups, waits_for, attempts, transitions, told)
 
@@ -173,16 +174,9 @@ def _attempts(runs: list[Run]) -> list[api.Attempt]:
 def _transitions(entries: list[Entry], *, with_notes: bool) -> list[api.Transition]:
     """One request that took several entries is told as one."""
     told: list[api.Transition] = []
-    last = None
-    for entry in entries:
-        kind, status = (entry.event, entry.status, entry.by), entry.status
-        if (
-            told
-            and last
-            and kind == last[0]
-            and entry.first != last[1].first
-            and entry.time - last[1].time < 1
-        ):
+    for before, entry in zip([None, *entries], entries, strict=False):
+        status = entry.status
+        if before and _is_same_request(before, entry):
             told[-1] = replace(told[-1], tasks=told[-1].tasks + entry.tasks)
         else:
             # Why a task was blocked is not recorded.
@@ -193,5 +187,9 @@ def _transitions(entries: list[Entry], *, with_notes: bool) -> list[api.Transiti
                     entry.time, entry.event, entry.tasks, status.state, reason, entry.by, note
                 )
             )
-        last = kind, entry
     return told
+
+
+def _is_same_request(before: Entry, entry: Entry) -> bool:
+    is_alike = (before.event, before.status, before.by) == (entry.event, entry.status, entry.by)
+    return is_alike and entry.first != before.first and entry.time - before.time < 1

@@ -11,7 +11,7 @@ from evenhand.protocol.terms import LONGEST_PAGE
 from evenhand.service.callers import Caller
 from evenhand.service.notation import expanded, files_of, format_positions
 from evenhand.service.queries.forecasts import Forecasts
-from evenhand.service.queries.jobs import as_heard_of
+from evenhand.service.queries.jobs import MOST_DEPENDENCIES, MOST_STEPS, as_heard_of
 from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.store.database import storable
@@ -20,7 +20,6 @@ from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
 from evenhand.service.store.steps import Steps
 
-_MOST_DEPENDENCIES, _MOST_STEPS = 100, 1000
 _NEEDS = {SUCCESS: "success", FAILURE: "failure", END: "end"}
 
 
@@ -59,7 +58,7 @@ def _match(
     db: sqlite3.Connection, task: Task, positions: list[int], wanted: Search, caller: Caller
 ) -> Match:
     job = task.job
-    awaited = Dependencies(db).needs(job.number, _MOST_DEPENDENCIES) if task.depends else {}
+    awaited = Dependencies(db).needs(job.number, MOST_DEPENDENCIES) if task.depends else {}
     match = Match(
         caller.view(task.public()),
         format_positions(positions) if positions else None,
@@ -70,7 +69,7 @@ def _match(
     if not caller.manages(task.account):
         return match
     first = task.machines[0] if task.machines else "%N"
-    steps = Steps(db).last(task.key, _MOST_STEPS) if wanted.with_steps else []
+    steps = Steps(db).last(task.key, MOST_STEPS) if wanted.with_steps else []
     paths = expanded(job.input, task, first), *files_of(task, first)
     input, output, error = (path and storable(path) for path in paths)
     return replace(

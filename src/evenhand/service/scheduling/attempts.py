@@ -96,9 +96,8 @@ class Attempts:
         elif run.node and task.job.first_node_only and self._command_has_ended(task):
             scheduler.order(partial(scheduler.backend.stop, run.machine, run.name))
         elif not run.moving_to:
-            first = scheduler.fleet.reports.get(task.machines[0])
             submission = self._store.jobs.submission(task.id.number)
-            master = first.address if first else "127.0.0.1"
+            master = scheduler.fleet.address_of(task.machines[0])
             launch = launch_of(task, run, submission, master, scheduler.config)
             if scheduler.backend.fences_runs and task.may_run_elsewhere:
                 launch = replace(launch, leased=True)
@@ -140,6 +139,7 @@ class Attempts:
         # A member's exit may have been stored before a restart that found the clock set back.
         exit = replace(exit, ended=min(exit.ended, max(now, task.started or now)))
         metrics.ATTEMPTS.labels(verdict).inc()
+        store.holdings.end(task.key, task.attempt, exit.ended)
         for extension in scheduler.extensions:
             extension.attempt_ended(scheduler, task, exit, now)
         for name in () if task.job.placer else task.machines:

@@ -15,7 +15,6 @@ from evenhand.model.errors import InputError
 from evenhand.model.notices import notice
 from evenhand.service import metrics
 from evenhand.service.records import Run
-from evenhand.service.scheduling.accounting import record_gpu_use
 from evenhand.service.scheduling.clock import Clock, SteadyTime, Timer
 from evenhand.service.scheduling.extension import Extension
 from evenhand.service.scheduling.fleet import Fleet
@@ -166,7 +165,7 @@ class Controller:
         self.now()
         lead = self._time.lead
         shifted = [replace(use, first=use.first + lead, last=use.last + lead) for use in uses]
-        self.report(partial(record_gpu_use, shifted))
+        self.report(partial(_record_gpu_use, shifted))
 
     def lost(self, machine: str, detail: str) -> None:
         self.give_up(machine, detail, only_leased=self.backend.fences_runs)
@@ -247,6 +246,12 @@ class Controller:
         self._wakeup = None
         with suppress(StorageError):
             self.step(lambda *_: None, with_backlog=True)
+
+
+def _record_gpu_use(uses: list[GpuUse], scheduler: Scheduler, _: float) -> None:
+    for use in uses:
+        if run := scheduler.store.runs.named(use.run, even_ended=True):
+            scheduler.store.holdings.add_gpu_use(run, use)
 
 
 def _save_machines(scheduler: Scheduler, _: float) -> None:

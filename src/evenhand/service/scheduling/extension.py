@@ -1,4 +1,4 @@
-"""How the market, guests, accounts and hooks take part in scheduling, unknown to the rest."""
+"""How the market, guests and hooks take part in scheduling, unknown to the rest."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

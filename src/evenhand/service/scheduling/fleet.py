@@ -43,6 +43,9 @@ class Fleet:
             raise UnknownError(f"There is no machine {name!r:.80}. {suggest(name, self.reports)}")
         return self.reports[name]
 
+    def address_of(self, name: str) -> str:
+        return self.reports[name].address if name in self.reports else "127.0.0.1"
+
     def are_out_of_touch(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.reports and self.reports[name].fault]
 

@@ -85,15 +85,8 @@ def _adopt(engine: Engine, fleet: Fleet, task: Task, now: float) -> None:
     # A computer's machines may have been declared anew. What runs is on it all the same.
     names = (name if name in fleet.reports else next(iter(fleet.reports)) for name in task.machines)
     places = dict(zip(names, map(tuple, task.devices or [[]] * job.nodes), strict=True))
-    limit = time_held(job.time_limit, job.kill_after)
-    demand = Demand(
-        _known(engine, job.resources),
-        limit,
-        tuple(job.gpu_models),
-        job.nodes,
-        job.placement,
-        job.is_spare,
-    )
+    amounts, limit = _known(engine, job.resources), time_held(job.time_limit, job.kill_after)
+    demand = Demand(amounts, limit, tuple(job.gpu_models), job.nodes, job.placement, job.is_spare)
     start = Start(task.key, tuple(places), tuple(places.values()))
     queued, started = (min(time or now, now) for time in (task.queued, task.started))
     engine.adopt(start, job.user, demand, queued, started, now, job.team, job.priority)

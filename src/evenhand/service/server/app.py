@@ -13,7 +13,7 @@ from evenhand.service.commands.stepping import Stepping
 from evenhand.service.commands.submitting import Submitting
 from evenhand.service.commands.windows import WindowCommands
 from evenhand.service.dashboard import routes as dashboard_routes
-from evenhand.service.dashboard.pages import Market, Pages
+from evenhand.service.dashboard.pages import Pages
 from evenhand.service.guests import routes as guest_routes
 from evenhand.service.guests.commands import GuestCommands
 from evenhand.service.http import job_routes, rule_routes, server_routes
@@ -56,10 +56,8 @@ def create_app(core: Core, reload: Callable[[], Reloaded], stop: Callable[[], No
     v1 = APIRouter(prefix="/v1", responses={"4XX": refused, 503: refused})
 
     forecasts, cluster = Forecasts(controller), ClusterQueries(controller, readers)
-    jobs, reasons = (
-        JobQueries(controller, readers, forecasts),
-        WhyQueries(controller, readers, forecasts),
-    )
+    jobs = JobQueries(controller, readers, forecasts)
+    reasons = WhyQueries(controller, readers, forecasts)
     admin, market = Administering(controller), MarketCommands(controller, readers, core.market)
     job_routes.add_commands(v1, Submitting(controller, readers), Changing(controller, readers))
     job_routes.add_edits(v1, Editing(controller, readers))
@@ -75,6 +73,5 @@ def create_app(core: Core, reload: Callable[[], Reloaded], stop: Callable[[], No
     server_routes.add_server(v1, cluster, reload, stop)
     app.include_router(v1)
     server_routes.add_metrics(app, cluster)
-    pages = Pages(controller, readers, Market(market.prices_if_any, market.statement))
-    dashboard_routes.add_routes(app, pages)
+    dashboard_routes.add_routes(app, Pages(controller, readers, market))
     return app

@@ -18,7 +18,6 @@ from evenhand.service.hooks.health import keep_checking
 from evenhand.service.hooks.outbox import Outbox
 from evenhand.service.market.trading import Market
 from evenhand.service.queries.cluster import ClusterQueries
-from evenhand.service.scheduling.accounting import Accounting
 from evenhand.service.scheduling.clock import Clock
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.scheduling.fleet import Fleet
@@ -47,7 +46,7 @@ class Core:
         self.hosting = Hosting(store, backend, lambda event: self.controller.report(event))
         news = asyncio.Event()
         outbox = Outbox(store.database.connection, news.set)
-        extensions = self.market, self.hosting, Accounting(), outbox
+        extensions = self.market, self.hosting, outbox
         self.controller: Controller = Controller(store, backend, clock, extensions, fleet, config)
         self._courier = Courier(self.controller, readers, outbox, news)
         if isinstance(backend, GpuMeters):

@@ -24,6 +24,7 @@ _COLUMNS = """tasks.*, phase = 'blocked' AND EXISTS
 _JOIN = "CROSS JOIN jobs USING (number)"
 _YET_TO_START = "position NOTNULL AND attempt = 0 AND ended IS NULL"
 _OF_JOB = "INDEXED BY unfinished_of_job"
+_JSON_COLUMNS = "command", "resources", "gpu_models", "files", "requeue_on", "notify", "labels"
 _WAITING: tuple[Phase, ...] = ("queued", "blocked", "held")
 
 
@@ -289,15 +290,7 @@ class Listing:
     def _read_job(self, number: int, edited: str | None) -> JobRecord:
         row = dict(self._db.execute("SELECT * FROM jobs WHERE number = ?", (number,)).fetchone())
         row |= json.loads(edited) if edited else {}
-        for column in (
-            "command",
-            "resources",
-            "gpu_models",
-            "files",
-            "requeue_on",
-            "notify",
-            "labels",
-        ):
+        for column in _JSON_COLUMNS:
             row[column] = json.loads(row[column])
         for column in ("command_is_cut", "first_node_only", "has_terminal", "is_spare"):
             row[column] = bool(row[column])

@@ -31,9 +31,8 @@ class Steps:
         return self._select("INDEXED BY open_steps WHERE key = ? AND ended IS NULL", key)
 
     def last(self, key: int, most: int) -> list[StepRecord]:
-        return self._select("WHERE key = ? ORDER BY attempt DESC, step DESC LIMIT ?", key, most)[
-            ::-1
-        ]
+        clause = "WHERE key = ? ORDER BY attempt DESC, step DESC LIMIT ?"
+        return self._select(clause, key, most)[::-1]
 
     def ports(self) -> set[int]:
         return {port for (port,) in self._db.execute("SELECT port FROM steps WHERE ended IS NULL")}

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from evenhand.protocol.messages import Event
@@ -48,8 +49,8 @@ class Tasks:
         **columns: Any,
     ) -> None:
         """`columns` are set as well. `by` is the account that caused it, if any did."""
-        for run in _runs_alike(tasks):
-            first, last = run[0], run[-1]
+        for batch in _batches(tasks):
+            first, last = batch[0], batch[-1]
             number, before = first.id.number, first.status
             after = transitions.after(before, event)
             values = {**columns, **after._asdict()}
@@ -61,24 +62,27 @@ class Tasks:
                 " WHERE key BETWEEN ? AND ? AND +phase = ? AND +asked IS ?",
                 (*map(_stored, values.values()), first.key, last.key, *before[:2]),
             ).rowcount
-            assert changed == len(run), f"task {first.id} is no longer {before}"
+            assert changed == len(batch), f"task {first.id} is no longer {before}"
             if after.phase != before.phase:
-                account = self._jobs.count_move(number, before.phase, after.phase, len(run), now)
+                account = self._jobs.count_move(number, before.phase, after.phase, len(batch), now)
                 self.changed |= {number, account}
             if after != before:
-                span, cause = (first.id.position, last.id.position, len(run)), columns.get("cause")
+                span, cause = (
+                    (first.id.position, last.id.position, len(batch)),
+                    columns.get("cause"),
+                )
                 self._journal.add(number, Entry(now, *span, event, after, cause, by, note))
 
     def note(
         self, event: Event, tasks: Iterable[TaskRef], now: float, by: str, note: str, **columns: Any
     ) -> None:
         """Put something in the journal that changes no status."""
-        for run in _runs_alike(tasks):
-            first, last = run[0], run[-1]
+        for batch in _batches(tasks):
+            first, last = batch[0], batch[-1]
             if columns:
                 query = f"UPDATE tasks SET {_assignments(columns)} WHERE key BETWEEN ? AND ?"
                 self._db.execute(query, (*map(_stored, columns.values()), first.key, last.key))
-            span = first.id.position, last.id.position, len(run)
+            span = first.id.position, last.id.position, len(batch)
             self._journal.add(
                 first.id.number, Entry(now, *span, event, first.status, None, by, note)
             )
@@ -111,22 +115,11 @@ class Tasks:
         ]
 
 
-def _runs_alike(tasks: Iterable[TaskRef]) -> Iterator[list[TaskRef]]:
-    """Neighbours in one job with one status, which take one statement and one entry."""
-    run: list[TaskRef] = []
-    for task in sorted(tasks):
-        if run:
-            last = run[-1]
-            if (task.key - 1, task.id.number, task.status) != (
-                last.key,
-                last.id.number,
-                last.status,
-            ):
-                yield run
-                run = []
-        run.append(task)
-    if run:
-        yield run
+def _batches(tasks: Iterable[TaskRef]) -> Iterator[list[TaskRef]]:
+    """Tasks of one job and status with consecutive keys, which share an UPDATE and an entry."""
+    numbered = enumerate(sorted(tasks))
+    for _, batch in groupby(numbered, lambda n: (n[1].key - n[0], n[1].id.number, n[1].status)):
+        yield [task for _, task in batch]
 
 
 def _assignments(columns: Mapping[str, Any]) -> str:

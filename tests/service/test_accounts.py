@@ -12,7 +12,7 @@ import pytest
 
 from evenhand import InputError
 from evenhand.model.machines import Cluster, Machine
-from evenhand.service.queries.rules import doubts_about
+from evenhand.service.queries.rules import config_warnings
 from evenhand.service.server.settings import read_config
 from tests.live import PATIENCE, Site, eventually
 
@@ -168,6 +168,6 @@ def test_a_personal_server_refuses_another_account_even_if_its_socket_is_opened(
 
 def test_a_member_with_no_account_is_named(write):
     config = read_config(write("c.toml", f"shared = true\nteams.a.members = ['{ANA}', 'no such']"))
-    assert list(doubts_about(config, Cluster((Machine("box", {"cpu": 1}),)))) == [
+    assert list(config_warnings(config, Cluster((Machine("box", {"cpu": 1}),)))) == [
         "teams.a.members: this machine has no account 'no such'. Check its spelling."
     ]

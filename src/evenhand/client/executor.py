@@ -55,7 +55,7 @@ class Executor(concurrent.futures.Executor):
         self._folder: Path | None = None
         self._numbers = count()
         self._pending: dict[str, tuple[Future[Any], Path]] = {}
-        self._lock, self._news = threading.RLock(), threading.Event()
+        self._lock, self._wakeup = threading.RLock(), threading.Event()
         self._watcher: threading.Thread | None = None
         self._is_shut_down = False
 
@@ -84,7 +84,7 @@ class Executor(concurrent.futures.Executor):
             future.job_id = id  # type: ignore[attr-defined]
             future.add_done_callback(partial(self._cancel_job, id))
             self._pending[id] = future, file
-            self._news.set()
+            self._wakeup.set()
             if not self._watcher:
                 self._watcher = threading.Thread(target=self._watch)
                 self._watcher.start()
@@ -114,7 +114,7 @@ class Executor(concurrent.futures.Executor):
             # This is what tells `wait` and `as_completed`.
             future.set_running_or_notify_cancel()
             self._client.cancel(id)
-            self._news.set()
+            self._wakeup.set()
 
     def _watch(self) -> None:
         pause = _POLL_SECONDS[0]
@@ -134,9 +134,9 @@ class Executor(concurrent.futures.Executor):
             except InputError as error:
                 for id in filter(self._pending.__contains__, ids):
                     self._settle(id, (False, JobError(f"Job {id} cannot be followed. {error}")))
-            has_news = self._news.wait(pause) or ended
-            self._news.clear()
-            pause = _POLL_SECONDS[0] if has_news else min(1.2 * pause, _POLL_SECONDS[1])
+            has_changed = self._wakeup.wait(pause) or ended
+            self._wakeup.clear()
+            pause = _POLL_SECONDS[0] if has_changed else min(1.2 * pause, _POLL_SECONDS[1])
 
     def _outcome(self, id: str) -> tuple[bool, Any]:
         job, file = self._client.job(id), self._pending[id][1].with_suffix(".result")

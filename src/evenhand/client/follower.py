@@ -22,11 +22,11 @@ from evenhand.protocol.decoding import decode
 from evenhand.protocol.job_request import window
 from evenhand.protocol.steps import RankExit, Step
 
-Parting = Literal["ended", "gone", "detached"]
+Ending = Literal["ended", "gone", "detached"]
 """`gone` is an end that this client did not see."""
 
-_AGAIN_SECONDS, _QUIET_SECONDS = 0.2, 2.0
-_END_AGAIN_SECONDS = 0.5
+_RETRY_SECONDS, _QUIET_SECONDS = 0.2, 2.0
+_REPEAT_EOF_SECONDS = 0.5
 _DETACH_KEYS = b"\x1d\x1d"
 
 
@@ -43,9 +43,9 @@ class Follower:
         # Asked now, since a terminal that is hung up no longer counts as one.
         self._has_keyboard = step.is_terminal and os.isatty(0)
         self._name = os.urandom(16)
-        self._parting: Parting = "ended"
+        self._ending: Ending = "ended"
         self._exits: list[RankExit] = []
-        self._stops_on_failure = self._is_interrupted = self._has_complained = False
+        self._stops_on_failure = self._is_interrupted = self._has_warned = False
         self._has_lost_output = False
         self._lost_at: float | None = None
         self._try_at, self._last_key = 0.0, b""
@@ -57,9 +57,9 @@ class Follower:
     def exit_code(self) -> int:
         """That of the rank that failed first by itself."""
         failures = [(each.was_stopped, each.time, each.code) for each in self._exits if each.code]
-        return min(failures)[2] if failures else int(self._parting != "ended")
+        return min(failures)[2] if failures else int(self._ending != "ended")
 
-    def follow(self, *, stops_on_failure: bool = False) -> Parting:
+    def follow(self, *, stops_on_failure: bool = False) -> Ending:
         self._stops_on_failure = stops_on_failure
         if sys.stdout:
             sys.stdout.flush()
@@ -71,7 +71,7 @@ class Follower:
             if self._has_keyboard:
                 undo.enter_context(_raw_terminal())
                 self._resize()
-            while self.channels and self._parting != "detached":
+            while self.channels and self._ending != "detached":
                 self._connect()
                 ready = self._await_events(signals)
                 for number in os.read(signals, 256) if signals in ready else ():
@@ -87,7 +87,7 @@ class Follower:
                     channel.flush()
             with self._writing():
                 self._outputs.finish()
-        return self._parting
+        return self._ending
 
     def _signals(self) -> Sequence[signal.Signals]:
         if self._step.is_terminal:
@@ -108,21 +108,21 @@ class Follower:
                 )
             except UnknownError:
                 del self.channels[node]
-                self._parting = "gone"
+                self._ending = "gone"
                 self._send_all(Frame(Kind.STOP))
             except ServiceError as error:
-                self._try_at = time.monotonic() + _AGAIN_SECONDS
+                self._try_at = time.monotonic() + _RETRY_SECONDS
                 self._lost_at = self._lost_at or now
-                if now > self._lost_at + _QUIET_SECONDS and not self._has_complained:
-                    self._has_complained = True
+                if now > self._lost_at + _QUIET_SECONDS and not self._has_warned:
+                    self._has_warned = True
                     self._say(f"{error} The job goes on, and this keeps trying.")
                 return
             else:
                 self.channels[node].connect(upgraded, self._name)
                 self.was_connected = True
-        if self._has_complained:
+        if self._has_warned:
             self._say("Connected again.")
-        self._lost_at, self._has_complained = None, False
+        self._lost_at, self._has_warned = None, False
 
     def _await_events(self, signals: int) -> set[int]:
         poller = select.poll()
@@ -132,14 +132,14 @@ class Follower:
                 poller.register(channel.socket, channel.events())
         if self._stdin and self._stdin.is_wanted and self._first.backlog < WINDOW:
             poller.register(self._stdin.descriptor, select.POLLIN)
-        seconds = _AGAIN_SECONDS if self.channels else 0
+        seconds = _RETRY_SECONDS if self.channels else 0
         return {descriptor for descriptor, _ in poller.poll(1000 * seconds)}
 
     def _feed(self, frame: Frame) -> None:
         if self._has_keyboard:
             keys, self._last_key = self._last_key + frame.data, frame.data[-1:]
             if frame.kind == Kind.END_OF_INPUT or keys.endswith(_DETACH_KEYS):
-                self._parting = "detached"
+                self._ending = "detached"
                 return
         elif self._step.is_terminal and frame.kind == Kind.END_OF_INPUT:
             self._end_input_at = 0
@@ -149,23 +149,23 @@ class Follower:
     def _end_terminal_input(self) -> None:
         """One Ctrl-D only ends an unfinished line, and is lost if a shell then sets its modes."""
         if self._first.socket and (now := time.monotonic()) >= self._end_input_at:
-            self._end_input_at = now + _END_AGAIN_SECONDS
+            self._end_input_at = now + _REPEAT_EOF_SECONDS
             self._first.send(Frame(Kind.INPUT, b"\x04"))
 
     def _pass_on(self, number: signal.Signals) -> None:
         if number == signal.SIGWINCH:
             self._resize()
         elif self._step.is_terminal:
-            self._parting = "detached"
+            self._ending = "detached"
         elif number == signal.SIGINT and self._is_interrupted:
             self._send_all(Frame(Kind.STOP))
             if self._lost_at:
-                self._parting = "detached"
+                self._ending = "detached"
         else:
             self._is_interrupted |= number == signal.SIGINT
             self._send_all(Frame(Kind.SIGNAL, number.name.encode()))
             if self._lost_at and number in (signal.SIGTERM, signal.SIGHUP):
-                self._parting = "detached"
+                self._ending = "detached"
 
     def _take(self, node: int, frame: Frame) -> None:
         if frame.kind in (Kind.OUTPUT, Kind.ERRORS):
@@ -183,7 +183,7 @@ class Follower:
             self.channels.pop(node, None)
         elif frame.kind == Kind.REPLACED:
             self._say("Another client has taken this over.")
-            self._parting = "detached"
+            self._ending = "detached"
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -191,7 +191,7 @@ class Follower:
             yield
         except OSError as error:
             if self._step.is_terminal:
-                self._parting = "detached"
+                self._ending = "detached"
             elif not self._has_lost_output:
                 self._has_lost_output, code = True, 128 + signal.SIGPIPE
                 # A reader may leave when it has seen enough, but a full disk is news.

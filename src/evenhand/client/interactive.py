@@ -222,10 +222,10 @@ class InteractiveCalls(JobCalls):
     def _follow(
         self, id: str, step: Step, follower: "Follower", *, stops_on_failure: bool
     ) -> int | None:
-        parting = follower.follow(stops_on_failure=stops_on_failure)
-        if parting == "detached":
+        ending = follower.follow(stops_on_failure=stops_on_failure)
+        if ending == "detached":
             return None
-        if parting == "gone" and (follower.was_connected or not step.is_terminal):
+        if ending == "gone" and (follower.was_connected or not step.is_terminal):
             notice(f"Step {step.step} of job {id} was lost, or ended with the job.")
         # The server finds out by itself if this does not arrive.
         with suppress(EvenhandError):
@@ -252,9 +252,9 @@ class InteractiveCalls(JobCalls):
         for attempt in self._attempts(id, first):
             step, outputs = main_step(attempt, is_terminal=True), Outputs()
             follower = Follower(self._connection, id, step, outputs, Stdin(is_for_terminal=True))
-            if (parting := follower.follow()) == "detached":
+            if (ending := follower.follow()) == "detached":
                 return
-        if from_start and parting == "gone":
+        if from_start and ending == "gone":
             # The log has all that the terminal showed.
             write_out(self._logs(id, (attempt, outputs.written), attempt))
 

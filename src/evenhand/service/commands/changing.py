@@ -66,7 +66,7 @@ class Changing:
                 done = controller.step(partial(_apply, action, keys, caller.account))
             except StorageError as error:
                 raise (
-                    self._stop_anyway(tasks, caller, error) if action == "cancel" else error
+                    self._stop_unrecorded(tasks, caller, error) if action == "cancel" else error
                 ) from None
             changed.append([str(task.id) for task in done])
             ending.append([str(task.id) for task in done if task.status.phase == "running"])
@@ -80,7 +80,7 @@ class Changing:
         )
         return Changed(ids, running, chosen.unchanged)
 
-    def _stop_anyway(
+    def _stop_unrecorded(
         self, tasks: list[tuple[int, int]], caller: Caller, error: StorageError
     ) -> StorageError:
         """The one exception to storing first: a job that fills the disk must be stoppable."""

@@ -13,7 +13,7 @@ from evenhand.model.units import format_duration
 from evenhand.protocol.messages import Submission
 from evenhand.protocol.slurm_variables import ONLY_PARTITION
 from evenhand.service.records import JobRecord
-from evenhand.service.scheduling.recovery import asked_by
+from evenhand.service.scheduling.recovery import requested_demand
 
 
 class Completed(NamedTuple):
@@ -23,7 +23,7 @@ class Completed(NamedTuple):
 
 
 def complete(engine: Engine, job: JobRecord | Submission) -> Completed:
-    asked = asked_by(engine, job)
+    asked = requested_demand(engine, job)
     for text in (*asked.where[1:4], ",".join(asked.where.partitions)):
         limits.PATH.check(len(str(text)), "A list of partitions, features or machines")
     if not (has_defaults(engine.config) or asked.is_spare or asked.where is not ANYWHERE):

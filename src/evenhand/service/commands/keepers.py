@@ -12,8 +12,8 @@ from evenhand.protocol.splicing import Streams
 from evenhand.service.records import Run, Task
 from evenhand.service.scheduling.controller import Controller
 
-_PATIENCE_SECONDS = 20.0
-_AGAIN_SECONDS = 0.02
+_TIMEOUT_SECONDS = 20.0
+_RETRY_SECONDS = 0.02
 
 
 async def ask_all(controller: Controller, task: Task, request: dict[str, Any]) -> list[Any]:
@@ -36,7 +36,7 @@ async def calling(
 ) -> AsyncIterator[tuple[dict[str, Any], Streams]]:
     """Raises `UnknownError` if what is asked for has ended."""
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             reply, streams = await _call(controller, run, request)
     except TimeoutError:
         raise ServiceError(f"The job does not answer on {run.machine}. Try again.") from None
@@ -55,7 +55,7 @@ async def _call(
         try:
             connection = await backend.reach(run.machine, run.name)
         except ServiceError:
-            await asyncio.sleep(_AGAIN_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
             continue
         reader, writer = await asyncio.open_unix_connection(sock=connection, limit=1 << 20)
         writer.write(json.dumps(request | {"run": run.name}).encode() + b"\n")

@@ -26,7 +26,7 @@ class Receipt(Generic[_Reply]):
         self._account, self._key = caller.account, caller.request_key
         if self._key is not None:
             check_key(self._key)
-            self._request = json.dumps([kind.__name__, request], default=_essentials)
+            self._request = json.dumps([kind.__name__, request], default=_compared_fields)
 
     def earlier(self) -> _Reply | None:
         receipts = self._controller.store.receipts
@@ -50,6 +50,6 @@ class Receipt(Generic[_Reply]):
         return self._controller.step(recorded)
 
 
-def _essentials(request: object) -> dict[str, Any]:
+def _compared_fields(request: object) -> dict[str, Any]:
     """A script that tries again from another shell has another environment, and another "now"."""
     return {key: value for key, value in vars(request).items() if key not in _INCIDENTAL and value}

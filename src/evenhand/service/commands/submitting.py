@@ -91,7 +91,7 @@ class Submitting:
         controller = self._controller
         for extension in controller.extensions:
             submission = extension.admit(submission, controller.config)
-        submission, doubts = with_known_team(submission, caller, controller.config)
+        submission, team_notices = with_known_team(submission, caller, controller.config)
         submission = admitted(submission, caller, controller.config)
         size: tuple[int, int | None] = 1, None
         if submission.array is not None:
@@ -117,7 +117,7 @@ class Submitting:
         if submission.notify and not shutil.which(sendmail := controller.config.hooks.sendmail):
             notices.append(f"The server has no {sendmail}, so no mail will be sent.")
         submission = replace(submission, after=[], after_any=[], after_failure=[])
-        return _Admitted(submission, size, needs, doubts + notices)
+        return _Admitted(submission, size, needs, team_notices + notices)
 
 
 def check_dependency_count(count: int, controller: Controller) -> None:
@@ -146,7 +146,9 @@ def _add(scheduler: Scheduler, jobs: list[_Admitted], caller: Caller, now: float
     for submission, size, needs, _ in jobs:
         name = submission.name or PurePosixPath(submission.command[0]).name
         earlier = (
-            scheduler.store.jobs.namesakes(caller.account, name) if submission.singleton else []
+            scheduler.store.jobs.unfinished_named(caller.account, name)
+            if submission.singleton
+            else []
         )
         awaited = dict.fromkeys(map(JobId, earlier), END) | {
             on if isinstance(on, JobId) else JobId(numbers[on]): need for on, need in needs.items()

@@ -125,7 +125,7 @@ def _job_row(
     task = listing.first(JobId(number))
     if task.id.position is None:
         return task, JobRow(str(number), caller.view(task.public()), task.ended)
-    first, task = task.id.position, listing.most_telling(JobId(number))
+    first, task = task.id.position, listing.representative(JobId(number))
     last, ended = db.execute(
         "SELECT position, ended FROM tasks WHERE number = ? ORDER BY position DESC LIMIT 1",
         (number,),
@@ -149,7 +149,7 @@ def _job_row(
     return task, JobRow(str(number), job, ended, f"{first}-{last}", tasks)
 
 
-def lately_ended(db: sqlite3.Connection, user: str, most: int) -> list[int]:
+def recently_ended(db: sqlite3.Connection, user: str, most: int) -> list[int]:
     """The jobs with the latest ends of runs, and for a user also their newest that have ended."""
     numbers = db.execute(
         f"""SELECT number FROM jobs WHERE number IN (

@@ -19,14 +19,14 @@ from evenhand.service.dashboard import job_list, stays
 from evenhand.service.market.commands import MarketCommands
 from evenhand.service.queries.cluster import ClusterQueries
 from evenhand.service.queries.forecasts import FOR_OPEN_PAGES, Forecasts
-from evenhand.service.queries.jobs import JobQueries, as_heard_of
+from evenhand.service.queries.jobs import JobQueries, flag_unreachable
 from evenhand.service.queries.logs import LogQueries
 from evenhand.service.queries.rules import RuleQueries
 from evenhand.service.queries.usage import read_usage
 from evenhand.service.queries.why import WhyQueries
 from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
-from evenhand.service.store.history import History
+from evenhand.service.store.history import UsageHistory
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
 
@@ -45,7 +45,7 @@ class Pages:
         self._jobs = JobQueries(controller, readers, self._forecasts)
         self._reasons = WhyQueries(controller, readers, self._forecasts)
         self._cluster, self._logs = ClusterQueries(controller, readers), LogQueries(controller)
-        self._passing: tuple[Line, list[Kept]] | None = None
+        self._soft_reservations: tuple[Line, list[Kept]] | None = None
 
     async def frame(self, caller: Caller) -> Content:
         """What every page has."""
@@ -63,7 +63,7 @@ class Pages:
         def read(db: sqlite3.Connection) -> Any:
             own = job_list.JobList(db, JobsAsked(user=me))
             active = job_list.job_rows(db, own.numbers(0, _OWN_JOBS), caller)
-            ended = job_list.job_rows(db, job_list.lately_ended(db, me, _ENDED_JOBS), caller)
+            ended = job_list.job_rows(db, job_list.recently_ended(db, me, _ENDED_JOBS), caller)
             return Listing(db).running(), active, own.total(), ended
 
         running, active, total, ended = await self._read(caller, read)
@@ -152,7 +152,7 @@ class Pages:
         account = caller.account_filter
 
         def read(db: sqlite3.Connection) -> Any:
-            history = History(db)
+            history = UsageHistory(db)
             usage = read_usage(db, since, account, None, only_latest=True)
             past = history.held_since(since, resource)
             return past, Listing(db).running(), history.samples(now - seconds, every), usage
@@ -202,28 +202,28 @@ class Pages:
             "page": page,
             "has_more": len(found) > page * _MACHINES,
             "running": [
-                as_heard_of(caller.view(task.public()), fleet)
+                flag_unreachable(caller.view(task.public()), fleet)
                 for task in running
                 if names.intersection(task.machines)
             ],
             "reserved": [
                 Reserved(caller.view(listing.by_key(each.task).public()), *each[1:])
-                for each in await self._kept()
+                for each in await self._reservations()
             ],
             "windows": RuleQueries(self._controller, self._readers).windows_over(running).windows,
         }
 
-    async def _kept(self) -> list[Kept]:
+    async def _reservations(self) -> list[Kept]:
         line = await self._forecasts.latest()
-        if not self._passing or self._passing[0] is not line:
+        if not self._soft_reservations or self._soft_reservations[0] is not line:
             found = await asyncio.to_thread(lambda: kept_for_a_cycle(line.engine(), line.time))
-            self._passing = line, found
+            self._soft_reservations = line, found
         engine = self._controller.scheduler.engine
         firm = kept_room(engine.state)
         machines, tasks = {each.machine for each in firm}, {each.task for each in firm}
         return firm + [
             each
-            for each in self._passing[1]
+            for each in self._soft_reservations[1]
             if engine.is_waiting(each.task)
             and each.machine not in machines
             and each.task not in tasks

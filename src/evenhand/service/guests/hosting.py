@@ -61,7 +61,7 @@ class Hosting(Extension):
             if run.moving_to:
                 engine.begin_moves([Migrate(run.key, run.machine, run.moving_to, "drain")])
 
-    def inform(self, engine: Engine, fleet: Fleet, now: float) -> None:
+    def machines_changed(self, engine: Engine, fleet: Fleet, now: float) -> None:
         if self.backend:
             reachable = (name for name, report in fleet.reports.items() if not report.fault)
             engine.set_evacuating(self._store.machines.drained().keys() & reachable, now)

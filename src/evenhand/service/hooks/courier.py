@@ -14,7 +14,7 @@ from evenhand.model.units import format_duration
 from evenhand.protocol.messages import TaskGroup
 from evenhand.report.live import summary_of
 from evenhand.report.queue import outcome
-from evenhand.service.hooks.outbox import NEAR, Message, Outbox
+from evenhand.service.hooks.outbox import WARNING_FRACTION, Message, Outbox
 from evenhand.service.queries.jobs import groups_of
 from evenhand.service.records import JobId, Task
 from evenhand.service.scheduling.controller import Controller
@@ -32,21 +32,21 @@ class Courier:
     """A message that is on its way when the server dies goes again. One that fails does not."""
 
     def __init__(
-        self, controller: Controller, readers: Readers, outbox: Outbox, news: asyncio.Event
+        self, controller: Controller, readers: Readers, outbox: Outbox, wakeup: asyncio.Event
     ) -> None:
         self._controller, self._readers = controller, readers
-        self._outbox, self._news = outbox, news
+        self._outbox, self._wakeup = outbox, wakeup
 
     async def run(self) -> None:
         while True:
-            self._news.clear()
+            self._wakeup.clear()
             try:
                 seconds = await self._send_some()
             except sqlite3.Error:
                 await asyncio.sleep(seconds := _AFTER_A_FAULT)
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await self._news.wait()
+                    await self._wakeup.wait()
 
     async def _send_some(self) -> float:
         """Returns how long there is nothing to do."""
@@ -58,7 +58,9 @@ class Courier:
             return _LONGEST_SLEEP
         # One for each job, so that its messages keep their order.
         due = {each.number: each for each in reversed(waiting) if each.due <= now}.values()
-        await asyncio.gather(*(self._send(each) for each in due if not self._outbox.was_told(each)))
+        await asyncio.gather(
+            *(self._send(each) for each in due if not self._outbox.is_repeat(each))
+        )
         if due:
             with store.transaction():
                 for message in due:
@@ -67,7 +69,7 @@ class Courier:
 
     async def _send(self, message: Message) -> None:
         task, groups = await self._readers.run(_COURIER, partial(_read, message))
-        config, (subject, text) = self._controller.config.hooks, _words(message, task, groups)
+        config, (subject, text) = self._controller.config.hooks, _compose(message, task, groups)
         failures = {}
         if config.notify:
             variables = hook_variables(task) | {"EVENHAND_OCCASION": message.occasion}
@@ -96,13 +98,13 @@ def _read(message: Message, db: sqlite3.Connection) -> tuple[Task, list[TaskGrou
     return task, groups_of(listing, message.number) if is_summed else []
 
 
-def _words(message: Message, task: Task, groups: list[TaskGroup]) -> tuple[str, str]:
+def _compose(message: Message, task: Task, groups: list[TaskGroup]) -> tuple[str, str]:
     job, number = task.public(), message.number
     if message.occasion == "start":
         what, more = "has started", f"It runs on {', '.join(job.machines)}." * bool(job.machines)
     elif message.occasion == "limit":
         limit = format_duration(job.time_limit or 0)
-        what = f"has used {NEAR:.0%} of its time limit"
+        what = f"has used {WARNING_FRACTION:.0%} of its time limit"
         more = f"The limit is {limit}. `evenhand update {job.id} -t` asks for more."
     elif groups:
         what, more = "is done" if message.occasion == "end" else "has failed", summary_of(groups)

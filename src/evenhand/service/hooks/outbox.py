@@ -10,7 +10,7 @@ from evenhand.service.records import JobId, JobRecord, Task, TaskRef
 from evenhand.service.scheduling.extension import Extension
 from evenhand.service.scheduling.scheduler import Scheduler
 
-NEAR = 0.9
+WARNING_FRACTION = 0.9
 """Of a time limit."""
 
 
@@ -27,7 +27,7 @@ class Outbox(Extension):
         self._db, self._added = db, added
 
     def attempt_started(self, scheduler: Scheduler, task: Task, now: float) -> None:
-        if _is_wanted(scheduler, task.job, "start") and self.is_first(task.id.number, "start"):
+        if _is_wanted(scheduler, task.job, "start") and self._mark_sent(task.id.number, "start"):
             self._add(task.id.number, "start", None, now)
         self.running_task_edited(scheduler, task)
 
@@ -36,7 +36,10 @@ class Outbox(Extension):
             self._db.execute("DELETE FROM outbox WHERE key = ?", (task.key,))
             if task.job.time_limit and task.started:
                 self._add(
-                    task.id.number, "limit", task.key, task.started + NEAR * task.job.time_limit
+                    task.id.number,
+                    "limit",
+                    task.key,
+                    task.started + WARNING_FRACTION * task.job.time_limit,
                 )
 
     def attempt_ended(self, scheduler: Scheduler, task: Task, exit: Exit, now: float) -> None:
@@ -53,11 +56,11 @@ class Outbox(Extension):
                 number, "fail" if store.listing.has_failed(JobId(number)) else "end", None, now
             )
 
-    def is_first(self, number: int, occasion: Occasion) -> bool:
+    def _mark_sent(self, number: int, occasion: Occasion) -> bool:
         query = "INSERT OR IGNORE INTO told VALUES (?, ?)"
         return bool(self._db.execute(query, (number, occasion)).rowcount)
 
-    def was_told(self, message: Message) -> bool:
+    def is_repeat(self, message: Message) -> bool:
         query = "SELECT 1 FROM told WHERE number = ? AND occasion = 'limit'"
         return message.occasion == "limit" and bool(
             self._db.execute(query, (message.number,)).fetchall()
@@ -70,7 +73,7 @@ class Outbox(Extension):
     def remove(self, message: Message) -> None:
         self._db.execute("DELETE FROM outbox WHERE id = ?", (message.id,))
         if message.occasion == "limit":
-            self.is_first(message.number, "limit")
+            self._mark_sent(message.number, "limit")
         elif message.occasion != "start":
             self._db.execute("DELETE FROM told WHERE number = ?", (message.number,))
 

@@ -16,9 +16,9 @@ from evenhand.model.process_files import peer_uid
 from evenhand.protocol.splicing import Streams
 from evenhand.protocol.terms import CHANNEL_PROTOCOL
 
-_CHECKS_PER_PATIENCE = 3
+_CHECKS_PER_TIMEOUT = 3
 # A reader such as `less` may take its time over a long answer.
-_PATIENCE_WITH_READERS = 20
+_SLOW_READER_FACTOR = 20
 
 
 class Connections:
@@ -37,12 +37,12 @@ class Connections:
 
 class _Protocol(H11Protocol):
     def __init__(
-        self, everyones: Connections, account: str | None = None, **arguments: Any
+        self, connections: Connections, account: str | None = None, **arguments: Any
     ) -> None:
         """`account` is who calls from another machine, as that machine's kernel says."""
         super().__init__(**arguments)
         self._account, self._is_taken_over = account, False
-        self._everyones = everyones
+        self._connections = connections
         self._stalled: tuple[object, int] = None, 0
         """The request that made no progress, and in how many checks."""
 
@@ -55,22 +55,22 @@ class _Protocol(H11Protocol):
             self._peer = self.app_state["account"] = self._account
         elif peer.family == socket.AF_UNIX:
             self._peer = self.app_state["uid"] = peer_uid(peer)
-        own = self._everyones.of_peer[self._peer]
+        own = self._connections.of_peer[self._peer]
         own[self] = None
         self._check_later()
-        if len(own) > self._everyones.most_per_peer():
+        if len(own) > self._connections.most_per_peer():
             # One that waits for an answer is cut off only if none is stalled, and asks again.
             others = [each for each in own if each is not self]
-            victim = next((each for each in others if each._is_unheard()), others[0])
+            victim = next((each for each in others if each._awaits_request()), others[0])
             del own[victim]
             victim.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
-        own = self._everyones.of_peer[self._peer]
+        own = self._connections.of_peer[self._peer]
         own.pop(self, None)
         if not own:
-            del self._everyones.of_peer[self._peer]
+            del self._connections.of_peer[self._peer]
         super().connection_lost(exc)
 
     def shutdown(self) -> None:
@@ -95,18 +95,18 @@ class _Protocol(H11Protocol):
         self.transport.write(f"{head}\r\n\r\n".encode())
         return reader, asyncio.StreamWriter(self.transport, protocol, reader, self.loop)
 
-    def _is_unheard(self) -> bool:
+    def _awaits_request(self) -> bool:
         return self.conn.their_state in (h11.IDLE, h11.SEND_BODY)
 
     def _check_later(self) -> None:
-        seconds = self._everyones.limits().request_time / _CHECKS_PER_PATIENCE
+        seconds = self._connections.limits().request_time / _CHECKS_PER_TIMEOUT
         self._timer = self.loop.call_later(seconds, self._check)
 
     def _check(self) -> None:
         (request, checks), is_unread = self._stalled, self.transport.get_write_buffer_size() > 0
         checks = checks + 1 if request is self.cycle else 1
-        self._stalled = self.cycle, checks if is_unread or self._is_unheard() else 0
-        if self._stalled[1] > _CHECKS_PER_PATIENCE * (_PATIENCE_WITH_READERS if is_unread else 1):
+        self._stalled = self.cycle, checks if is_unread or self._awaits_request() else 0
+        if self._stalled[1] > _CHECKS_PER_TIMEOUT * (_SLOW_READER_FACTOR if is_unread else 1):
             self.transport.abort()
         else:
             self._check_later()

@@ -19,9 +19,9 @@ from evenhand.service.commands.admission import check_name, check_submission
 from evenhand.service.commands.receipts import Receipt
 from evenhand.service.commands.submitting import check_room
 from evenhand.service.market.ledger import Ledger
+from evenhand.service.market.machines import MarketMachines
 from evenhand.service.market.pipelines import OpenPipeline
 from evenhand.service.market.trading import PLACER, Market, step_of
-from evenhand.service.market.venues import Venues
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.scheduling.scheduler import Scheduler
 from evenhand.service.store.database import storable
@@ -60,7 +60,7 @@ class MarketCommands:
         receipt = Receipt(self._controller, caller, request, api.Boosted)
         if earlier := receipt.earlier():
             return earlier
-        user, market = self._booster(request, caller), self._market
+        user, market = self._boost_payer(request, caller), self._market
 
         def buy(scheduler: Scheduler, now: float) -> api.Boosted:
             bought = bought_boost(user, request.credits, request.duration, now)
@@ -79,11 +79,11 @@ class MarketCommands:
         self, request: api.BoostRequest, job: str | None, caller: Caller
     ) -> api.BoostPreview:
         """Nothing is paid. The line is played forward on copies, with the boost and without."""
-        controller, user = self._controller, self._booster(request, caller)
+        controller, user = self._controller, self._boost_payer(request, caller)
         listing = controller.store.listing
         engine = controller.scheduler.engine
         now = controller.now()
-        named = listing.most_telling(listing.resolve(job)[0]) if job else None
+        named = listing.representative(listing.resolve(job)[0]) if job else None
         if named and not engine.is_waiting(named.key):
             raise InputError(f"Job {named.id} is not in line. `evenhand why {named.id}` says why.")
         bought = bought_boost(user, request.credits, request.duration, now)
@@ -97,7 +97,7 @@ class MarketCommands:
         ]
         return api.BoostPreview(factor, jobs)
 
-    def _booster(self, request: api.BoostRequest, caller: Caller) -> str:
+    def _boost_payer(self, request: api.BoostRequest, caller: Caller) -> str:
         user = self._payer(caller, request.user, request.credits)
         if not _SHORTEST_BOOST <= request.duration <= limits.MOST_SECONDS:
             raise InputError("The duration is out of range. Boost for a minute or more.")
@@ -159,7 +159,11 @@ class MarketCommands:
             _check_budget(request.budget, stages)
         elif not 0 < (request.deadline or 0) <= limits.MOST_SECONDS:
             raise InputError("The deadline is out of range. Give a time above zero.")
-        steps, others, venues = list(map(step_of, stages)), self._entrants(), self._venues().of
+        steps, others, venues = (
+            list(map(step_of, stages)),
+            self._entrants(),
+            self._machines().venues,
+        )
         return await self._readers.run(
             caller.account, lambda _: _quote(request, steps, others, venues)
         )
@@ -169,11 +173,11 @@ class MarketCommands:
         return self.prices_if_any()
 
     def prices_if_any(self) -> api.Prices:
-        venues, entrants, found = self._venues(), self._entrants(), []
-        for name, venue in venues.of.items():
+        machines, entrants, found = self._machines(), self._entrants(), []
+        for name, venue in machines.venues.items():
             here = [entrant for entrant in entrants if entrant.machine == name]
             bids = [entrant.bid for entrant in here if entrant.is_running]
-            counts, fault = (len(bids), len(here) - len(bids)), venues.faults.get(name)
+            counts, fault = (len(bids), len(here) - len(bids)), machines.faults.get(name)
             found.append(api.Price(name, sum(bids), venue.cpus, venue.memory, *counts, fault))
         return api.Prices(found)
 
@@ -184,8 +188,8 @@ class MarketCommands:
             )
         return self._controller.config.market
 
-    def _venues(self) -> Venues:
-        return Venues(self._controller.fleet, self._controller.config)
+    def _machines(self) -> MarketMachines:
+        return MarketMachines(self._controller.fleet, self._controller.config)
 
     def _entrants(self) -> list[auction.Entrant]:
         return [each.entrant for each in self._market.positions(self._controller.now())]
@@ -211,21 +215,23 @@ class MarketCommands:
         if not stages:
             raise InputError("The pipeline has no stages. Add one.")
         limits.STAGES.check(len(stages), "The pipeline")
-        venues, admitted = self._venues(), []
+        machines, admitted = self._machines(), []
         for number, stage in enumerate(stages, start=1):
-            name = stage.machine or (next(iter(venues.of)) if len(venues.of) == 1 else "")
+            name = stage.machine or (
+                next(iter(machines.venues)) if len(machines.venues) == 1 else ""
+            )
             with located(f"stages[{number}]"):
-                if name not in venues.of:
+                if name not in machines.venues:
                     raise InputError(
-                        f"the market has no machine {name!r:.80}. {suggest(name, venues.of)}"
+                        f"the market has no machine {name!r:.80}. {suggest(name, machines.venues)}"
                     )
-                if name in venues.faults:
-                    raise InputError(f"{name} cannot be used. {venues.faults[name]}")
+                if name in machines.faults:
+                    raise InputError(f"{name} cannot be used. {machines.faults[name]}")
                 if not stage.command or not stage.command[0]:
                     raise InputError("there is no command. Add one.")
                 if not all(1e-3 <= each <= limits.MOST_SECONDS for each in (stage.work, stage.cpu)):
                     raise InputError("work or cpu is out of range. Give 0.001 or more.")
-                if not 1 <= stage.memory <= (most := venues.of[name].memory):
+                if not 1 <= stage.memory <= (most := machines.venues[name].memory):
                     raise InputError(
                         f"the market has {format_amount(most, True)} of memory on {name}. "
                         "Ask for some, and no more."

@@ -15,8 +15,8 @@ from evenhand.model.outsiders import Outsider
 from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.protocol.market import Entry, EntryKind, Stage
 from evenhand.service.market.ledger import Ledger
+from evenhand.service.market.machines import MarketMachines
 from evenhand.service.market.pipelines import OpenPipeline, Pipelines
-from evenhand.service.market.venues import Venues
 from evenhand.service.records import Task, TaskRef
 from evenhand.service.scheduling.extension import Extension
 from evenhand.service.scheduling.fleet import Fleet
@@ -83,11 +83,11 @@ class Market(Extension):
     def set_aside(self, fleet: Fleet, config: Config) -> dict[str, Outsider]:
         return {
             name: Outsider("the market", {CPU: venue.cpus, MEMORY: venue.memory})
-            for name, venue in Venues(fleet, config).of.items()
+            for name, venue in MarketMachines(fleet, config).venues.items()
         }
 
     def warnings(self, fleet: Fleet, config: Config) -> list[str]:
-        faults = Venues(fleet, config).faults
+        faults = MarketMachines(fleet, config).faults
         return [f"The market cannot use {name}. {fault}" for name, fault in faults.items()]
 
     def restore(self, engine: Engine, now: float) -> None:
@@ -115,7 +115,7 @@ class Market(Extension):
     def adapt_launch(self, scheduler: Scheduler, task: Task, launch: Launch) -> Launch:
         if task.job.placer != PLACER:
             return launch
-        cpus = Venues(scheduler.fleet, scheduler.config).cpus.get(launch.machine, [])
+        cpus = MarketMachines(scheduler.fleet, scheduler.config).cpus.get(launch.machine, [])
         return replace(launch, command=self.pipelines.stage(task.key).command, market_cpus=cpus)
 
     def attempt_ended(self, scheduler: Scheduler, task: Task, exit: Exit, now: float) -> None:
@@ -148,16 +148,18 @@ class Market(Extension):
         if task.status.phase == "blocked":
             return "It comes after the stage before it."
         machine = self.pipelines.stage(task.key).machine or ""
-        cause = Venues(fleet, config).faults.get(machine, "It is drained, or its memory is in use.")
+        cause = MarketMachines(fleet, config).faults.get(
+            machine, "It is drained, or its memory is in use."
+        )
         return f"It waits for {machine}. {cause}"
 
     def _trade(self, scheduler: Scheduler, positions: list[Position], now: float) -> None:
         """Afterwards each entrant says whether it runs, and its bid is paid."""
-        venues = Venues(scheduler.fleet, scheduler.config)
+        machines = MarketMachines(scheduler.fleet, scheduler.config)
         entrants = [position.entrant for position in positions]
-        auction.admit(entrants, self._free_memory(scheduler.fleet, venues))
-        auction.rebid(entrants, venues.of)
-        rates = auction.rates(entrants, venues.of)
+        auction.admit(entrants, self._free_memory(scheduler.fleet, machines))
+        auction.rebid(entrants, machines.venues)
+        rates = auction.rates(entrants, machines.venues)
         for (pipeline, task, entrant), rate in zip(positions, rates, strict=True):
             if cost := pipeline.unspent - entrant.unspent:
                 note = f"bid of {entrant.bid:,} on {entrant.machine}"
@@ -174,10 +176,10 @@ class Market(Extension):
                 )
             )
 
-    def _free_memory(self, fleet: Fleet, venues: Venues) -> dict[str, float]:
+    def _free_memory(self, fleet: Fleet, machines: MarketMachines) -> dict[str, float]:
         """Jobs from before the market was configured may still be in its part of a machine."""
-        closed = {*venues.faults, *self._store.machines.drained()}
-        own = {name: venue.memory for name, venue in venues.of.items() if name not in closed}
+        closed = {*machines.faults, *self._store.machines.drained()}
+        own = {name: venue.memory for name, venue in machines.venues.items() if name not in closed}
         whole = {name: fleet.reports[name].machine.capacity.get(MEMORY, 0) for name in own}
         for task in self._store.listing.running():
             for name in own.keys() & task.machines:

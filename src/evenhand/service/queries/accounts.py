@@ -34,9 +34,9 @@ _ATTEMPT_COLUMNS = (
     "cpu_hours", "memory_gib_hours",
 )  # fmt: skip
 
-Place = tuple[int, int, int, float]
+HoldingKey = tuple[int, int, int, float]
 """A holding's primary key, after which the next rows come."""
-FIRST_PLACE: Place = 0, 0, 0, 0.0
+FIRST_KEY: HoldingKey = 0, 0, 0, 0.0
 
 
 class Scope(NamedTuple):
@@ -142,8 +142,8 @@ def attempts_heading(others: dict[str, tuple[str, int]]) -> str:
 
 
 def read_attempts(
-    scope: Scope, others: dict[str, tuple[str, int]], after: Place, db: sqlite3.Connection
-) -> tuple[str, Place | None]:
+    scope: Scope, others: dict[str, tuple[str, int]], after: HoldingKey, db: sqlite3.Connection
+) -> tuple[str, HoldingKey | None]:
     """Some lines of CSV, and where to go on, if anywhere."""
     own_use = "FROM gpu_use WHERE (key, attempt, node) = (runs.key, runs.attempt, runs.node)"
     found = db.execute(

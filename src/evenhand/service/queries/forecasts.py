@@ -11,24 +11,24 @@ from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
 
 
-class Pace(NamedTuple):
+class Reuse(NamedTuple):
     quick: float
     """One that takes fewer seconds is made anew each time."""
-    reuse: float
+    factor: float
     """A slower one is used for this many times as long as it took."""
     oldest: float
 
 
-ON_REQUEST = Pace(0.05, 10, 60)
+ON_REQUEST = Reuse(0.05, 10, 60)
 # Pages ask by themselves, all day.
-FOR_OPEN_PAGES = Pace(0.01, 100, 300)
+FOR_OPEN_PAGES = Reuse(0.01, 100, 300)
 
 
 class Forecasts:
     """One is made only when it is asked for, and all who ask meanwhile share it."""
 
-    def __init__(self, controller: Controller, pace: Pace = ON_REQUEST) -> None:
-        self._controller, self._pace = controller, pace
+    def __init__(self, controller: Controller, reuse: Reuse = ON_REQUEST) -> None:
+        self._controller, self._reuse = controller, reuse
         self._playing: asyncio.Task[Line] | None = None
         self._last: Line | None = None
         self._took = 0.0
@@ -41,7 +41,7 @@ class Forecasts:
     async def latest(self) -> Line:
         """It does not wait for a slow one while it has the last."""
         line = self._last
-        if not (line and self._is_slow() and self._age(line) < self._pace.oldest):
+        if not (line and self._is_slow() and self._age(line) < self._reuse.oldest):
             return await self.line()
         if not self._is_fresh(line):
             self._refresh()
@@ -56,10 +56,10 @@ class Forecasts:
         return {task.key: line.of(task.key) for task in in_line if (task.queued or 0) <= line.time}
 
     def _is_slow(self) -> bool:
-        return self._took >= self._pace.quick
+        return self._took >= self._reuse.quick
 
     def _is_fresh(self, line: Line) -> bool:
-        lasts = min(self._pace.reuse * self._took, self._pace.oldest)
+        lasts = min(self._reuse.factor * self._took, self._reuse.oldest)
         return self._is_slow() and self._age(line) < lasts
 
     def _age(self, line: Line) -> float:

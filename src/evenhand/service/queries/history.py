@@ -66,7 +66,7 @@ class HistoryQueries:
                 caller.account, lambda db: sums.other_resources(db, scope, in_bytes)
             )
             yield sums.attempts_heading(others)
-            after: sums.Place | None = sums.FIRST_PLACE
+            after: sums.HoldingKey | None = sums.FIRST_KEY
             while after is not None:
                 rows = partial(sums.read_attempts, scope, others, after)
                 text, after = await read(caller.account, rows)

@@ -16,7 +16,7 @@ from evenhand.service.records import JobId, Run, Task
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.scheduling.fleet import Fleet
 from evenhand.service.store.dependencies import Dependencies
-from evenhand.service.store.journal import Entry, Journal
+from evenhand.service.store.journal import Journal, JournalEntry
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
 from evenhand.service.store.runs import Runs
@@ -24,7 +24,7 @@ from evenhand.service.store.steps import Steps
 
 _Result = TypeVar("_Result")
 # Of long commands, in one reply.
-_MOST_LETTERS = 1 << 20
+_MOST_COMMAND_CHARACTERS = 1 << 20
 _MOST_ARRAY_TRANSITIONS = 1000
 MOST_DEPENDENCIES, MOST_STEPS = 100, 1000
 
@@ -65,7 +65,7 @@ class JobQueries:
         def read(db: sqlite3.Connection) -> tuple[Task, api.Story]:
             listing = Listing(db)
             id, account = listing.resolve(text)
-            task, groups, attempts = listing.most_telling(id), [], []
+            task, groups, attempts = listing.representative(id), [], []
             if task.id == id:
                 entries, attempts = Journal(db).of_task(id), _attempts(Runs(db).of_task(task.key))
                 entries = [entry._replace(tasks=1) for entry in entries]
@@ -120,13 +120,15 @@ class JobQueries:
     async def with_forecasts(self, tasks: Sequence[Task], jobs: list[api.Job]) -> list[api.Job]:
         found, fleet = await self._forecasts.of(tasks), self._controller.fleet
         return [
-            replace(job, forecast=found[task.key]) if task.key in found else as_heard_of(job, fleet)
+            replace(job, forecast=found[task.key])
+            if task.key in found
+            else flag_unreachable(job, fleet)
             for task, job in zip(tasks, jobs, strict=True)
         ]
 
 
-def as_heard_of(job: api.Job, fleet: Fleet) -> api.Job:
-    if job.state != "running" or not (away := fleet.are_out_of_touch(job.machines)):
+def flag_unreachable(job: api.Job, fleet: Fleet) -> api.Job:
+    if job.state != "running" or not (away := fleet.unreachable(job.machines)):
         return job
     then = " It is ended when that answers." * bool(job.reason)
     detail = f"Nothing is heard from {', '.join(away)}, where it may still run.{then}"
@@ -134,7 +136,7 @@ def as_heard_of(job: api.Job, fleet: Fleet) -> api.Job:
 
 
 def groups_of(listing: Listing, number: int) -> list[api.TaskGroup]:
-    shown = ((task.public(), count) for task, count in listing.alike(number))
+    shown = ((task.public(), count) for task, count in listing.task_groups(number))
     return [
         api.TaskGroup(count, job.id, job.state, job.reason, None if job.reason else job.exit_code)
         for job, count in shown
@@ -148,7 +150,7 @@ def _shown(
     jobs, letters = [], 0
     for task in tasks:
         job = caller.view(task.public())
-        if job.command_is_cut and letters < _MOST_LETTERS:
+        if job.command_is_cut and letters < _MOST_COMMAND_CHARACTERS:
             job = replace(job, command=listing.whole_command(task.id.number), command_is_cut=False)
             letters += sum(len(word) + 4 for word in job.command)
         elif job.command_is_cut and has_next_page and job.user == caller.account:
@@ -171,7 +173,7 @@ def _attempts(runs: list[Run]) -> list[api.Attempt]:
     return attempts
 
 
-def _transitions(entries: list[Entry], *, with_notes: bool) -> list[api.Transition]:
+def _transitions(entries: list[JournalEntry], *, with_notes: bool) -> list[api.Transition]:
     """One request that took several entries is told as one."""
     told: list[api.Transition] = []
     for before, entry in zip([None, *entries], entries, strict=False):
@@ -190,6 +192,6 @@ def _transitions(entries: list[Entry], *, with_notes: bool) -> list[api.Transiti
     return told
 
 
-def _is_same_request(before: Entry, entry: Entry) -> bool:
+def _is_same_request(before: JournalEntry, entry: JournalEntry) -> bool:
     is_alike = (before.event, before.status, before.by) == (entry.event, entry.status, entry.by)
     return is_alike and entry.first != before.first and entry.time - before.time < 1

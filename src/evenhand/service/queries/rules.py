@@ -72,7 +72,7 @@ class RuleQueries:
         return ends > window.start.seconds and not is_invited and bool(machines & {*task.machines})
 
 
-def doubts_about(config: Config, cluster: Cluster) -> Iterator[str]:
+def config_warnings(config: Config, cluster: Cluster) -> Iterator[str]:
     """None is an error: an account may be made later, and a machine may join."""
     named = config.accounts_named()
     patterns = {(key, name) for key, names in named.items() for name in names if {*name} & {*"*?["}}

@@ -11,7 +11,7 @@ from evenhand.protocol.terms import LONGEST_PAGE
 from evenhand.service.callers import Caller
 from evenhand.service.notation import expanded, files_of, format_positions
 from evenhand.service.queries.forecasts import Forecasts
-from evenhand.service.queries.jobs import MOST_DEPENDENCIES, MOST_STEPS, as_heard_of
+from evenhand.service.queries.jobs import MOST_DEPENDENCIES, MOST_STEPS, flag_unreachable
 from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.store.database import storable
@@ -39,14 +39,14 @@ class SearchQueries:
             found = [(task, list[int]()) for task in tasks]
             # With the first page, so that a task which starts meanwhile is not missed.
             if not (wanted.cursor or wanted.apart):
-                found += listing.waiting_together(wanted, caller.account)
+                found += listing.unstarted_groups(wanted, caller.account)
             matches = [_match(db, task, positions, wanted, caller) for task, positions in found]
             return [task for task, _ in found], matches, following
 
         tasks, matches, following = await self._readers.run(caller.account, read)
         forecasts = await self._forecasts.of(tasks) if wanted.with_forecasts else {}
         for place, (task, match) in enumerate(zip(tasks, matches, strict=True)):
-            job = as_heard_of(match.job, self._controller.fleet)
+            job = flag_unreachable(match.job, self._controller.fleet)
             if task.key in forecasts:
                 job = replace(job, forecast=forecasts[task.key])
             if job is not match.job:

@@ -10,7 +10,7 @@ from evenhand.model.units import format_duration
 from evenhand.protocol.messages import WhyReply
 from evenhand.service.callers import Caller
 from evenhand.service.queries.forecasts import Forecasts
-from evenhand.service.queries.jobs import as_heard_of, groups_of
+from evenhand.service.queries.jobs import flag_unreachable, groups_of
 from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.store.database import DISK_FULL
@@ -29,8 +29,8 @@ class WhyQueries:
         id, _ = listing.resolve(text)
         # First, since the job may change while this is awaited.
         line = await self._forecasts.line()
-        task = listing.most_telling(id)
-        job = as_heard_of(caller.view(task.public()), controller.fleet)
+        task = listing.representative(id)
+        job = flag_unreachable(caller.view(task.public()), controller.fleet)
         if job.command_is_cut:
             job = replace(job, command=listing.whole_command(id.number), command_is_cut=False)
         if job.state != "waiting":

@@ -56,7 +56,7 @@ class Attempts:
         for node, machine in enumerate(start.machines):
             run = Run(task.key, task.attempt, node, machine, port, now)
             store.runs.add(run)
-            self.realise(task, run)
+            self.order_run(task, run)
         for extension in self._scheduler.extensions:
             extension.attempt_started(self._scheduler, task, now)
 
@@ -79,14 +79,16 @@ class Attempts:
         if transitions.allows(task.status, event):
             note = None if by else f"It {why or _STOP_NOTES[event]}."
             self._store.tasks.apply(event, [task.ref], now, by, note, detail=None)
-            self.realise_all(replace(task, status=transitions.after(task.status, event)), by, why)
+            self.order_runs(replace(task, status=transitions.after(task.status, event)), by, why)
 
-    def realise_all(self, task: Task, by: str | None = None, why: str | None = None) -> None:
+    def order_runs(self, task: Task, by: str | None = None, why: str | None = None) -> None:
         for run in self._store.runs.of(task.key, task.attempt):
             if not run.exit:
-                self.realise(task, run, by, why)
+                self.order_run(task, run, by, why)
 
-    def realise(self, task: Task, run: Run, by: str | None = None, why: str | None = None) -> None:
+    def order_run(
+        self, task: Task, run: Run, by: str | None = None, why: str | None = None
+    ) -> None:
         """Order the run to be what the store says that it should be."""
         scheduler, asked = self._scheduler, task.status.asked
         if asked and task.status.is_being_stopped:
@@ -127,7 +129,7 @@ class Attempts:
         if len(exits) == task.job.nodes:
             self._conclude(task, exits, now)
         elif task.job.first_node_only and self._command_has_ended(task):
-            self.realise_all(task)
+            self.order_runs(task)
         # The others have the same limit, and may be saving their work until then.
         elif exit.failed and exit.reason != "timeout":
             self.ask("abort", task.key, now)

@@ -49,7 +49,7 @@ class Controller:
         self._closing = False
         self._wakeup: tuple[float, Timer] | None = None
         self._watchers: defaultdict[int | str, set[asyncio.Event]] = defaultdict(set)
-        self._unstored: list[Change[None]] = [_save_machines]
+        self._pending_reports: list[Change[None]] = [_save_machines]
         """What has been reported. It is kept until a step has stored it."""
         self.failure: str | None = None
         """Why the last step was not stored."""
@@ -99,7 +99,7 @@ class Controller:
             with metrics.STEPS.time(), self.store.transaction():
                 # The change comes first, since it was checked against the state before the step.
                 result = change(scheduler, now)
-                for event in self._unstored:
+                for event in self._pending_reports:
                     event(scheduler, now)
                 scheduler.finish_step(now, may_start=may_start, with_backlog=with_backlog)
         except Exception:
@@ -109,7 +109,7 @@ class Controller:
             self._rebuild()
             self._retry_at = self.now() + max(_RETRY_SECONDS, 10 * (self.now() - now))
             raise
-        self._unstored.clear()
+        self._pending_reports.clear()
         self.failure, self._retry_at, self._last_step = None, 0.0, now
         scheduler.give_orders()
         if self._is_stale:
@@ -130,7 +130,7 @@ class Controller:
 
     def report(self, *events: Change[None]) -> None:
         """Reports that come together share a step, and so one write to the disk."""
-        self._unstored += events
+        self._pending_reports += events
         # With no task waiting for the room, they may go with the next of a burst of requests.
         is_urgent = self.scheduler.engine.count_waiting() > 0
         self._wake_in(0 if is_urgent else _BURST_SECONDS - (self.now() - self._last_step))

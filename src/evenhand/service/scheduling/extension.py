@@ -32,7 +32,7 @@ class Extension:
     def restore(self, engine: Engine, now: float) -> None:
         """Tell a new engine what it has stored."""
 
-    def inform(self, engine: Engine, fleet: Fleet, now: float) -> None:
+    def machines_changed(self, engine: Engine, fleet: Fleet, now: float) -> None:
         """The machines have changed, or been drained or resumed."""
 
     def admit(self, submission: Submission, config: Config) -> Submission:

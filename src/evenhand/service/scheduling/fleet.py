@@ -46,13 +46,13 @@ class Fleet:
     def address_of(self, name: str) -> str:
         return self.reports[name].address if name in self.reports else "127.0.0.1"
 
-    def are_out_of_touch(self, names: Iterable[str]) -> list[str]:
+    def unreachable(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.reports and self.reports[name].fault]
 
     def warnings(self) -> list[str]:
         return [f"{name}: {text}" for name, each in self.reports.items() for text in each.warnings]
 
-    def less(self, parts: Iterable[Mapping[str, Outsider]]) -> Cluster:
+    def cluster_without(self, parts: Iterable[Mapping[str, Outsider]]) -> Cluster:
         """What is left for the queue."""
         machines = {machine.name: machine for machine in self.cluster.machines}
         for name, part in (each for found in parts for each in found.items()):
@@ -63,7 +63,7 @@ class Fleet:
                 machines[name] = replace(machine, capacity=left)
         return replace(self.cluster, machines=tuple(machines.values()))
 
-    def tell(self, engine: Engine, drained: Mapping[str, str], now: float) -> None:
+    def sync(self, engine: Engine, drained: Mapping[str, str], now: float) -> None:
         for name, report in self.reports.items():
             engine.set_machine_up(name, not (report.fault or name in drained), now)
             amounts: dict[str, float] = {}

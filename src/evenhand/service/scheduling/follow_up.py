@@ -38,7 +38,7 @@ class FollowUp:
         self._left: OrderedDict[Work, None] = OrderedDict.fromkeys([*awaited, *jobs])
         self._positions: dict[int, Sequence[int | None]] = {}
         self._beginnings: list[tuple[float, int]] = []
-        self._awaits_time: set[tuple[float, int]] = set()
+        self._known_beginnings: set[tuple[float, int]] = set()
 
     @property
     def has_backlog(self) -> bool:
@@ -56,7 +56,7 @@ class FollowUp:
 
     def run(self, now: float, *, with_backlog: bool) -> None:
         while self._beginnings and self._beginnings[0][0] <= now:
-            self._awaits_time.remove(due := heapq.heappop(self._beginnings))
+            self._known_beginnings.remove(due := heapq.heappop(self._beginnings))
             self.add(due[1])
         budget = 2 * SLICE + 2 * JOB_COST
         while budget > 0 and (queue := self._fresh or (with_backlog and self._left)):
@@ -118,8 +118,8 @@ class FollowUp:
             return False
         if job.begin_at <= now:
             self._store.amend_job(job.number, begin_at=None)
-        elif (beginning := (job.begin_at, job.number)) not in self._awaits_time:
-            self._awaits_time.add(beginning)
+        elif (beginning := (job.begin_at, job.number)) not in self._known_beginnings:
+            self._known_beginnings.add(beginning)
             heapq.heappush(self._beginnings, beginning)
         return job.begin_at > now
 

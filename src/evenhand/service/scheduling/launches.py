@@ -17,7 +17,7 @@ _NEVER_INHERITED = (
     *("EVENHAND_TOKEN", "RAY_AUTH_TOKEN"),
 )
 # What a job has from being one. Outside a job, these are the submitter's own settings.
-_OF_A_PARENT = re.compile(
+_SET_BY_PARENT_JOB = re.compile(
     r"(SLURMD?|PET|TORCHELASTIC|MASTER)_.*|CUDA_VISIBLE_DEVICES|NNODES|NPROC_PER_NODE"
     r"|(LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE)"
 )
@@ -85,7 +85,7 @@ def _inherited(submission: Submission) -> dict[str, str]:
     kept = {name: value for name, value in given.items() if not name.startswith(_NEVER_INHERITED)}
     if "EVENHAND_JOB_ID" not in given and "SLURM_JOB_ID" not in given:
         return kept
-    kept = {name: value for name, value in kept.items() if not _OF_A_PARENT.fullmatch(name)}
+    kept = {name: value for name, value in kept.items() if not _SET_BY_PARENT_JOB.fullmatch(name)}
     # The parent's own folder goes when the parent ends.
     if f"/evenhand-{given.get('EVENHAND_RUN')}-" in kept.get("TMPDIR", ""):
         del kept["TMPDIR"]

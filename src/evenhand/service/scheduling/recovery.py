@@ -20,7 +20,7 @@ _HALF_LIVES = 10
 _RUN_TIMES = 10_000
 
 
-def asked_by(engine: Engine, job: JobRecord | Submission) -> Demand:
+def requested_demand(engine: Engine, job: JobRecord | Submission) -> Demand:
     rules = (
         (job.placement, job.is_spare)
         if isinstance(job, JobRecord)
@@ -31,7 +31,9 @@ def asked_by(engine: Engine, job: JobRecord | Submission) -> Demand:
 
 
 def demand_of(engine: Engine, job: JobRecord | Submission) -> Demand:
-    return asked_by(engine, job)._replace(time_limit=time_held(job.time_limit, job.kill_after))
+    return requested_demand(engine, job)._replace(
+        time_limit=time_held(job.time_limit, job.kill_after)
+    )
 
 
 def time_held(time_limit: float | None, kill_after: float | None) -> float | None:

@@ -72,7 +72,7 @@ class Scheduler:
                 self.engine, self.refused = self._recover(cluster, fleet, rules, now)
             else:
                 policy = Policy.named(config.policy)
-                with _no_collections():
+                with _gc_paused():
                     self.refused = self.engine.reconfigure(
                         cluster, policy, rules, now, has_new_rules
                     )
@@ -80,12 +80,12 @@ class Scheduler:
                     # They may weigh the past differently, or charge it to other teams.
                     recovery.remember_past_use(self.engine, self.store, now)
         self.fleet, self.config, self._cluster = fleet, config, cluster
-        self._tell_machines(self.engine, fleet, now)
+        self._sync_machines(self.engine, fleet, now)
 
     def set_drained(self, names: Sequence[str], reason: str | None, now: float) -> None:
         for name in names:
             self.store.machines.set_drained(name, reason)
-        self._tell_machines(self.engine, self.fleet, now)
+        self._sync_machines(self.engine, self.fleet, now)
 
     def set_window(self, name: str, window: WindowConfig | None, now: float) -> None:
         self.store.machines.set_window(name, window, now)
@@ -99,15 +99,15 @@ class Scheduler:
     def _checked_cluster(self, fleet: Fleet, config: Config, now: float) -> Cluster:
         for extension in self.extensions:
             extension.check(config, now)
-        return fleet.less(each.set_aside(fleet, config) for each in self.extensions)
+        return fleet.cluster_without(each.set_aside(fleet, config) for each in self.extensions)
 
     def _recover(
         self, cluster: Cluster, fleet: Fleet, config: Config, now: float
     ) -> tuple[Engine, dict[int, str]]:
         engine, store = Engine(cluster, Policy.named(config.policy), config), self.store
-        self._tell_machines(engine, fleet, now)
+        self._sync_machines(engine, fleet, now)
         recovery.remember_past_use(engine, store, now)
-        with _no_collections():
+        with _gc_paused():
             refused = recovery.report_tasks(engine, store, fleet, now)
         for extension in self.extensions:
             extension.restore(engine, now)
@@ -115,10 +115,10 @@ class Scheduler:
         engine.recall(store.engine_memory.load() if store.journal.last_time() <= now else {}, now)
         return engine, refused
 
-    def _tell_machines(self, engine: Engine, fleet: Fleet, now: float) -> None:
-        fleet.tell(engine, self.store.machines.drained(), now)
+    def _sync_machines(self, engine: Engine, fleet: Fleet, now: float) -> None:
+        fleet.sync(engine, self.store.machines.drained(), now)
         for extension in self.extensions:
-            extension.inform(engine, fleet, now)
+            extension.machines_changed(engine, fleet, now)
 
     # Tasks
 
@@ -142,9 +142,9 @@ class Scheduler:
     def enqueue(self, job: JobRecord, tasks: Sequence[TaskRef], now: float) -> None:
         self.store.tasks.apply("queue", tasks, now, queued=now)
         for edited, alike in groupby(() if job.placer else tasks, lambda task: task.edited):
-            self._tell_engine(self.store.listing.job(job.number, edited), list(alike), now)
+            self._submit_to_engine(self.store.listing.job(job.number, edited), list(alike), now)
 
-    def _tell_engine(self, job: JobRecord, tasks: Sequence[TaskRef], now: float) -> None:
+    def _submit_to_engine(self, job: JobRecord, tasks: Sequence[TaskRef], now: float) -> None:
         try:
             demand = recovery.demand_of(self.engine, job)
             for task in tasks:
@@ -160,15 +160,15 @@ class Scheduler:
             if self.engine.knows(task.key):
                 self.engine.edit(task.key, recovery.demand_of(self.engine, job), job.priority, now)
             elif self.refused.pop(task.key, None):
-                self._tell_engine(job, [task], now)
+                self._submit_to_engine(job, [task], now)
             if task.status.phase == "running":
-                self.attempts.realise_all(running := self.store.listing.by_key(task.key))
+                self.attempts.order_runs(running := self.store.listing.by_key(task.key))
                 for extension in self.extensions:
                     extension.running_task_edited(self, running)
 
     def block(self, tasks: Sequence[TaskRef], now: float) -> None:
         self.store.tasks.apply("block", tasks, now)
-        self._let_go(tasks, now)
+        self._drop_from_engine(tasks, now)
 
     def requeue(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
         for task in tasks:
@@ -196,15 +196,15 @@ class Scheduler:
 
     def hold(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
         self.store.tasks.apply("hold", tasks, now, by)
-        self._let_go(tasks, now)
+        self._drop_from_engine(tasks, now)
 
     def release(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
         self.store.tasks.apply("release", tasks, now, by)
-        self._let_go(tasks, now)
+        self._drop_from_engine(tasks, now)
 
     def ended(self, tasks: Sequence[TaskRef], now: float, *, succeeded: bool) -> None:
         """Call once the store has them as ended."""
-        self._let_go(tasks, now)
+        self._drop_from_engine(tasks, now)
         for number, group in groupby(sorted(tasks), lambda task: task.id.number):
             own = list(group)
             span = own[0].id.position, own[-1].id.position
@@ -212,7 +212,7 @@ class Scheduler:
             for extension in self.extensions:
                 extension.tasks_ended(self, own, succeeded, now)
 
-    def _let_go(self, tasks: Sequence[TaskRef], now: float) -> None:
+    def _drop_from_engine(self, tasks: Sequence[TaskRef], now: float) -> None:
         self.follow_up.add(*sorted({task.id.number for task in tasks}))
         for task in tasks:
             self.refused.pop(task.key, None)
@@ -231,7 +231,7 @@ class Scheduler:
             for run in self.store.runs.open(self._to_repeat.pop()):
                 for extension in self.extensions:
                     extension.repeat_orders(self, run)
-                self.attempts.realise(self.store.listing.by_key(run.key), run)
+                self.attempts.order_run(self.store.listing.by_key(run.key), run)
         if may_start:
             self._decide(now)
         memory = self.engine.memory()
@@ -258,7 +258,7 @@ class Scheduler:
 
 
 @contextmanager
-def _no_collections() -> Iterator[None]:
+def _gc_paused() -> Iterator[None]:
     """Building a long queue makes no garbage, and looking for some would double its time."""
     gc.disable()
     try:

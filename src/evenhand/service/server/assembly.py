@@ -118,12 +118,12 @@ def _on_ray(
 
     address = options.address or (node.head_address if node else None)
     rejoining = Rejoining(
-        partial(_start_afresh, home), has_served or bool(node), node.address if node else None
+        partial(_exec_new_server, home), has_served or bool(node), node.address if node else None
     )
     return RayBackend(address, server, config, expected, rejoining)
 
 
-def _start_afresh(home: Home) -> None:
+def _exec_new_server(home: Home) -> None:
     """Under the same process id. To the store, the jobs and the clients, this is like a kill."""
     sys.stderr.flush()
     for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
@@ -187,7 +187,7 @@ async def _serve(
         systemd.notify_ready()
         async with asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(controller.backend.watch(controller))
-            keeping = tasks.create_task(core.keep_house())
+            keeping = tasks.create_task(core.run_housekeeping())
             await asyncio.gather(*(server.serve([each]) for server, each in servers.items()))
             watching.cancel()
             keeping.cancel()

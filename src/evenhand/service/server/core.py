@@ -44,11 +44,11 @@ class Core:
         self.readers = readers
         self.market = Market(store)
         self.hosting = Hosting(store, backend, lambda event: self.controller.report(event))
-        news = asyncio.Event()
-        outbox = Outbox(store.database.connection, news.set)
+        wakeup = asyncio.Event()
+        outbox = Outbox(store.database.connection, wakeup.set)
         extensions = self.market, self.hosting, outbox
         self.controller: Controller = Controller(store, backend, clock, extensions, fleet, config)
-        self._courier = Courier(self.controller, readers, outbox, news)
+        self._courier = Courier(self.controller, readers, outbox, wakeup)
         if isinstance(backend, GpuMeters):
             backend.report_gpu_use(self.controller.measured)
 
@@ -63,13 +63,16 @@ class Core:
             found += extension.warnings(controller.fleet, controller.config)
         return found
 
-    async def keep_house(self) -> None:
+    async def run_housekeeping(self) -> None:
         """What the server does by the clock."""
         await asyncio.gather(
-            self._tidy(), self._courier.run(), keep_checking(self.controller), self._name_accounts()
+            self._tidy(),
+            self._courier.run(),
+            keep_checking(self.controller),
+            self._publish_accounts(),
         )
 
-    async def _name_accounts(self) -> None:
+    async def _publish_accounts(self) -> None:
         """Those that the configuration names, and those that have had jobs since the start."""
         controller, names, told = self.controller, set[str](), set[str]()
         while isinstance(controller.backend, Gateways) and controller.config.shared:

@@ -10,7 +10,7 @@ from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.model.resource_names import MEMORY
 from evenhand.protocol.cluster import Reloaded
-from evenhand.service.queries.rules import doubts_about
+from evenhand.service.queries.rules import config_warnings
 from evenhand.service.server.core import Core
 from evenhand.traces.formats import read_cluster
 
@@ -46,8 +46,8 @@ def read_declared(file: Path) -> Cluster:
 
 
 def warnings(core: Core, file: Path | None) -> list[str]:
-    doubts = doubts_about(core.controller.config, core.controller.fleet.cluster)
-    return [*(f"{file}, {doubt}" for doubt in doubts), *core.warnings()]
+    found = config_warnings(core.controller.config, core.controller.fleet.cluster)
+    return [*(f"{file}, {warning}" for warning in found), *core.warnings()]
 
 
 def reload(core: Core, file: Path | None) -> Reloaded:

@@ -8,12 +8,12 @@ from typing import Any
 from evenhand.service.store.access import Receipts, Tokens
 from evenhand.service.store.database import Database
 from evenhand.service.store.dependencies import Dependencies
-from evenhand.service.store.history import EngineMemory, History
+from evenhand.service.store.history import EngineMemory, UsageHistory
 from evenhand.service.store.holdings import Holdings
 from evenhand.service.store.jobs import Jobs
 from evenhand.service.store.journal import Journal
 from evenhand.service.store.listing import Listing
-from evenhand.service.store.machines import Machines
+from evenhand.service.store.machines import KnownMachines
 from evenhand.service.store.runs import Runs
 from evenhand.service.store.steps import Steps
 from evenhand.service.store.tasks import Tasks
@@ -31,8 +31,8 @@ class Store:
         self.holdings = Holdings(db)
         self.runs = Runs(db)
         self.steps = Steps(db)
-        self.history = History(db)
-        self.machines = Machines(db)
+        self.history = UsageHistory(db)
+        self.machines = KnownMachines(db)
         self.engine_memory = EngineMemory(db)
         self.tokens = Tokens(db)
         self.receipts = Receipts(db)

@@ -23,7 +23,7 @@ class PastUse(NamedTuple):
     last: float
 
 
-class History:
+class UsageHistory:
     """What users have held: summed by the hour, and sampled."""
 
     def __init__(self, db: sqlite3.Connection) -> None:

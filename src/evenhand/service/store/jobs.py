@@ -171,7 +171,7 @@ class Jobs:
         row = self._db.execute(query, (number,)).fetchone()
         return Tally(*row) if row else None
 
-    def namesakes(self, account: str, name: str) -> list[int]:
+    def unfinished_named(self, account: str, name: str) -> list[int]:
         """The account's jobs of that name that have not ended."""
         query = (
             "SELECT number FROM open_jobs JOIN jobs USING (number) WHERE account = ? AND name = ?"

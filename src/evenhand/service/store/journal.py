@@ -11,7 +11,7 @@ from evenhand.service.transitions import Cause, Status
 _PRUNED_AT_ONCE = 1000
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     """It stands for all of a job's tasks from the position `first` to `last`."""
 
     time: float
@@ -29,17 +29,17 @@ class Journal:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
-    def add(self, number: int, entry: Entry) -> None:
+    def add(self, number: int, entry: JournalEntry) -> None:
         note = entry.note and storable(entry.note)
         self._db.execute(
             "INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (entry.time, number, *entry[1:5], *entry.status, entry.cause, entry.by, note),
         )
 
-    def of_task(self, id: JobId) -> list[Entry]:
+    def of_task(self, id: JobId) -> list[JournalEntry]:
         return self._select("number = ?1 AND (?2 IS NULL OR ?2 BETWEEN first AND last)", *id)
 
-    def of_array(self, number: int, most: int) -> list[Entry]:
+    def of_array(self, number: int, most: int) -> list[JournalEntry]:
         """What people did to it, and what befell it as a whole."""
         where = "number = ? AND (by NOTNULL OR cause = 'dependency')"
         return self._select(where, number, most=most)
@@ -61,10 +61,10 @@ class Journal:
         )
         return int(rows[-1]["id"])
 
-    def _select(self, where: str, *values: Any, most: int = -1) -> list[Entry]:
+    def _select(self, where: str, *values: Any, most: int = -1) -> list[JournalEntry]:
         rows = self._db.execute(
             "SELECT time, first, last, count, event, phase, asked, outcome, cause, by, note"
             f" FROM journal WHERE {where} ORDER BY id LIMIT {most}",
             values,
         )
-        return [Entry._make((*row[:5], Status(*row[5:8]), *row[8:])) for row in rows]
+        return [JournalEntry._make((*row[:5], Status(*row[5:8]), *row[8:])) for row in rows]

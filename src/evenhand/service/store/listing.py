@@ -81,7 +81,7 @@ class Listing:
             raise InputError(f"Job {id} is an array. Name one of its tasks, such as {task.id}.")
         return task
 
-    def most_telling(self, id: JobId) -> Task:
+    def representative(self, id: JobId) -> Task:
         """For an array, the next task to start, or else one that runs, or else one that failed."""
         if id.position is not None:
             return self.first(id)
@@ -174,15 +174,15 @@ class Listing:
         return (found + sorted(waiting, key=lambda each: each[0].key))[:limit]
 
     def search(self, wanted: Search, account: str, limit: int) -> list[Task]:
-        """Without the waiting tasks that `waiting_together` gives."""
-        index, where, values = self._sought(wanted, account)
+        """Without the waiting tasks that `unstarted_groups` gives."""
+        index, where, values = self._search_conditions(wanted, account)
         where += "" if wanted.apart else f" AND NOT ({_YET_TO_START})"
         clause = f"{index} {_JOIN} WHERE {where} AND key > ? ORDER BY key LIMIT ?"
         return self._tasks(clause, *values, wanted.cursor, limit)
 
-    def waiting_together(self, wanted: Search, account: str) -> list[tuple[Task, list[int]]]:
+    def unstarted_groups(self, wanted: Search, account: str) -> list[tuple[Task, list[int]]]:
         """The first of each array's like tasks that have yet to start, and their positions."""
-        index, where, values = self._sought(replace(wanted, since=None), account)
+        index, where, values = self._search_conditions(replace(wanted, since=None), account)
         groups = self._db.execute(
             f"SELECT min(key), json_group_array(position) FROM tasks {index} {_JOIN}"
             f" WHERE {where} AND {_YET_TO_START} GROUP BY number, phase = 'held', edited",
@@ -190,7 +190,7 @@ class Listing:
         )
         return [(self.by_key(key), sorted(json.loads(each))) for key, each in groups.fetchall()]
 
-    def _sought(self, wanted: Search, account: str) -> tuple[str, str, list[Any]]:
+    def _search_conditions(self, wanted: Search, account: str) -> tuple[str, str, list[Any]]:
         """The index to use, the condition and its values."""
         index, among = "", "IN (SELECT value FROM json_each(?))"
         conditions: dict[str, Any] = {"ended IS NULL OR ended >= ?": wanted.since}
@@ -245,7 +245,7 @@ class Listing:
     def half_written(self) -> list[int]:
         return [number for (number,) in self._db.execute("SELECT number FROM open_jobs WHERE new")]
 
-    def alike(self, number: int) -> list[tuple[Task, int]]:
+    def task_groups(self, number: int) -> list[tuple[Task, int]]:
         """The first of each group of a job's tasks that look alike to a user, and their count."""
         groups = self._db.execute(
             "SELECT min(key), count(*) FROM tasks WHERE number = ?"

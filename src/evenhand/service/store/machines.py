@@ -10,7 +10,7 @@ from evenhand.model.machines import Machine
 from evenhand.service.store.database import storable
 
 
-class Machines:
+class KnownMachines:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 

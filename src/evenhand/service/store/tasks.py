@@ -11,7 +11,7 @@ from evenhand.service import transitions
 from evenhand.service.records import JobId, TaskRef
 from evenhand.service.store.database import storable
 from evenhand.service.store.jobs import Jobs
-from evenhand.service.store.journal import Entry, Journal
+from evenhand.service.store.journal import Journal, JournalEntry
 from evenhand.service.transitions import Phase, Status
 
 _REFS = "SELECT key, number, position, phase, asked, outcome, edited FROM tasks"
@@ -36,7 +36,7 @@ class Tasks:
             (number, account, status.phase, json.dumps(positions)),
         )
         span = positions[0], positions[-1], len(positions)
-        self._journal.add(number, Entry(now, *span, event, status, None, account, None))
+        self._journal.add(number, JournalEntry(now, *span, event, status, None, account, None))
         self.changed.add(number)
 
     def apply(
@@ -71,7 +71,7 @@ class Tasks:
                     (first.id.position, last.id.position, len(batch)),
                     columns.get("cause"),
                 )
-                self._journal.add(number, Entry(now, *span, event, after, cause, by, note))
+                self._journal.add(number, JournalEntry(now, *span, event, after, cause, by, note))
 
     def note(
         self, event: Event, tasks: Iterable[TaskRef], now: float, by: str, note: str, **columns: Any
@@ -84,7 +84,7 @@ class Tasks:
                 self._db.execute(query, (*map(_stored, columns.values()), first.key, last.key))
             span = first.id.position, last.id.position, len(batch)
             self._journal.add(
-                first.id.number, Entry(now, *span, event, first.status, None, by, note)
+                first.id.number, JournalEntry(now, *span, event, first.status, None, by, note)
             )
 
     def amend(self, key: int, **columns: Any) -> None:

@@ -6,9 +6,9 @@ from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.service.scheduling.fleet import Fleet
 
 
-class Venues:
+class MarketMachines:
     def __init__(self, fleet: Fleet, config: Config) -> None:
-        self.of: dict[str, Venue] = {}
+        self.venues: dict[str, Venue] = {}
         self.cpus: dict[str, list[int]] = {}
         """Machines that are declared on one computer get different CPUs of it."""
         self.faults: dict[str, str] = {}
@@ -21,7 +21,7 @@ class Venues:
             memory = (
                 all_memory * cpus / max(all_cpus, cpus, 1) if part.memory is None else part.memory
             )
-            self.of[name] = Venue(max(cpus, 1), memory, part.speed)
+            self.venues[name] = Venue(max(cpus, 1), memory, part.speed)
             first = taken.get(report.address, 0) if report else 0
             self.cpus[name] = list(range(first, first + min(cpus, int(all_cpus))))
             if not report:

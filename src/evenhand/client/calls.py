@@ -1,4 +1,4 @@
-"""What all of the client's calls are made with."""
+"""The connection and the request helpers that all of the client's calls share."""
 
 import os
 from pathlib import Path

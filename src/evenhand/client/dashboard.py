@@ -105,4 +105,4 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def log_message(self, format: str, *args: object) -> None:
-        """A line could hold the secret."""
+        """Log nothing, since a request's address could hold the secret."""

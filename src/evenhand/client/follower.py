@@ -23,7 +23,7 @@ from evenhand.protocol.job_request import window
 from evenhand.protocol.steps import RankExit, Step
 
 Ending = Literal["ended", "gone", "detached"]
-"""`gone` is an end that this client did not see."""
+"""Why following stopped. `gone` means that the step ended unseen by this client."""
 
 _RETRY_SECONDS, _QUIET_SECONDS = 0.2, 2.0
 _REPEAT_EOF_SECONDS = 0.5
@@ -31,6 +31,8 @@ _DETACH_KEYS = b"\x1d\x1d"
 
 
 class Follower:
+    """Connects this process's input, output and signals to a step, until it ends or detaches."""
+
     def __init__(
         self, connection: Connection, id: str, step: Step, outputs: Outputs, stdin: Stdin | None
     ) -> None:
@@ -38,7 +40,7 @@ class Follower:
         self._route = f"/v1/{job_route(id)}/steps/{step.step}/channel"
         self._outputs, self._stdin = outputs, stdin
         self.channels = {node: Channel() for node in step.nodes}
-        """Of the machines where it has not ended."""
+        """By node, for the nodes where the step has not ended."""
         self._first = self.channels[step.nodes[0]]
         # Asked now, since a terminal that is hung up no longer counts as one.
         self._has_keyboard = step.is_terminal and os.isatty(0)
@@ -55,7 +57,7 @@ class Follower:
 
     @property
     def exit_code(self) -> int:
-        """That of the rank that failed first by itself."""
+        """The code of the first rank that failed by itself, rather than by being stopped."""
         failures = [(each.was_stopped, each.time, each.code) for each in self._exits if each.code]
         return min(failures)[2] if failures else int(self._ending != "ended")
 
@@ -147,7 +149,7 @@ class Follower:
         self._first.send(frame)
 
     def _end_terminal_input(self) -> None:
-        """One Ctrl-D only ends an unfinished line, and is lost if a shell then sets its modes."""
+        """Repeat Ctrl-D: one may only end a line, or be lost when a shell sets its modes."""
         if self._first.socket and (now := time.monotonic()) >= self._end_input_at:
             self._end_input_at = now + _REPEAT_EOF_SECONDS
             self._first.send(Frame(Kind.INPUT, b"\x04"))
@@ -194,7 +196,7 @@ class Follower:
                 self._ending = "detached"
             elif not self._has_lost_output:
                 self._has_lost_output, code = True, 128 + signal.SIGPIPE
-                # A reader may leave when it has seen enough, but a full disk is news.
+                # A closed pipe, as after `head`, is no error to report. A full disk is.
                 if not isinstance(error, BrokenPipeError):
                     self._say(f"Cannot write the step's output: {error.strerror}.")
                     code = 1
@@ -216,7 +218,7 @@ class Follower:
 
 @contextmanager
 def _caught(numbers: Sequence[signal.Signals]) -> Iterator[int]:
-    """A pipe that gives the number of each. Only the main thread can catch any."""
+    """Catch the signals, and yield a pipe of their numbers. Only the main thread can catch any."""
     with ExitStack() as undo:
         source, sink = os.pipe()
         for descriptor in (source, sink):

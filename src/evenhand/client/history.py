@@ -1,4 +1,4 @@
-"""What has been used."""
+"""The client's calls about past usage."""
 
 from collections.abc import Iterator, Sequence
 from datetime import date

@@ -202,7 +202,7 @@ class InteractiveCalls(JobCalls):
         return self._follow(id, step, follower, stops_on_failure=start.stops_on_failure)
 
     def _await_room(self, id: str, request: StepRequest) -> tuple[Step, StepGrant]:
-        """A job's script outlasts an outage of the server, so its steps wait for one too."""
+        """Wait until the step is granted. Inside a job, this also waits out a server's outage."""
         pause, told, key = _ROOM_SECONDS[0], set[str](), os.urandom(12).hex()
         while True:
             try:
@@ -300,7 +300,7 @@ def main_step(attempt: int, *, is_terminal: bool = False) -> Step:
 
 
 def write_out(pieces: Iterable[tuple[api.Stream, bytes]]) -> int:
-    """Returns the number of bytes."""
+    """Write pieces of a log to this process's stdout and stderr, and return their size."""
     written = 0
     for stream, data in pieces:
         target = sys.stderr if stream == "stderr" else sys.stdout

@@ -238,7 +238,7 @@ class JobCalls(Calls):
     def _logs(
         self, id: str, start: tuple[int | None, int], last: float, node: int = 0
     ) -> Iterator[tuple[Stream, bytes]]:
-        """From an attempt and an offset, to the attempt `last`. If that is infinite, it waits."""
+        """The log from `start`, an attempt and an offset, to the attempt `last`. `inf` follows."""
         follow = last == math.inf
         route, poll = f"/v1/{job_route(id)}/logs", self._connection.poll
         places: dict[Stream, tuple[int | None, int]] = {"stdout": start, "stderr": start}

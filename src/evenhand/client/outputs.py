@@ -14,7 +14,7 @@ from evenhand.protocol.steps import Rank
 
 
 class Outputs:
-    """Ranks write files of their own where they run. This writes the rest, a line at a time."""
+    """Writes the output that ranks do not write to files of their own, a line at a time."""
 
     def __init__(
         self, ranks: Sequence[Rank] = (), *, label: bool = False, append: bool = False
@@ -28,7 +28,7 @@ class Outputs:
             self.close = opened.pop_all().close
         self._targets: dict[tuple[int, int], int] = {}
         self.ranks = []
-        """With only the files that they write themselves."""
+        """The ranks, with only the files that they write themselves."""
         for rank in ranks:
             output, error = rank.output, rank.error or rank.output
             for kind, file in ((Kind.OUTPUT, output), (Kind.ERRORS, error)):
@@ -40,7 +40,7 @@ class Outputs:
         self._by_line = label or len(ranks) > 1
         self._unfinished: defaultdict[tuple[int, int], bytes] = defaultdict(bytes)
         self._in_mid_line: dict[int, tuple[int, int]] = {}
-        """By target, whose line has its label but not its end."""
+        """For each target, the rank and stream whose labelled line is unfinished."""
         self.written = 0
 
     def take(self, frame: Frame) -> None:

@@ -19,7 +19,7 @@ def has_piped_input() -> bool:
 
 
 class Stdin:
-    """It is only looked at until the job reads some, so a `while read` loop keeps its lines."""
+    """Standard input. It is only peeked at until the job reads, so `while read` keeps its lines."""
 
     descriptor = 0
 
@@ -56,7 +56,7 @@ class Stdin:
             self._peeks, self._is_used = False, True
 
     def rewind(self) -> bool:
-        """For another attempt. False if what the last one read is gone."""
+        """Start again for another attempt. False if what the last one read is gone."""
         if self._is_file:
             os.lseek(0, self._start, os.SEEK_SET)
         elif self._is_used:

@@ -8,7 +8,7 @@ Grouping = Literal["user", "team", "machine", "gpu_model"]
 
 @dataclass(frozen=True)
 class Period:
-    """It includes `since`, and ends just before `until`."""
+    """A span of time that includes `since`, and ends just before `until`."""
 
     since: float
     until: float

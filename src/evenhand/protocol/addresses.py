@@ -18,7 +18,7 @@ def is_url(server: str) -> bool:
 
 
 def host_of(server: str) -> str:
-    """For the header of that name."""
+    """The value of a request's Host header."""
     return urlsplit(server).netloc.rpartition("@")[2] if is_url(server) else "evenhand"
 
 

@@ -15,7 +15,7 @@ PIECE = 1 << 16
 WINDOW = 1 << 20
 """A sender pauses while this many bytes are not acknowledged."""
 HELPER_NAME = "evenhand-step"
-"""Of the processes at either end, which a job's signals pass by."""
+"""The process name of a step's client and host. Signals for the job skip such processes."""
 
 _HEADER = struct.Struct("!BHQI")
 _ACKNOWLEDGE_EVERY = 1 << 15
@@ -49,7 +49,7 @@ class Frame(NamedTuple):
 
 
 class Channel:
-    """One end. It never blocks: call `exchange` whenever `events` have come about."""
+    """One end of the connection. It never blocks: poll for `events`, and then call `exchange`."""
 
     def __init__(self) -> None:
         self.socket: socket.socket | None = None
@@ -58,11 +58,11 @@ class Channel:
         self._sent = self._received = self._unacknowledged = 0
         self._peer = b""
         self._earlier_peers: dict[bytes, int] = {}
-        """What each had sent. One that comes back must not have its keystrokes typed again."""
+        """The last frame number from each, so that one that returns has no input repeated."""
         self._outgoing, self._incoming = bytearray(), bytearray()
 
     def connect(self, connection: "socket.socket", name: bytes = b"") -> None:
-        """In place of the last one. A client gives a name that no other client has."""
+        """Use this connection in place of the last. A client passes a name that is unique."""
         if self.socket:
             self._outgoing += _pack(Frame(Kind.REPLACED), 0)
             self.flush()
@@ -86,7 +86,7 @@ class Channel:
             self._outgoing += packed
 
     def acknowledge(self, *, at_once: bool = False) -> None:
-        """Lazily, so that a new client of a terminal is shown its last output."""
+        """Acknowledge received frames. It lags, so that a new client sees the latest output."""
         if self.socket and (at_once or self._unacknowledged >= _ACKNOWLEDGE_EVERY):
             self._outgoing += _pack(Frame(Kind.ACKNOWLEDGE), self._received)
             self._unacknowledged = 0

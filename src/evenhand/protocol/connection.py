@@ -31,7 +31,10 @@ class NoServerError(ServiceError):
 
 
 class Connection:
-    """Each request connects anew, so a refused connection is the only sign of a missing server."""
+    """The client's way to a server.
+
+    Each request connects anew, so a refused connection is the only sign of a missing server.
+    """
 
     def __init__(self, server: str | Path | None = None, token: str | None = None) -> None:
         server = server or os.environ.get("EVENHAND_SERVER")
@@ -66,7 +69,7 @@ class Connection:
         raise ServiceError(f"The server at {self.address} does not answer. See its log.")
 
     def repeat(self, route: str, body: Any, key: str | None = None) -> Any:
-        """Post a request that its key, or its nature, makes safe to send until it is answered."""
+        """POST until answered. The key, or the request's nature, must make a repeat harmless."""
         key, deadline, cause = key or f"{time.time_ns():x}-{os.urandom(8).hex()}", None, None
         check_key(key)
         while True:
@@ -95,7 +98,7 @@ class Connection:
         return Home(Path(self.address).resolve().parent)
 
     def poll(self, method: str, route: str, body: Any = None, **query: Any) -> tuple[Reply, bytes]:
-        """Send a request that is safe to repeat. Waits out a restart, but never undoes a stop."""
+        """Send a request that is safe to repeat. It waits out a restart, and starts no server."""
         deadline = None
         while True:
             try:
@@ -110,6 +113,7 @@ class Connection:
     def send(
         self, method: str, route: str, body: Any = None, *, key: str | None = None, **query: Any
     ) -> Reply:
+        """Send a request once, to a server that runs already. A refusal is raised."""
         # json.dumps escapes bytes that are not UTF-8, which an environment may hold.
         content = b"" if body is None else json.dumps(body, default=vars).encode()
         limits.REQUEST_BYTES.check(len(content), "The command and its environment")
@@ -121,7 +125,7 @@ class Connection:
         raise _refusal(reply)
 
     def exchange(self, request: str, headers: dict[str, str], content: bytes = b"") -> Reply:
-        """Whatever the reply's status."""
+        """Send a request and return the reply, whatever its status."""
         with self._connect() as connection:
             return Reply(connection, request, self._headers | headers, content)
 

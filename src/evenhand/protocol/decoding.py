@@ -8,7 +8,7 @@ _Reply = TypeVar("_Reply")
 
 
 def decode(kind: type[_Reply], content: Any) -> _Reply:
-    """Keys that a newer server adds are left out."""
+    """Build the dataclass `kind` from JSON. Keys that a newer server adds are left out."""
     return cast(_Reply, _decode(kind, content))
 
 

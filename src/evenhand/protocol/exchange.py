@@ -13,11 +13,11 @@ _PIECE = 1 << 16
 
 
 class InterruptedExchangeError(ServiceError):
-    """The request may have been carried out."""
+    """The connection broke before the reply was complete. The request may have been carried out."""
 
 
 class Reply:
-    """Read it to its end, once."""
+    """Sends a request, and reads the reply's status and headers. Its body can be read once."""
 
     def __init__(
         self, connection: socket.socket, request: str, headers: Mapping[str, str], content: bytes

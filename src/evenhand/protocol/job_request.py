@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
 
 class _Default(int):
-    """Told apart from a 1 that was asked for."""
+    """Marks the default CPU count, to tell it from a 1 that was asked for."""
 
 
 DEFAULT_CPU = _Default(1)
 
 
 def request_of(command: Sequence[str | Path], **options: Any) -> dict[str, Any]:
-    """The options are those of `Client.submit`."""
+    """The JSON of a `Submission`, from the arguments of `Client.submit`."""
     if isinstance(command, str):
         raise InputError("Give the command as a list of words, such as ['sh', '-c', text].")
     take = options.pop
@@ -76,7 +76,7 @@ def request_of(command: Sequence[str | Path], **options: Any) -> dict[str, Any]:
 
 
 def send_request(connection: Connection, request: object, key: str | None = None) -> str:
-    """Returns the job's id."""
+    """Submit a job, print the server's notices, and return its id."""
     accepted = connection.repeat("/v1/jobs", request, key)
     for text in accepted.get("notices", ()):
         notice(text)

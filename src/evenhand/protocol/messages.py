@@ -63,7 +63,7 @@ class Submission:
     guest: Guest | None = None
     """A virtual machine in place of the command."""
     begin: float | None = None
-    """It joins the line no earlier."""
+    """The earliest time at which it joins the queue."""
     priority: int = 0
     """Among its user's own jobs, the highest goes first."""
     signal: Forewarning | None = None
@@ -89,7 +89,7 @@ class Submission:
     exclusive: bool = False
     preemptible: bool = False
     has_default_cpu: bool = False
-    """Its CPUs give way to the admin's number for each GPU."""
+    """No CPUs were asked for, so the admin's `cpu_per_gpu` may set them."""
     notify: list[Occasion] = field(default_factory=list)
     """When to send mail."""
     mail_to: str | None = None
@@ -100,11 +100,11 @@ class Submission:
     input: str | None = None
     """A file for its standard input."""
     append: bool = False
-    """What its output files hold already stays."""
+    """Append to its output files, instead of truncating them."""
     labels: dict[str, str] = field(default_factory=dict)
-    """Kept with it. With `slurm_variables`, those that start with `SLURM_` are variables too."""
+    """Free-form text. With `slurm_variables`, those that start with `SLURM_` are variables too."""
     as_slurm: bool = False
-    """It has none of PyTorch's variables, and nothing that it asks for is passed over."""
+    """From `sbatch` or its like: it gets no PyTorch variables, and no constraint is ignored."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ class Job:
     """Only until that time has come."""
     has_terminal: bool = False
     output_from: int = 0
-    """The attempt with which its output begins. One that was requeued goes on with it."""
+    """The first attempt whose log is part of its output. A requeue continues that output."""
     partitions: list[str] = field(default_factory=list)
     constraint: str = ""
     only_on: str = ""
@@ -176,7 +176,7 @@ class Job:
     exclusive: bool = False
     preemptible: bool = False
     is_first: bool = False
-    """An admin has put it before everyone's."""
+    """An admin has put it at the head of the queue."""
 
 
 @dataclass(frozen=True)
@@ -214,7 +214,10 @@ class Transition:
 
 @dataclass(frozen=True)
 class Story:
-    """Of an array, `job` is its most telling task, and the transitions are those by people."""
+    """A job's history.
+
+    For an array, `job` is a representative task, and the transitions are those that people caused.
+    """
 
     id: str
     job: Job
@@ -250,7 +253,7 @@ class Page:
 
 @dataclass(frozen=True)
 class Overview:
-    """The running jobs, then the waiting ones, with each array's like tasks as one."""
+    """The running jobs, then the waiting ones. An array's waiting tasks in one phase are one."""
 
     jobs: list[Job]
     alike: dict[str, int]
@@ -272,7 +275,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Edit:
-    """What is None stays as it is. Zero removes a resource, a limit or a time."""
+    """Changes to a job. What is None stays as it is. Zero removes a resource, a limit or a time."""
 
     resources: dict[str, float] | None = None
     gpu_models: list[str] | None = None
@@ -322,7 +325,7 @@ class WaitRequest:
 class WaitReply:
     finished: bool
     pending: list[str] = field(default_factory=list)
-    """If it has not, those of the ids that were not there yet when it was asked."""
+    """After a timeout, the ids that may still be pending. The others are certainly not."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def job_pages(
 
 
 def search_pages(connection: Connection, wanted: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """It waits out a restart of the server, since a tool may take silence for a job's end."""
+    """All matches. It waits out a restart, since a tool may take a failure for a job's end."""
     cursor = 0
     while cursor is not None:
         page = connection.repeat("/v1/search", {**wanted, "cursor": cursor})

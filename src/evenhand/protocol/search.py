@@ -8,7 +8,7 @@ from evenhand.protocol.steps import Step
 
 @dataclass(frozen=True)
 class Search:
-    """An empty list limits nothing."""
+    """The tasks to find. An empty list does not filter."""
 
     ids: list[str] = field(default_factory=list)
     """Those that name no job are passed over."""
@@ -18,7 +18,7 @@ class Search:
     since: float | None = None
     """Also the tasks that ended then or later."""
     apart: bool = False
-    """Otherwise an array's tasks that have yet to start are one match."""
+    """Give each task its own match. By default, an array's unstarted tasks share one."""
     with_steps: bool = False
     with_forecasts: bool = False
     cursor: int = 0
@@ -26,7 +26,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Match:
-    """Of another's job, the folder, files, labels and steps are left out."""
+    """A task that was found. Of another's job, the folder, files, labels and steps are left out."""
 
     job: Job
     positions: str | None

@@ -17,7 +17,7 @@ CLUSTER, ONLY_PARTITION, ONLY_QOS = "evenhand", "main", "normal"
 
 
 def job_variables(job: "Job", labels: Mapping[str, str]) -> dict[str, str]:
-    """Those that are alike on all of its machines. The labels say what was asked for."""
+    """The variables that are the same on all its machines. The labels hold its Slurm options."""
     number, _, position = job.id.partition("_")
     cpus, hosts = cpus_on_each(job), compress_hosts(job.machines)
     is_per_part = labels.keys() & {"SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"}
@@ -51,7 +51,7 @@ def job_variables(job: "Job", labels: Mapping[str, str]) -> dict[str, str]:
 def rank_variables(
     job: "Job", machine: int, node: int, local: int, ranks_here: Sequence[int]
 ) -> dict[str, str]:
-    """`machine` is counted among the job's, and `node` among the step's."""
+    """One rank's variables. `machine` is an index among the job's, and `node` among the step's."""
     values = {
         "NODEID": node,
         "PROCID": ranks_here[local],
@@ -64,6 +64,7 @@ def rank_variables(
 
 
 def array_variables(positions: Sequence[int]) -> dict[str, str]:
+    """The variables that describe a whole array."""
     steps = {second - first for first, second in pairwise(positions)}
     values = {"COUNT": len(positions), "MIN": positions[0], "MAX": positions[-1]}
     values["STEP"] = steps.pop() if len(steps) == 1 else 1
@@ -92,6 +93,6 @@ def spread(tasks: int, nodes: int) -> list[int]:
 
 
 def repeated(counts: Sequence[int]) -> str:
-    """As `2(x3),1`."""
+    """Counts in Slurm's run-length form, such as `2(x3),1`."""
     runs = ((count, len(list(run))) for count, run in groupby(counts))
     return ",".join(f"{count}" + f"(x{times})" * (times > 1) for count, times in runs)

@@ -10,7 +10,7 @@ PIECE = 1 << 16
 
 
 async def splice(one: Streams, other: Streams) -> None:
-    """Until either ends. Both are then closed."""
+    """Copy bytes both ways until either connection ends, and then close both."""
     try:
         await until_first(_pump(one[0], other[1]), _pump(other[0], one[1]))
     finally:
@@ -19,6 +19,7 @@ async def splice(one: Streams, other: Streams) -> None:
 
 
 async def until_first(*work: Coroutine[Any, Any, None]) -> None:
+    """Run the coroutines until one ends, and cancel the rest."""
     tasks = [asyncio.create_task(each) for each in work]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

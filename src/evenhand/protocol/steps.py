@@ -8,7 +8,7 @@ MAIN_STEP = 0
 
 @dataclass(frozen=True)
 class StepRequest:
-    """By default one rank on each of the job's machines, with all that the job has there."""
+    """A step to start: by default one rank on each machine, with all that the job has there."""
 
     name: str
     ranks: int | None = None
@@ -22,7 +22,7 @@ class StepRequest:
     error: str | None = None
     is_terminal: bool = False
     attempt: int | None = None
-    """It is refused in any other."""
+    """If given, the step is refused in any other attempt."""
     among: list[int] | None = None
     """Only on these of the job's machines."""
 

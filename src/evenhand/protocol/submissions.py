@@ -20,12 +20,12 @@ _DEPENDENCIES = "after", "after_any", "after_failure"
 
 
 def submission_of(command: Sequence[str | Path], **options: Any) -> api.Submission:
-    """The options are those of `Client.submit`."""
+    """A `Submission`, from the arguments of `Client.submit`."""
     return api.Submission(**request_of(command, **options))
 
 
 def edit_of(**options: Any) -> api.Edit:
-    """The options are those of `Client.update`."""
+    """An `Edit`, from the arguments of `Client.update`."""
     given = {name: value for name, value in options.items() if value is not None}
     amounts = {name: given.pop(name) for name in (CPU, MEMORY, GPU) if name in given}
     if MEMORY in amounts:
@@ -46,7 +46,7 @@ def edit_of(**options: Any) -> api.Edit:
 
 
 def batch_of(jobs: Sequence[Mapping[str, Any]]) -> api.Batch:
-    """The variables that all the jobs have in common are sent once."""
+    """A `Batch`, in which the variables that all the jobs share are sent once."""
     submissions = [submission_of(**job) for job in jobs]
     shared = dict(submissions[0].environment) if submissions else {}
     for each in submissions:

@@ -1,4 +1,4 @@
-"""The words and bounds of the routes, for commands that cannot wait for `dataclasses` to load."""
+"""The routes' constants and literal types, for commands that avoid importing `dataclasses`."""
 
 import re
 from types import SimpleNamespace
@@ -24,6 +24,6 @@ def check_key(key: str) -> None:
 
 
 def loosely(content: dict[str, Any], *inner: str) -> Any:
-    """JSON with the attributes of its dataclass. `inner` are those that are dataclasses too."""
+    """A JSON object with its keys as attributes. `inner` names the nested ones to convert too."""
     parts = {name: loosely(content[name]) for name in inner if content[name]}
     return SimpleNamespace(**content | parts)

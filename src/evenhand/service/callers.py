@@ -15,7 +15,7 @@ class Caller:
     """The account that runs the server, which can read its files anyway."""
     by_token: bool = False
     request_key: str | None = None
-    """A request that repeats an earlier one's key gets its answer, and is not carried out again."""
+    """The idempotency key. A request that repeats one gets the earlier reply."""
 
     @property
     def account_filter(self) -> str | None:
@@ -33,6 +33,7 @@ class Caller:
         return self.is_owner or account == self.account
 
     def view(self, job: Job) -> Job:
+        """The job as this caller may see it: another's has no command and no detail."""
         if self.manages(job.account):
             return job
         return replace(job, command=[], command_is_cut=False, detail=None)

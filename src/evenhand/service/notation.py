@@ -32,7 +32,7 @@ def parse_array(text: str) -> tuple[list[int], int | None]:
 
 
 def format_positions(positions: Sequence[int]) -> str:
-    """Rising ones, as `1-3,7`."""
+    """Sorted positions as ranges, such as `1-3,7`."""
     runs = (list(run) for _, run in groupby(enumerate(positions), lambda each: each[1] - each[0]))
     return ",".join(f"{run[0][1]}" + f"-{run[-1][1]}" * (len(run) > 1) for run in runs)
 
@@ -51,12 +51,14 @@ def anchored(pattern: str | None, folder: str, more_letters: str = "") -> str | 
 
 
 def files_of(task: Task, first_machine: str) -> tuple[str | None, str | None]:
-    """For stdout and for stderr."""
+    """The paths of a task's stdout and stderr files, if it has any."""
     output, error = (expanded(pattern, task, first_machine) for pattern in task.job.files)
     return output, error
 
 
 def expanded(pattern: str | None, task: Task, machine: str, **more: int) -> str | None:
+    """The pattern with its `%` fields filled in. `more` adds or overrides fields."""
+
     def value(match: re.Match[str]) -> str:
         values = {
             "j": task.id,
@@ -76,7 +78,7 @@ def expanded(pattern: str | None, task: Task, machine: str, **more: int) -> str 
 
 
 def with_name(pattern: str | None, name: str) -> str | None:
-    """With `%x` filled in, so that a job's files stay where they are when it is renamed."""
+    """The pattern with `%x` filled in, so that renaming a job does not move its files."""
     text = name.replace("/", "_").replace("%", "%%")
     return pattern and _FIELD.sub(lambda m: _padded(text, m) if m[2] == "x" else m[0], pattern)
 

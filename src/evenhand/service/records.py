@@ -64,7 +64,7 @@ class JobRecord:
     begin_at: float | None
     kill_after: float
     requeue_on: list[RequeueCause] | None
-    """None if it refuses every requeue."""
+    """The causes for which it is requeued. None if it refuses every requeue."""
     first_node_only: bool
     has_terminal: bool
     placement: Where
@@ -82,14 +82,14 @@ def placement_of(submission: Submission) -> Where:
 
 
 class TaskRef(NamedTuple):
-    """Enough to change many tasks at once."""
+    """A task's identity and status: enough to change many at once without loading their jobs."""
 
     key: int
-    """What the engine calls it."""
+    """Its row in the store, and its id in the engine."""
     id: JobId
     status: Status
     edited: str | None = None
-    """The columns of its job that have other values for it, as JSON."""
+    """The job's columns that an edit has overridden for this task, as JSON."""
 
 
 @dataclass(slots=True)
@@ -98,7 +98,7 @@ class Task:
     id: JobId
     status: Status
     job: JobRecord
-    """With the task's edits."""
+    """Its job, with this task's edits applied."""
     edited: str | None
     account: str
     command: list[str]
@@ -124,7 +124,7 @@ class Task:
 
     @property
     def may_run_elsewhere(self) -> bool:
-        """If its machine is lost. It must first be ended there, or it would run twice at once."""
+        """Whether it is rerun if its machine is lost. If so, the lost run must be fenced first."""
         return self.failures < self.job.retries or "lost" in (self.job.requeue_on or ())
 
     @property
@@ -185,7 +185,7 @@ class Run:
     moving_to: str | None = None
     moved: float | None = None
     is_restored: bool = False
-    """It is known from a backup, so it may have ended since, and must not be started again."""
+    """It may have ended unrecorded, as after a restore, so it is adopted but never started."""
     exit: Exit | None = None
 
     @property

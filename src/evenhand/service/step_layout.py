@@ -12,7 +12,7 @@ from evenhand.service.records import Place, StepRecord, Task
 
 
 def lay_out(request: StepRequest, task: Task, others: Sequence[StepRecord]) -> list[Place] | None:
-    """As evenly as there is room for, and None while the other steps leave too little."""
+    """Spread a step's ranks evenly. Returns None while the other steps leave too little room."""
     if places := _places(request, task, [each for step in others for each in step.places]):
         return places
     if _places(request, task, []):
@@ -78,7 +78,7 @@ def _size(task: Task, node: int) -> tuple[int, int]:
 
 
 def ranks_of(step: StepRecord, request: StepRequest, master: str) -> Iterator[Rank]:
-    """Numbered machine by machine. Their files are still patterns."""
+    """The step's ranks, numbered machine by machine. Their files are still patterns."""
     total, rank = sum(place.ranks for place in step.places), 0
     cpus, gpus = request.cpus_per_rank or 0, request.gpus_per_rank or 0
     for place in step.places:

@@ -35,7 +35,7 @@ class Status(NamedTuple):
     def reason(
         self, cause: Cause | None, depends: bool = False, is_early: bool = False
     ) -> str | None:
-        """As users see it."""
+        """The `reason` that users see beside the state."""
         if self.phase == "blocked":
             return "dependency" if depends else "begin" if is_early else "array_limit"
         if self.phase == "held":

@@ -36,7 +36,7 @@ class Administering:
         for name in names:
             if not controller.fleet.report(name).fault:
                 raise InputError(f"{name} is up. Use `evenhand drain` to keep jobs off it.")
-            # Of a run that nothing fences, only an admin can say that its machine is gone.
+            # Leased runs are reported lost by themselves. The others end on the admin's word.
             if controller.leased_runs(name) or any(
                 run.moving_to for run in self._store.runs.open(name)
             ):
@@ -54,7 +54,7 @@ class Administering:
 
     def create_token(self, request: TokenRequest, caller: Caller) -> Token:
         account, tokens = request.account or caller.account, self._store.tokens
-        # Otherwise a stolen token could make itself an heir that outlives its revocation.
+        # Otherwise a stolen token could make another, which would outlive its revocation.
         if caller.by_token:
             raise ForbiddenError("Tokens are made on the server's machine, through its socket.")
         if account != caller.account and not (caller.is_owner and self._controller.config.shared):

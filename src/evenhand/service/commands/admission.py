@@ -22,7 +22,7 @@ _ALWAYS_ALLOWED_TASKS = 1000
 def with_known_team(
     submission: Submission, caller: Caller, config: Config
 ) -> tuple[Submission, list[str]]:
-    """A script's account may be another cluster's. Also returns what its user should be told."""
+    """Drop a Slurm script's `--account` if it is not one of the user's teams, with a notice."""
     team, user = submission.team, submission.user or caller.account
     if not (submission.slurm_variables and team) or (submission.as_slurm and config.teams):
         return submission, []

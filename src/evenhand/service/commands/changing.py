@@ -42,7 +42,7 @@ class Changing:
         self._readers = readers
 
     async def change(self, action: Action, selection: Selection, caller: Caller) -> Changed:
-        """One id that is unknown or another's refuses the whole request."""
+        """Apply the action to the selected tasks. An unknown or forbidden id refuses them all."""
         controller = self._controller
         if selection.user not in (None, caller.account):
             caller.require_admin("change another user's jobs")
@@ -55,7 +55,7 @@ class Changing:
             for number in awaited:
                 await controller.followed_up(number)
             chosen = await self._readers.run(caller.account, choose)
-        # Last first, so that no task starts in the room of an earlier one, or once that has ended.
+        # Newest first, or a later task could start once an earlier one is out of its way.
         is_backwards = action != "release"
         tasks = chosen.tasks[::-1] if is_backwards else chosen.tasks
         changed, ending = [], []
@@ -83,7 +83,7 @@ class Changing:
     def _stop_unrecorded(
         self, tasks: list[tuple[int, int]], caller: Caller, error: StorageError
     ) -> StorageError:
-        """The one exception to storing first: a job that fills the disk must be stoppable."""
+        """Stop runs whose cancellation cannot be stored, since they may be filling the disk."""
         controller, keys = self._controller, {key for key, _ in tasks}
         if not (runs := [run for run in controller.store.runs.open() if run.key in keys]):
             return error
@@ -164,6 +164,7 @@ def _check_requeue(listing: Listing, numbers: set[int]) -> None:
 
 
 def slices(tasks: list[tuple[int, int]]) -> Iterator[list[int]]:
+    """The keys of (key, job number) pairs, in groups that each fit one step."""
     keys, cost, last = list[int](), 0, None
     for key, number in tasks:
         if cost >= SLICE:

@@ -23,6 +23,7 @@ class Completed(NamedTuple):
 
 
 def complete(engine: Engine, job: JobRecord | Submission) -> Completed:
+    """Apply the house rules' defaults to a request, or refuse it."""
     asked = requested_demand(engine, job)
     for text in (*asked.where[1:4], ",".join(asked.where.partitions)):
         limits.PATH.check(len(str(text)), "A list of partitions, features or machines")
@@ -35,7 +36,7 @@ def complete(engine: Engine, job: JobRecord | Submission) -> Completed:
 
 
 def with_house_rules(engine: Engine, submission: Submission) -> tuple[Submission, list[str]]:
-    """And what its user should be told."""
+    """The submission with the defaults applied, and the notices for its user."""
     config, notices, resources = engine.config, [], submission.resources
     if {*submission.partitions} - {ONLY_PARTITION} and not config.partitions:
         notices.append("No partitions are configured, so --partition is ignored.")

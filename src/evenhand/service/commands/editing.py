@@ -43,10 +43,10 @@ class _Chosen(NamedTuple):
     id: JobId
     is_whole_job: bool
     waiting: list[int]
-    """Or, for a retry, failed."""
+    """The keys of the waiting tasks, or for a retry of the failed ones."""
     running: list[int]
     edits: set[str | None]
-    """Those that the waiting tasks have already."""
+    """The distinct edits that those tasks have already."""
     awaited: dict[JobId, int]
 
 
@@ -78,7 +78,7 @@ class Editing:
         return await self._in_slices(chosen, keys, partial(self._edit_tasks, edit, caller))
 
     async def retry(self, text: str, edit: Edit, caller: Caller) -> Changed:
-        """With the edit, so that a task can have what it lacked."""
+        """Run the failed tasks again, with the edit applied."""
         if _given(edit) - _OF_A_TASK:
             raise InputError("A retry can change only what a task asks for. Use `update` after it.")
         chosen = await self._choose(text, edit, caller, is_retry=True)
@@ -203,7 +203,7 @@ class Editing:
             if not is_running:
                 merged = self._completed(number, merged, edit, caller) or merged
             job, note = self._store.listing.job(number, merged), _describe(own, merged)
-            # One at a time, since each may use up what lets the next run longer.
+            # Running tasks go one at a time, since raising one's limit may rule out the next's.
             for part in ([task] for task in group) if is_running else [group]:
                 if is_running and self._objection(part[0].key, job, edit, caller):
                     left_out.add(part[0].key)
@@ -233,7 +233,7 @@ class Editing:
         return json.dumps(columns, sort_keys=True) if columns else None
 
     def _completed(self, number: int, edited: str | None, edit: Edit, caller: Caller) -> str | None:
-        """By the house rules, except that an admin may give any time limit."""
+        """The edited columns after the house rules. An admin may give any time limit."""
         if not _given(edit) & {"resources", "time_limit", "nodes", *_OF_PLACEMENT}:
             return edited
         job, columns = self._store.listing.job(number, edited), json.loads(edited or "{}")
@@ -287,7 +287,7 @@ def _edit_job(chosen: _Chosen, edit: Edit, by: str, scheduler: Scheduler, now: f
         store.amend_job(number, begin_at=edit.begin or None)
         notes.append(f"It may begin in {format_duration(max(edit.begin - now, 0))}.")
     if (edit.after, edit.after_any, edit.after_failure) != (None, None, None):
-        # One that is met already must not cost the job its place.
+        # Leave out those that are met already, or the job would lose its place in the queue.
         awaited = {
             id: need
             for id, need in chosen.awaited.items()

@@ -17,7 +17,7 @@ _RETRY_SECONDS = 0.02
 
 
 async def ask_all(controller: Controller, task: Task, request: dict[str, Any]) -> list[Any]:
-    """The replies of those on all of its machines that have not ended."""
+    """Send a request to each of the attempt's keepers that still runs, and return the replies."""
 
     async def ask(run: Run) -> list[Any]:
         try:
@@ -34,7 +34,7 @@ async def ask_all(controller: Controller, task: Task, request: dict[str, Any]) -
 async def calling(
     controller: Controller, run: Run, request: dict[str, Any]
 ) -> AsyncIterator[tuple[dict[str, Any], Streams]]:
-    """Raises `UnknownError` if what is asked for has ended."""
+    """A keeper's reply, and the open connection. `UnknownError` if the run or step has ended."""
     try:
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             reply, streams = await _call(controller, run, request)

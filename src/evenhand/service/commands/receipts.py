@@ -17,7 +17,10 @@ _Reply = TypeVar("_Reply")
 
 
 class Receipt(Generic[_Reply]):
-    """Await nothing between `earlier` and `step`, so that a repeat cannot come between them."""
+    """Stores a request's reply under its idempotency key.
+
+    Await nothing between `earlier` and `step`, so that a repeat cannot come between them.
+    """
 
     def __init__(
         self, controller: Controller, caller: Caller, request: object, kind: type[_Reply]
@@ -51,5 +54,5 @@ class Receipt(Generic[_Reply]):
 
 
 def _compared_fields(request: object) -> dict[str, Any]:
-    """A script that tries again from another shell has another environment, and another "now"."""
+    """The fields that a repeat must match. Those that vary by shell or by time are left out."""
     return {key: value for key, value in vars(request).items() if key not in _INCIDENTAL and value}

@@ -36,7 +36,7 @@ class Stepping:
         self._attached = Counter[tuple[int, int]]()
 
     async def start(self, id: str, request: StepRequest, caller: Caller) -> StepGrant:
-        """It only gives the step its place. The client starts it, through its channels."""
+        """Allocate a step's ranks. The client then starts them, through the step's channels."""
         check_name("name", request.name)
         for pattern in (request.output, request.error):
             limits.PATH.check(len(pattern or ""), "An output file")
@@ -123,7 +123,7 @@ class Stepping:
         return Changed(reached, [], [] if reached else [text])
 
     async def _find_ended(self, task: Task) -> None:
-        """A client that was killed has not said that its step is over."""
+        """End the steps that no keeper runs, as after their client was killed."""
         steps, asked_at = self._store.steps.open(task.key), self._controller.now()
         replies = await keepers.ask_all(self._controller, task, {"ask": "steps"})
         live, ended = ({n for reply in replies for n in reply[kind]} for kind in ("live", "ended"))

@@ -37,7 +37,7 @@ class _Admitted(NamedTuple):
     submission: Submission
     size: tuple[int, int | None]
     needs: dict[JobId | int, int]
-    """An integer is a place in the same request."""
+    """Its dependencies. An integer is the index of an earlier job in the same request."""
     notices: list[str]
 
 
@@ -55,7 +55,7 @@ class Submitting:
         return await self.submit(jobs, caller)
 
     async def submit(self, jobs: Sequence[Submission], caller: Caller) -> BatchAccepted:
-        """All or none. It is answered once their tasks are stored, and in line if they may be."""
+        """Store all the jobs or none. Returns once their tasks are written, and queued if ready."""
         controller = self._controller
         awaited = await self._resolve_dependencies(jobs, caller)
         receipt = Receipt(controller, caller, jobs, BatchAccepted)

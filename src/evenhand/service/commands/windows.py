@@ -15,7 +15,7 @@ class WindowCommands:
         self._controller = controller
 
     def add(self, request: WindowRequest, caller: Caller) -> None:
-        """It takes the place of one of that name."""
+        """Add a window, or replace the one of that name."""
         caller.require_admin("add a window")
         controller, config, name = self._controller, self._controller.config, request.window
         check_name("window's name", name)

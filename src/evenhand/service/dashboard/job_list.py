@@ -1,4 +1,4 @@
-"""Pages of jobs, with an array as one row. The usual ones cost the same on any server."""
+"""Pages of jobs, with an array as one row. The default lists do not slow down as history grows."""
 
 import json
 import re
@@ -47,8 +47,10 @@ _PLACES = """LEFT JOIN (
 
 
 class JobList:
+    """The jobs that match a page's filters."""
+
     def __init__(self, db: sqlite3.Connection, asked: JobsAsked, inner: Sequence[str] = ()) -> None:
-        """`inner` has the teams inside the one that is asked for."""
+        """`inner` has the sub-teams of the team that is asked for."""
         self._db, self._asked = db, asked
         self._is_open, self._parts = _PARTS[asked.state]
         text = asked.search.strip()
@@ -80,7 +82,7 @@ class JobList:
         return Total(min(count, _MOST_COUNTED), count > _MOST_COUNTED)
 
     def numbers(self, skipped: int, most: int, line: Sequence[int] = ()) -> list[int]:
-        """`line` has the keys of the waiting tasks, in the order of their expected starts."""
+        """One page of job numbers. `line` has the waiting tasks' keys, by expected start."""
         sort, direction = self._asked.sort, "DESC" if self._asked.descending else "ASC"
         if sort:
             every = " OR ".join(f"({part})" for part in self._parts)
@@ -171,7 +173,7 @@ def recently_ended(db: sqlite3.Connection, user: str, most: int) -> list[int]:
 
 
 def users_by_arrival(db: sqlite3.Connection) -> list[str]:
-    """In the order of their first jobs, which never changes."""
+    """All users, in the order of their first jobs, which never changes."""
     rows = db.execute(
         """WITH RECURSIVE users (who) AS (
             SELECT min(user) FROM jobs

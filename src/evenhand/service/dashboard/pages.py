@@ -119,7 +119,7 @@ class Pages:
     async def timeline(
         self, caller: Caller, span: float, back: int, search: str, page: int
     ) -> Content:
-        """It moves on in steps, so that nothing slides while it is read."""
+        """The timeline's content. Its span advances in steps, so nothing slides as it is read."""
         step = span / 12
         since = (self._controller.now() // step - 5 - 6 * back) * step
         until = since + span
@@ -184,7 +184,7 @@ class Pages:
         }
 
     def _me(self, caller: Caller) -> str:
-        """On a personal server, everyone's jobs are the caller's."""
+        """The user whose jobs count as the caller's own. On a personal server it is "", for all."""
         return caller.account if self._controller.config.shared else ""
 
     async def _machines(
@@ -214,6 +214,7 @@ class Pages:
         }
 
     async def _reservations(self) -> list[Kept]:
+        """The firm reservations, and those that the last forecast's cycle would make."""
         line = await self._forecasts.latest()
         if not self._soft_reservations or self._soft_reservations[0] is not line:
             found = await asyncio.to_thread(lambda: kept_for_a_cycle(line.engine(), line.time))
@@ -234,7 +235,7 @@ class Pages:
         return [replace(row, job=job) for (_, row), job in zip(rows, jobs, strict=True)]
 
     async def _tail(self, id: str, caller: Caller, most: int) -> tuple[dict[Stream, bytes], str]:
-        """Or why there is none. A page does not wait for a slow disk or a silent machine."""
+        """The end of a job's output, or why there is none. It does not wait for a slow machine."""
         try:
             return await asyncio.wait_for(self._logs.tail(id, caller, most), _TAIL_SECONDS), ""
         except EvenhandError as error:

@@ -15,7 +15,7 @@ _MOST_PAST, _MOST_EXPECTED = 1000, 300
 def past_stays(
     db: sqlite3.Connection, machines: Collection[str], since: float, until: float
 ) -> tuple[list[Stay], float | None]:
-    """The latest ones, and if there are more, the time before which they are missing."""
+    """The latest ended runs, and if there are more, the time before which they are missing."""
     rows = db.execute(
         """SELECT machine, holdings.number, position, name, holdings.user, holdings.started,
             holdings.ended, iif(tasks.attempt = holdings.attempt, outcome, 'requeued')
@@ -41,7 +41,7 @@ def present_stays(task: Task, engine: Engine, now: float) -> Iterator[Stay]:
 
 
 def expected_stays(db: sqlite3.Connection, line: Line, until: float) -> Iterator[Stay]:
-    """A line may be a little old, so the tasks that have left it are passed over."""
+    """The forecast's runs. It may be a little old, so tasks that left the queue are skipped."""
     stays = {each.task: each for each in line.stays[:_MOST_EXPECTED] if each.start < until}
     rows = db.execute(
         "SELECT key, number, position, name, user FROM tasks CROSS JOIN jobs USING (number)"

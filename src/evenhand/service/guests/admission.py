@@ -14,7 +14,7 @@ _MOST_KEYS = 32
 
 
 def admitted_guest(submission: Submission, guest: Guest, config: Config) -> Submission:
-    """With its flavour's resources, and with the image as the volume that an admin named."""
+    """The submission with its flavour's resources, and its image resolved to a volume."""
     if submission.nodes != 1 or submission.resources.keys() - {CPU, MEMORY}:
         raise InputError("A guest has only CPUs and memory, on one machine. Ask for no more.")
     if not config.images:
@@ -38,7 +38,7 @@ def admitted_guest(submission: Submission, guest: Guest, config: Config) -> Subm
 
 
 def _flavour_for(submission: Submission, guest: Guest, flavours: dict[str, Flavour]) -> str:
-    """The smallest is the one with the least dominant share of the largest sizes on offer."""
+    """The named flavour, or the smallest that fits, by dominant share of the largest sizes."""
     needs = {CPU: 0, MEMORY: 0, **submission.resources, "disk": guest.disk}
     sizes = {name: flavour.model_dump() for name, flavour in flavours.items()}
     if guest.flavour is not None:
@@ -62,7 +62,7 @@ def _flavour_for(submission: Submission, guest: Guest, flavours: dict[str, Flavo
 
 
 def _keys(texts: list[str]) -> list[str]:
-    """Without their comments, so that nothing but a key reaches the guest."""
+    """The checked public keys, without comments, so that nothing else reaches the guest."""
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 

@@ -21,7 +21,7 @@ from evenhand.service.store import Store
 
 
 class Hosting(Extension):
-    """On a back end without guests, it only refuses what would need them."""
+    """Admits and migrates guests. On other back ends, it only refuses what would need them."""
 
     def __init__(
         self, store: Store, backend: Backend, report: Callable[[Change[None]], None]

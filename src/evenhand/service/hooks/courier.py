@@ -29,7 +29,7 @@ _COURIER = " courier"
 
 
 class Courier:
-    """A message that is on its way when the server dies goes again. One that fails does not."""
+    """Delivers the outbox. A message is sent again after a crash, but not if its command fails."""
 
     def __init__(
         self, controller: Controller, readers: Readers, outbox: Outbox, wakeup: asyncio.Event
@@ -49,11 +49,11 @@ class Courier:
                     await self._wakeup.wait()
 
     async def _send_some(self) -> float:
-        """Returns how long there is nothing to do."""
+        """Send some messages that are due, and return the seconds to sleep."""
         store = self._controller.store
         now = self._controller.now()
         waiting = self._outbox.first(_AT_ONCE)
-        # What is sent and cannot be struck off would be sent without end.
+        # A message that is sent but cannot be deleted would be sent again and again.
         if not waiting or store.database.fault() or not store.database.has_room():
             return _LONGEST_SLEEP
         # One for each job, so that its messages keep their order.
@@ -116,7 +116,7 @@ def _compose(message: Message, task: Task, groups: list[TaskGroup]) -> tuple[str
 
 
 def _mail(config: HooksConfig, task: Task, subject: str, text: str) -> str | None:
-    """It is sent as the job's account, so that it can do no more than they could."""
+    """Run sendmail as the job's account, so that it has no more rights than they do."""
     address = task.job.mail_to or task.account
     if config.mail_domain and "@" not in address:
         address = f"{address}@{config.mail_domain}"

@@ -13,7 +13,7 @@ _TICK_SECONDS = 1.0
 
 
 async def keep_checking(controller: Controller) -> None:
-    """Each machine keeps its own time, so one whose check hangs delays no other's."""
+    """Check each machine on its own timer, so that a check that hangs delays no other."""
     if not isinstance(backend := controller.backend, HealthChecks):
         return
     due: dict[str, float] = {}
@@ -35,7 +35,7 @@ async def keep_checking(controller: Controller) -> None:
 
 
 def _act_on(controller: Controller, machine: str, failure: str | None) -> None:
-    """It resumes only a machine that it drained itself."""
+    """Drain a machine that failed the check. Resume one that passes, if the check drained it."""
     before = controller.store.machines.drained().get(machine)
     reason = failure and f"{_FAILED} {failure}"
     if reason != before and (before is None or before.startswith(_FAILED)):

@@ -1,4 +1,4 @@
-"""What is to be told. It is stored with the step that causes it, so a restart loses none."""
+"""Notifications to send. Each is stored with the step that causes it, so a restart loses none."""
 
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from evenhand.service.scheduling.extension import Extension
 from evenhand.service.scheduling.scheduler import Scheduler
 
 WARNING_FRACTION = 0.9
-"""Of a time limit."""
+"""The part of its time limit after which a job's user is warned."""
 
 
 class Message(NamedTuple):
@@ -35,12 +35,8 @@ class Outbox(Extension):
         if _is_wanted(scheduler, task.job, "limit"):
             self._db.execute("DELETE FROM outbox WHERE key = ?", (task.key,))
             if task.job.time_limit and task.started:
-                self._add(
-                    task.id.number,
-                    "limit",
-                    task.key,
-                    task.started + WARNING_FRACTION * task.job.time_limit,
-                )
+                due = task.started + WARNING_FRACTION * task.job.time_limit
+                self._add(task.id.number, "limit", task.key, due)
 
     def attempt_ended(self, scheduler: Scheduler, task: Task, exit: Exit, now: float) -> None:
         if _is_wanted(scheduler, task.job, "limit"):
@@ -57,10 +53,12 @@ class Outbox(Extension):
             )
 
     def _mark_sent(self, number: int, occasion: Occasion) -> bool:
+        """Record a notification that goes once per job. False if it was recorded already."""
         query = "INSERT OR IGNORE INTO told VALUES (?, ?)"
         return bool(self._db.execute(query, (number, occasion)).rowcount)
 
     def is_repeat(self, message: Message) -> bool:
+        """Whether this warns of a time limit, for a job that has had such a warning."""
         query = "SELECT 1 FROM told WHERE number = ? AND occasion = 'limit'"
         return message.occasion == "limit" and bool(
             self._db.execute(query, (message.number,)).fetchall()

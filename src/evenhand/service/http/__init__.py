@@ -1,1 +1,1 @@
-"""The routes, and what stands before them. A handler calls one command or one query."""
+"""The routes, and the checks before them. A handler calls one command or one query."""

@@ -25,7 +25,7 @@ class Connections:
     def __init__(self, limits: Callable[[], LimitsConfig]) -> None:
         self.limits = limits
         self.of_peer: defaultdict[object, dict[_Protocol, None]] = defaultdict(dict)
-        """By user id, by account from another machine, or over TCP by address. Oldest first."""
+        """Open connections, oldest first, by user id, remote account or TCP address."""
 
     def protocol(self, **arguments: Any) -> H11Protocol:
         return _Protocol(self, **arguments)
@@ -59,7 +59,7 @@ class _Protocol(H11Protocol):
         own[self] = None
         self._check_later()
         if len(own) > self._connections.most_per_peer():
-            # One that waits for an answer is cut off only if none is stalled, and asks again.
+            # Prefer an idle or stalled one. A client that loses its answer has to ask again.
             others = [each for each in own if each is not self]
             victim = next((each for each in others if each._awaits_request()), others[0])
             del own[victim]
@@ -77,7 +77,7 @@ class _Protocol(H11Protocol):
         self.transport.abort() if self._is_taken_over else super().shutdown()
 
     def _should_upgrade(self) -> bool:
-        """A route decides that."""
+        """Never: a route switches protocols itself, with `_take_over`."""
         return False
 
     def _take_over(self) -> Streams:

@@ -1,4 +1,4 @@
-"""What stands before every route, and how a request is refused: with `{"error": message}`."""
+"""The middleware before every route, and refusals, which are `{"error": message}`."""
 
 import asyncio
 import json
@@ -66,7 +66,7 @@ def _http_refusal(error: HTTPException) -> Response:
 
 
 class _Gate:
-    """No route is open to a stranger, to a huge request, or to many large ones at once."""
+    """Identifies the caller, limits a body's size, and limits large bodies at once per account."""
 
     def __init__(self, app: ASGIApp, identify: Callable[[Scope], Caller]) -> None:
         self._app = app

@@ -47,7 +47,7 @@ def _name(uid: int) -> str:
 
 @lru_cache(4096)
 def _remembered_name(uid: int, period: float) -> str:
-    """Asking may mean a trip to a directory server, on the loop."""
+    """An account's name, cached for a `period`, since a look-up may block on a directory server."""
     return account_name(uid)
 
 

@@ -40,7 +40,7 @@ class HttpServer(uvicorn.Server):
         )
 
     def accept(self, account: str, connection: socket.socket) -> None:
-        """A connection that comes from another machine, through the back end."""
+        """Serve a connection that the back end has relayed from another machine."""
         if not self.config.loaded:
             self.config.load()
         kind: Any = self.config.http_protocol_class
@@ -54,7 +54,7 @@ class HttpServer(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """There may be two of these, so signals are handled by what runs them."""
+        """Leave signals to the caller, which may run two servers."""
         yield
 
 

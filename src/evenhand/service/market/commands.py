@@ -78,7 +78,7 @@ class MarketCommands:
     async def preview_boost(
         self, request: api.BoostRequest, job: str | None, caller: Caller
     ) -> api.BoostPreview:
-        """Nothing is paid. The line is played forward on copies, with the boost and without."""
+        """Forecast the queue with the boost and without it. Nothing is paid."""
         controller, user = self._controller, self._boost_payer(request, caller)
         listing = controller.store.listing
         engine = controller.scheduler.engine
@@ -195,7 +195,7 @@ class MarketCommands:
         return [each.entrant for each in self._market.positions(self._controller.now())]
 
     def _payer(self, caller: Caller, user: str | None, credits: int) -> str:
-        """Nothing is awaited between this check and the spending, so no request comes between."""
+        """The user who pays, if they can. Await nothing between this check and the spending."""
         _check_credits(credits)
         if self._controller.config.shared and user not in (None, caller.account):
             raise ForbiddenError("Nobody spends another's credits. Leave --user out.")

@@ -17,7 +17,7 @@ class Ledger:
         return balance + due, held
 
     def post(self, user: str, entry: Entry, config: MarketConfig | None) -> None:
-        """Regular grants are written just before the next entry, so that no timer is needed."""
+        """Write an entry, after any regular grant that is due, so that grants need no timer."""
         _, _, due = self._account(user, config, entry.time)
         self._db.execute(
             "INSERT INTO balances VALUES (?, 0, 0, ?) ON CONFLICT DO UPDATE SET"
@@ -48,6 +48,7 @@ class Ledger:
         )
 
     def _account(self, user: str, config: MarketConfig | None, now: float) -> tuple[int, int, int]:
+        """The stored balance, what is held, and the regular grants that are due."""
         row = self._db.execute("SELECT * FROM balances WHERE user = ?", (user,)).fetchone()
         balance, held = (row["balance"], row["held"]) if row else (0, 0)
         if not config:

@@ -7,10 +7,12 @@ from evenhand.service.scheduling.fleet import Fleet
 
 
 class MarketMachines:
+    """The market's part of each machine, and why any cannot be used."""
+
     def __init__(self, fleet: Fleet, config: Config) -> None:
         self.venues: dict[str, Venue] = {}
         self.cpus: dict[str, list[int]] = {}
-        """Machines that are declared on one computer get different CPUs of it."""
+        """Each machine's CPU numbers. Machines declared on one computer get different ones."""
         self.faults: dict[str, str] = {}
         taken: dict[str, int] = {}
         for name, part in config.market.machines.items() if config.market else ():

@@ -33,6 +33,8 @@ def step_of(stage: Stage) -> auction.Step:
 
 
 class Position(NamedTuple):
+    """An open pipeline, with its state in the auction."""
+
     pipeline: OpenPipeline
     task: TaskRef
     """Its first stage that has not ended."""
@@ -54,7 +56,7 @@ class Market(Extension):
         note: str,
         now: float,
     ) -> None:
-        """`entry` has the changes to the balance and to what is held."""
+        """Write to the ledger. `entry` is the kind, and the changes to balance and held credits."""
         about = None if job is None else str(job)
         self.ledger.post(user, Entry(now, *entry, about, note), config.market)
 
@@ -98,7 +100,7 @@ class Market(Extension):
         config = scheduler.config
         if not (config.market and config.market.machines and (positions := self.positions(now))):
             return
-        # One whose earlier stage has only just ended has its turn once the next is in line.
+        # A pipeline between two stages sits this round out, until its next stage is queued.
         positions = [each for each in positions if each.task.status.phase != "blocked"]
         self._trade(scheduler, positions, now)
         bids: dict[str, dict[str, int]] = {}
@@ -119,7 +121,7 @@ class Market(Extension):
         return replace(launch, command=self.pipelines.stage(task.key).command, market_cpus=cpus)
 
     def attempt_ended(self, scheduler: Scheduler, task: Task, exit: Exit, now: float) -> None:
-        """A stage that failed through no fault of its own gets its bid back."""
+        """Refund the bid of a stage that could not start or was lost."""
         if task.job.placer != PLACER or exit.reason not in ("start", "lost"):
             return
         pipeline, machine = self.pipelines.find(task.id.number), task.machines[0]
@@ -154,7 +156,7 @@ class Market(Extension):
         return f"It waits for {machine}. {cause}"
 
     def _trade(self, scheduler: Scheduler, positions: list[Position], now: float) -> None:
-        """Afterwards each entrant says whether it runs, and its bid is paid."""
+        """Run the auction and charge the bids. Each entrant then says whether it runs."""
         machines = MarketMachines(scheduler.fleet, scheduler.config)
         entrants = [position.entrant for position in positions]
         auction.admit(entrants, self._free_memory(scheduler.fleet, machines))
@@ -177,7 +179,7 @@ class Market(Extension):
             )
 
     def _free_memory(self, fleet: Fleet, machines: MarketMachines) -> dict[str, float]:
-        """Jobs from before the market was configured may still be in its part of a machine."""
+        """The market's free memory by machine. Ordinary jobs from before it began may hold some."""
         closed = {*machines.faults, *self._store.machines.drained()}
         own = {name: venue.memory for name, venue in machines.venues.items() if name not in closed}
         whole = {name: fleet.reports[name].machine.capacity.get(MEMORY, 0) for name in own}

@@ -101,7 +101,7 @@ def read_accounts(
 def _hours(
     gpu: float, measured: float, idle: float, cpu: float, memory: float
 ) -> tuple[float, float, float | None, float, float]:
-    """From seconds. Where nothing was measured, the idle time is unknown, and not zero."""
+    """Convert seconds to hours. Where nothing was measured, the idle time is None, not zero."""
     idle_hours = idle / _HOUR if measured else None
     return gpu / _HOUR, measured / _HOUR, idle_hours, cpu / _HOUR, memory / _GIB / _HOUR
 
@@ -130,7 +130,7 @@ def _total(rows: Sequence[AccountRow], jobs: int, attempts: int) -> AccountRow:
 def other_resources(
     db: sqlite3.Connection, scope: Scope, in_bytes: Collection[str]
 ) -> dict[str, tuple[str, int]]:
-    """Those besides GPUs, CPUs and memory that were held, with their labels and units."""
+    """The held resources besides GPUs, CPUs and memory, with their labels and units."""
     query = f"""SELECT DISTINCT other.key FROM holdings, json_each(others) AS other
         WHERE others NOTNULL AND {_WANTED} ORDER BY 1"""
     return {name: _other(name, in_bytes) for (name,) in db.execute(query, scope._asdict())}
@@ -144,7 +144,7 @@ def attempts_heading(others: dict[str, tuple[str, int]]) -> str:
 def read_attempts(
     scope: Scope, others: dict[str, tuple[str, int]], after: HoldingKey, db: sqlite3.Connection
 ) -> tuple[str, HoldingKey | None]:
-    """Some lines of CSV, and where to go on, if anywhere."""
+    """The next lines of the CSV, and the key to continue after, or None at the end."""
     own_use = "FROM gpu_use WHERE (key, attempt, node) = (runs.key, runs.attempt, runs.node)"
     found = db.execute(
         f"""SELECT key, holdings.attempt, node, holdings.started, holdings.number,

@@ -32,7 +32,7 @@ class ClusterQueries:
         return api.Shares(engine.policy.name, engine.capacity(), users, teams)
 
     def share_of_each_user(self) -> dict[str, float]:
-        """A user's parts in several teams are added up."""
+        """Each user's share, summed over their teams."""
         totals: defaultdict[str, float] = defaultdict(float)
         for each in self.shares().users:
             totals[each.user] += each.share
@@ -47,7 +47,7 @@ class ClusterQueries:
         )
 
     def machines_with(self, tasks: Iterable[Task]) -> api.Machines:
-        """`tasks` are those that run."""
+        """Each machine's status, given the running tasks."""
         held: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         running = Counter[str]()
         for task in tasks:
@@ -85,7 +85,7 @@ class ClusterQueries:
         return api.Machines(statuses)
 
     def _groups(self) -> dict[str, defaultdict[str, list[str]]]:
-        """Of each kind, those that each machine is in."""
+        """The names of each machine's partitions, windows and features."""
         rules, config = RuleQueries(self._controller, self._readers), self._controller.config
         lists = {
             "partitions": {name: each.machines for name, each in config.partitions.items()},

@@ -12,20 +12,23 @@ from evenhand.service.scheduling.controller import Controller
 
 
 class Reuse(NamedTuple):
+    """When a forecast is served again, instead of being made anew."""
+
     quick: float
-    """One that takes fewer seconds is made anew each time."""
+    """One that took fewer seconds than this is never reused."""
     factor: float
-    """A slower one is used for this many times as long as it took."""
+    """A slower one is reused for this many times as long as it took."""
     oldest: float
+    """The most seconds for which any is reused."""
 
 
 ON_REQUEST = Reuse(0.05, 10, 60)
-# Pages ask by themselves, all day.
+# Open dashboard pages poll all day, so they reuse a forecast for longer.
 FOR_OPEN_PAGES = Reuse(0.01, 100, 300)
 
 
 class Forecasts:
-    """One is made only when it is asked for, and all who ask meanwhile share it."""
+    """Makes a forecast of the queue on demand. All who ask meanwhile share it."""
 
     def __init__(self, controller: Controller, reuse: Reuse = ON_REQUEST) -> None:
         self._controller, self._reuse = controller, reuse
@@ -39,7 +42,7 @@ class Forecasts:
         return await asyncio.shield(self._refresh())
 
     async def latest(self) -> Line:
-        """It does not wait for a slow one while it has the last."""
+        """Like `line`, but it returns the last forecast rather than wait for a slow new one."""
         line = self._last
         if not (line and self._is_slow() and self._age(line) < self._reuse.oldest):
             return await self.line()
@@ -48,7 +51,7 @@ class Forecasts:
         return line
 
     async def of(self, tasks: Sequence[Task]) -> dict[int, Forecast]:
-        """For those in line."""
+        """The forecasts of those tasks that are queued, by key."""
         engine = self._controller.scheduler.engine
         if not (in_line := [task for task in tasks if engine.is_waiting(task.key)]):
             return {}

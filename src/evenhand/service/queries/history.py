@@ -57,7 +57,7 @@ class HistoryQueries:
         return Accounts(period, names, scope.account, scope.user, rows, total)
 
     def export_attempts(self, caller: Caller, when: When) -> AsyncIterator[str]:
-        """A bad period is refused here, before the reply begins."""
+        """The CSV of attempts. A bad period is refused here, before the reply begins."""
         _, scope = self._scope(caller, when, MOST_SECONDS, None)
         read, in_bytes = self._readers.run, self._controller.fleet.in_bytes
 
@@ -84,7 +84,7 @@ class HistoryQueries:
         return period, sums.Scope(period.since, until, account, user and storable(user))
 
     async def export(self, caller: Caller, last: float) -> AsyncIterator[str]:
-        """Each finished task's last attempt. It counts as submitted when it entered the line."""
+        """A jobs.csv of each finished task's last attempt. `submit` is when it was queued."""
         now, in_bytes = self._controller.now(), self._controller.fleet.in_bytes
         resources = await self._readers.run(caller.account, _resources_used)
         # Only where some job has one, so that other servers' files stay as they were.

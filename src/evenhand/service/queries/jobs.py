@@ -23,7 +23,6 @@ from evenhand.service.store.runs import Runs
 from evenhand.service.store.steps import Steps
 
 _Result = TypeVar("_Result")
-# Of long commands, in one reply.
 _MOST_COMMAND_CHARACTERS = 1 << 20
 _MOST_ARRAY_TRANSITIONS = 1000
 MOST_DEPENDENCIES, MOST_STEPS = 100, 1000
@@ -128,6 +127,7 @@ class JobQueries:
 
 
 def flag_unreachable(job: api.Job, fleet: Fleet) -> api.Job:
+    """The job, with the reason `out_of_touch` if it runs on a machine that is down."""
     if job.state != "running" or not (away := fleet.unreachable(job.machines)):
         return job
     then = " It is ended when that answers." * bool(job.reason)
@@ -146,7 +146,10 @@ def groups_of(listing: Listing, number: int) -> list[api.TaskGroup]:
 def _shown(
     listing: Listing, tasks: Sequence[Task], caller: Caller, *, has_next_page: bool = False
 ) -> list[api.Job]:
-    """Too many long commands end the page if they are the caller's own, and are cut otherwise."""
+    """The tasks as the caller sees them, with whole commands up to a budget.
+
+    Past that, the page ends at the caller's own next long command, and other long ones stay cut.
+    """
     jobs, letters = [], 0
     for task in tasks:
         job = caller.view(task.public())
@@ -174,7 +177,7 @@ def _attempts(runs: list[Run]) -> list[api.Attempt]:
 
 
 def _transitions(entries: list[JournalEntry], *, with_notes: bool) -> list[api.Transition]:
-    """One request that took several entries is told as one."""
+    """Journal entries as transitions. Those that one request wrote are merged."""
     told: list[api.Transition] = []
     for before, entry in zip([None, *entries], entries, strict=False):
         status = entry.status

@@ -62,7 +62,7 @@ class LogQueries:
         return Piece(data, status, attempt)
 
     async def tail(self, id: str, caller: Caller, most: int) -> dict[Stream, bytes]:
-        """The end of each stream that has any, on the first machine. Nothing of another's job."""
+        """The end of each non-empty stream on the first machine, if the caller may read it."""
         store = self._controller.store
         task = store.listing.one(id)
         runs = store.runs.of(task.key, task.attempt)

@@ -51,7 +51,7 @@ def _month(text: str, now: float) -> tuple[float, float]:
 
 
 def _moment(text: str, *, is_end: bool) -> float:
-    """An end with no time of day takes in the whole of its day."""
+    """An ISO date or time, in seconds. As an end, a bare date includes the whole day."""
     plain = text.strip().upper()
     try:
         moment = datetime.fromisoformat(plain)

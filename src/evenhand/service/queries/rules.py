@@ -73,7 +73,7 @@ class RuleQueries:
 
 
 def config_warnings(config: Config, cluster: Cluster) -> Iterator[str]:
-    """None is an error: an account may be made later, and a machine may join."""
+    """Likely mistakes. None is an error: an account may be made later, and a machine may join."""
     named = config.accounts_named()
     patterns = {(key, name) for key, names in named.items() for name in names if {*name} & {*"*?["}}
     for key, name in sorted(patterns):

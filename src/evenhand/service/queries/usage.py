@@ -25,7 +25,7 @@ def read_usage(
     *,
     only_latest: bool = False,
 ) -> Usage:
-    """The groups that held CPUs longest come first."""
+    """Finished jobs, grouped by user, name and request. The most CPU time held comes first."""
     among = _LATEST_RUNS if only_latest else "1"
     groups = db.execute(
         f"""SELECT user, name, count(*), count(cause = 'oom' OR NULL),
@@ -54,7 +54,7 @@ def read_usage(
 
 
 def suggest_size(asked: Size, used: Size, *, out_of_memory: bool, out_of_time: bool) -> Size:
-    """A job that hit a limit shows only that it needs more, so that limit is doubled."""
+    """The size to ask for next time: the use plus a margin, or twice a limit that was hit."""
     cpu = asked.cpu
     if cpu and used.cpu is not None:
         cpu = min(cpu, max(1, math.ceil(used.cpu - 0.05)))

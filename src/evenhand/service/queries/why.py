@@ -60,7 +60,7 @@ class WhyQueries:
         return WhyReply(replace(job, detail=detail, forecast=explanation.forecast), explanation)
 
     def _obstacle(self, task: Task) -> str | None:
-        """What keeps a waiting task out of the line."""
+        """Why a waiting task is not up for scheduling at all, if it is not."""
         controller, store = self._controller, self._controller.store
         for extension in controller.extensions:
             if obstacle := extension.obstacle(task, controller.fleet, controller.config):

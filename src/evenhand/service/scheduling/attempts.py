@@ -74,7 +74,7 @@ class Attempts:
         by: str | None = None,
         why: str | None = None,
     ) -> None:
-        """The task stays running until its processes are gone."""
+        """Ask a running task to stop. It stays running until its processes are gone."""
         task = self._store.listing.by_key(key)
         if transitions.allows(task.status, event):
             note = None if by else f"It {why or _STOP_NOTES[event]}."
@@ -89,7 +89,7 @@ class Attempts:
     def order_run(
         self, task: Task, run: Run, by: str | None = None, why: str | None = None
     ) -> None:
-        """Order the run to be what the store says that it should be."""
+        """Order the back end to start or stop the run, as the task's status requires."""
         scheduler, asked = self._scheduler, task.status.asked
         if asked and task.status.is_being_stopped:
             note = (why or _STOP_NOTES[asked]) + (f" by {by}" if by else "")
@@ -187,7 +187,7 @@ class Attempts:
 
 
 def verdict_on(task: Task, exits: Sequence[Exit], most_requeues: int) -> tuple[Verdict, Exit]:
-    """A gang takes the exit of the member that failed first by itself."""
+    """What becomes of the task, and the exit to record: in a gang, the first real failure's."""
     if task.job.first_node_only and not task.status.asked:
         # The machines that only held steps were stopped because the command had ended.
         exits = [

@@ -1,4 +1,4 @@
-"""The time, as the controller gets it from outside and as it hands it to the engine."""
+"""The clock that the controller is given, and the steady time that it gives the engine."""
 
 import asyncio
 import time
@@ -58,7 +58,7 @@ class SteadyTime:
         self.lead = 0.0
 
     def now(self) -> float:
-        """No two readings are the same."""
+        """The present time, which is later than every earlier reading."""
         wall, tick = self._clock.wall(), self._clock.monotonic()
         self._last = max(wall, self._last + max(_SLOWED_PACE * (tick - self._read_at), 1e-6))
         before, self.lead, self._read_at = self.lead, self._last - wall, tick

@@ -24,7 +24,7 @@ from evenhand.service.store.database import StorageError, is_lack_of_space
 
 _Result = TypeVar("_Result")
 Change = Callable[[Scheduler, float], _Result]
-"""It may be called again after a failure, so it must read all that it acts on."""
+"""The work of a step. It may be called again after a failure, so it must read all it acts on."""
 
 _RETRY_SECONDS = 2.0
 _BURST_SECONDS = 0.01
@@ -32,7 +32,7 @@ _BETWEEN_SLICES_SECONDS = 0.002
 
 
 class Controller:
-    """Runs on one event loop. The store is the truth, and the scheduler is rebuilt from it."""
+    """Runs steps on one event loop. After a failure, it rebuilds the scheduler from the store."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Controller:
         self._wakeup: tuple[float, Timer] | None = None
         self._watchers: defaultdict[int | str, set[asyncio.Event]] = defaultdict(set)
         self._pending_reports: list[Change[None]] = [_save_machines]
-        """What has been reported. It is kept until a step has stored it."""
+        """What back ends have reported, kept until a step has stored it."""
         self.failure: str | None = None
         """Why the last step was not stored."""
         self._retry_at = 0.0
@@ -72,9 +72,9 @@ class Controller:
     # Steps
 
     def step(self, change: Change[_Result], *, with_backlog: bool = False) -> _Result:
-        """One instant: the change and the decisions that follow are stored together, or not at all.
+        """Apply a change and run a scheduling cycle, at one instant and in one transaction.
 
-        Refuse a request before the step, since a failure within it costs a new engine.
+        Refuse a bad request before the step, since an exception within it rebuilds the engine.
         """
         database = self.store.database
         while not (failure := database.fault()):
@@ -124,14 +124,14 @@ class Controller:
         self.scheduler, self._is_stale = Scheduler(*parts, self.now()), False
 
     def reconfigure(self, fleet: Fleet, config: Config) -> None:
-        """Changes nothing if the two do not go together."""
+        """Apply new machines or rules. If they conflict, it raises and changes nothing."""
         self.scheduler.reconfigure(fleet, config, self.now())
         self._wake_in(0)
 
     def report(self, *events: Change[None]) -> None:
-        """Reports that come together share a step, and so one write to the disk."""
+        """Queue events for the next step. Those that come together share one write to the disk."""
         self._pending_reports += events
-        # With no task waiting for the room, they may go with the next of a burst of requests.
+        # If no task waits for the freed room, they can share the next request's step.
         is_urgent = self.scheduler.engine.count_waiting() > 0
         self._wake_in(0 if is_urgent else _BURST_SECONDS - (self.now() - self._last_step))
 
@@ -171,6 +171,7 @@ class Controller:
         self.give_up(machine, detail, only_leased=self.backend.fences_runs)
 
     def give_up(self, machine: str, detail: str, *, only_leased: bool = False) -> None:
+        """Record the machine's runs as lost."""
         runs = self.leased_runs(machine) if only_leased else self.store.runs.open(machine)
         now = self.clock.wall()
         self.exited(
@@ -178,6 +179,7 @@ class Controller:
         )
 
     def leased_runs(self, machine: str) -> list[Run]:
+        """The machine's runs that the back end ends by itself if it loses contact."""
         runs = self.store.runs.open(machine) if self.backend.fences_runs else []
         return [run for run in runs if self.store.listing.by_key(run.key).may_run_elsewhere]
 
@@ -187,14 +189,14 @@ class Controller:
                 self.backend.stop(machine, name, note="was given up while its machine was away")
 
     def _record_exit(self, exit: Exit, scheduler: Scheduler, now: float) -> None:
-        # The engine has charged it for all the time that no server ran.
+        # If it ended while no server ran, the engine has overcharged it, so rebuild that.
         self._is_stale |= exit.ended < self._began and bool(self.store.runs.named(exit.run))
         scheduler.attempts.exited(exit, now)
 
     # Waiting
 
     async def until(self, condition: Callable[[], bool], topic: int | str, timeout: float) -> bool:
-        """The condition is looked at when the tasks of a job, or of an account, have changed."""
+        """Wait for a condition, which is checked when tasks of that job or account change."""
         changed = asyncio.Event()
         self._watchers[topic].add(changed)
         try:
@@ -210,7 +212,7 @@ class Controller:
         return condition()
 
     async def followed_up(self, number: int) -> None:
-        """Wait until the job's tasks have gone as far as they can, or nothing can be stored."""
+        """Wait until no follow-up work is left for the job, or nothing can be stored."""
         while self.scheduler.follow_up.is_pending(number) and not (self.failure or self._closing):
             await self.clock.pause()
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Extension:
-    """Each method does nothing unless it is overridden. One with a scheduler runs inside a step."""
+    """The scheduler's hooks, which do nothing by default. Those given a scheduler run in a step."""
 
     def check(self, config: Config, now: float) -> None:
         """Raise `InputError` for a configuration that it cannot work with."""
@@ -30,7 +30,7 @@ class Extension:
         return []
 
     def restore(self, engine: Engine, now: float) -> None:
-        """Tell a new engine what it has stored."""
+        """Load its stored state into a new engine."""
 
     def machines_changed(self, engine: Engine, fleet: Fleet, now: float) -> None:
         """The machines have changed, or been drained or resumed."""
@@ -42,25 +42,25 @@ class Extension:
         """Raise `InputError` for a change that it cannot carry out."""
 
     def decide(self, scheduler: "Scheduler", decisions: Sequence[Decision], now: float) -> None:
-        """After the engine's cycle, whose starts and evictions have been carried out."""
+        """Called after the engine's cycle, once its starts and evictions are applied."""
 
     def adapt_launch(self, scheduler: "Scheduler", task: Task, launch: Launch) -> Launch:
         return launch
 
     def repeat_orders(self, scheduler: "Scheduler", run: Run) -> None:
-        """Those for this run may have been lost."""
+        """Give its orders for this run again, since the back end may have lost them."""
 
     def attempt_started(self, scheduler: "Scheduler", task: Task, now: float) -> None: ...
 
     def running_task_edited(self, scheduler: "Scheduler", task: Task) -> None: ...
 
     def attempt_ended(self, scheduler: "Scheduler", task: Task, exit: Exit, now: float) -> None:
-        """Before the task's status changes."""
+        """Called before the task's status changes."""
 
     def tasks_ended(
         self, scheduler: "Scheduler", tasks: Sequence[TaskRef], succeeded: bool, now: float
     ) -> None:
-        """They are of one job."""
+        """Called when tasks of one job have ended."""
 
     def obstacle(self, task: Task, fleet: Fleet, config: Config) -> str | None:
         """Why a task that it places still waits."""

@@ -13,7 +13,7 @@ from evenhand.model.outsiders import Outsider
 
 @dataclass(frozen=True)
 class Fleet:
-    """A machine that is no longer reported stays, as down, so that jobs for it keep waiting."""
+    """All known machines. One that is no longer reported stays, as down, so its jobs wait."""
 
     reports: Mapping[str, MachineReport]
     in_bytes: frozenset[str]
@@ -53,7 +53,7 @@ class Fleet:
         return [f"{name}: {text}" for name, each in self.reports.items() for text in each.warnings]
 
     def cluster_without(self, parts: Iterable[Mapping[str, Outsider]]) -> Cluster:
-        """What is left for the queue."""
+        """The cluster that is left for the queue, once the extensions' parts are taken out."""
         machines = {machine.name: machine for machine in self.cluster.machines}
         for name, part in (each for found in parts for each in found.items()):
             if machine := machines.get(name):
@@ -64,6 +64,7 @@ class Fleet:
         return replace(self.cluster, machines=tuple(machines.values()))
 
     def sync(self, engine: Engine, drained: Mapping[str, str], now: float) -> None:
+        """Tell the engine which machines are up, and what outsiders use on each."""
         for name, report in self.reports.items():
             engine.set_machine_up(name, not (report.fault or name in drained), now)
             amounts: dict[str, float] = {}

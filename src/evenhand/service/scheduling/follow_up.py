@@ -1,7 +1,6 @@
-"""What a change leads to for other tasks: arrays are written and let into the line, and
-dependencies are met or broken.
+"""The work that follows a change: writing and queueing arrays, and settling dependencies.
 
-There may be any amount of this, so a step does only a slice. All of it can be found again from the
+There may be any amount of it, so a step does only a slice. All of it can be found again from the
 store, so a crash between slices loses nothing.
 """
 
@@ -24,11 +23,11 @@ JOB_COST = 20
 """A job of its own costs as much as this many tasks of an array."""
 
 Work = int | JobId
-"""A job whose tasks may be able to move on, or something that other jobs wait for."""
+"""A job's number, to advance its tasks; or an id, to review the dependencies on it."""
 
 
 class FollowUp:
-    """What a step causes comes before what earlier ones left over."""
+    """The queue of that work. What the present step caused goes before the backlog."""
 
     def __init__(self, scheduler: "Scheduler", store: Store) -> None:
         self._scheduler = scheduler
@@ -75,7 +74,7 @@ class FollowUp:
         self._fresh.clear()
 
     def write_tasks(self, number: int, new: int, most: int, now: float) -> int:
-        """The next of the job's tasks, of which `new` are still to be written."""
+        """Store up to `most` of the job's `new` unwritten tasks, and return how many."""
         submission = self._store.jobs.submission(number)
         if number not in self._positions:
             array = submission.array
@@ -87,7 +86,7 @@ class FollowUp:
         return len(written)
 
     def _advance(self, number: int, now: float) -> tuple[int, bool]:
-        """Returns the cost, and whether nothing is left to do."""
+        """Write, queue, block or cancel a slice of a job's tasks. Returns (cost, is_done)."""
         store, cost = self._store, JOB_COST
         if (tally := store.jobs.tally(number)) and tally.new:
             cost += self.write_tasks(number, tally.new, SLICE, now)
@@ -114,6 +113,7 @@ class FollowUp:
         return cost + max(count, 0), count < SLICE
 
     def _is_early(self, job: JobRecord, now: float) -> bool:
+        """Whether the job's time to begin is still to come. If so, a wake-up is set for it."""
         if job.begin_at is None:
             return False
         if job.begin_at <= now:
@@ -124,6 +124,7 @@ class FollowUp:
         return job.begin_at > now
 
     def _review(self, id: JobId) -> tuple[int, bool]:
+        """Meet or break a slice of the dependencies on `id`. Returns (cost, is_done)."""
         listing, dependencies = self._store.listing, self._store.dependencies
         is_over, has_failed = not listing.is_unfinished(id), listing.has_failed(id)
         if not (is_over or has_failed):

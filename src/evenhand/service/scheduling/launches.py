@@ -16,7 +16,7 @@ _NEVER_INHERITED = (
     *("EVENHAND_JOB_", "EVENHAND_ARRAY_", "EVENHAND_STEP_", "SLURM_ARRAY_"),
     *("EVENHAND_TOKEN", "RAY_AUTH_TOKEN"),
 )
-# What a job has from being one. Outside a job, these are the submitter's own settings.
+# Dropped when a job submits another. Outside a job, these are the submitter's own settings.
 _SET_BY_PARENT_JOB = re.compile(
     r"(SLURMD?|PET|TORCHELASTIC|MASTER)_.*|CUDA_VISIBLE_DEVICES|NNODES|NPROC_PER_NODE"
     r"|(LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE)"
@@ -24,7 +24,7 @@ _SET_BY_PARENT_JOB = re.compile(
 
 
 def launch_of(task: Task, run: Run, submission: Submission, master: str, config: Config) -> Launch:
-    """`master` is the address of the task's first machine."""
+    """The order that starts a run. `master` is the address of the task's first machine."""
     job, warning, hooks = task.job, submission.signal, config.hooks
     environment = _inherited(submission) | _own_variables(task)
     if run.port and not submission.as_slurm:

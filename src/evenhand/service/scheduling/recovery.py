@@ -37,7 +37,7 @@ def demand_of(engine: Engine, job: JobRecord | Submission) -> Demand:
 
 
 def time_held(time_limit: float | None, kill_after: float | None) -> float | None:
-    """Promises allow for the usual time to end a job. A longer one counts as part of its limit."""
+    """The time limit that the engine plans with: it adds any `kill_after` beyond the usual."""
     return time_limit and time_limit + max((kill_after or 0) - GRACE_SECONDS, 0)
 
 
@@ -53,7 +53,7 @@ def remember_past_use(engine: Engine, store: Store, now: float) -> None:
 
 
 def report_tasks(engine: Engine, store: Store, fleet: Fleet, now: float) -> dict[int, str]:
-    """Returns the queued tasks that the engine cannot take, and why."""
+    """Load queued and running tasks into the engine. Returns the refused keys, with causes."""
 
     @cache
     def demand(*request: Any) -> Demand:
@@ -79,12 +79,13 @@ def report_tasks(engine: Engine, store: Store, fleet: Fleet, now: float) -> dict
 
 
 def _known(engine: Engine, amounts: Mapping[str, float]) -> Amounts:
+    """The amounts in the engine's units, without resources that the cluster no longer has."""
     return engine.resources.to_units({n: amounts.get(n, 0.0) for n in engine.resources.names})
 
 
 def _adopt(engine: Engine, fleet: Fleet, task: Task, now: float) -> None:
     job = task.job
-    # A computer's machines may have been declared anew. What runs is on it all the same.
+    # Its machine may have been renamed in machines.csv. It still runs on this computer.
     names = (name if name in fleet.reports else next(iter(fleet.reports)) for name in task.machines)
     places = dict(zip(names, map(tuple, task.devices or [[]] * job.nodes), strict=True))
     amounts, limit = _known(engine, job.resources), time_held(job.time_limit, job.kill_after)

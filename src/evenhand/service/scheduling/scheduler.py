@@ -32,9 +32,10 @@ _EVICTED = {
 
 
 class Scheduler:
-    """Use it inside a transaction, and give its orders only after the commit.
+    """Keeps the store and the engine in step, and collects orders for the back end.
 
-    All that it holds comes from the store, so a new one takes its place after a failure.
+    Use it inside a transaction, and give its orders only after the commit. All that it holds comes
+    from the store, so a new one takes its place after a failure.
     """
 
     def __init__(
@@ -62,7 +63,7 @@ class Scheduler:
     # Machines and rules
 
     def reconfigure(self, fleet: Fleet, config: Config, now: float) -> None:
-        """Changes nothing if the two do not go together."""
+        """Apply new machines or rules. If they conflict, it raises and changes nothing."""
         rules = self._with_windows(config, now)
         cluster = self._checked_cluster(fleet, rules, now)
         has_new_rules = rules.rules() != self.engine.config.rules()
@@ -92,7 +93,7 @@ class Scheduler:
         self.reconfigure(self.fleet, self.config, now)
 
     def _with_windows(self, config: Config, now: float) -> Config:
-        """To the engine, those that admins have added are rules like those of the file."""
+        """The configuration, plus the windows that admins have added by command."""
         added = self.store.machines.windows(now)
         return config.model_copy(update={"windows": added | config.windows}) if added else config
 
@@ -131,7 +132,7 @@ class Scheduler:
         now: float,
         placer: str | None = None,
     ) -> int:
-        """`size` is how many tasks the job has, and how many may run at once."""
+        """Store a job and return its number. `size` is its task count, and its limit at once."""
         number = self.store.jobs.add(submission, account, size, placer, now)
         # A job is known by its tasks, so some are written at once. A placer needs them all.
         self.follow_up.write_tasks(number, size[0], size[0] if placer else JOB_COST, now)
@@ -153,7 +154,7 @@ class Scheduler:
             self.refused |= dict.fromkeys((task.key for task in tasks), str(error))
 
     def edit(self, tasks: Sequence[TaskRef], edited: str, now: float, by: str, note: str) -> None:
-        """They are of one job, and are to have these columns in place of its own."""
+        """Give tasks of one job the columns `edited`, in place of the job's own."""
         self.store.tasks.note("update", tasks, now, by, note, edited=edited)
         job = self.store.listing.job(tasks[0].id.number, edited)
         for task in tasks:
@@ -190,7 +191,7 @@ class Scheduler:
         self.ended(waiting, now, succeeded=False)
 
     def abandon(self, tasks: Sequence[TaskRef], why: str, now: float) -> None:
-        """Cancel waiting tasks, since what had to come first has failed."""
+        """Cancel waiting tasks whose dependency is broken."""
         self.store.tasks.apply("cancel", tasks, now, note=why, cause="dependency", detail=why)
         self.ended(tasks, now, succeeded=False)
 
@@ -203,7 +204,7 @@ class Scheduler:
         self._drop_from_engine(tasks, now)
 
     def ended(self, tasks: Sequence[TaskRef], now: float, *, succeeded: bool) -> None:
-        """Call once the store has them as ended."""
+        """Tell the engine, dependent jobs and extensions of tasks that are stored as ended."""
         self._drop_from_engine(tasks, now)
         for number, group in groupby(sorted(tasks), lambda task: task.id.number):
             own = list(group)
@@ -222,7 +223,7 @@ class Scheduler:
     # The end of a step
 
     def repeat_orders(self, machine: str | None) -> None:
-        """They are made at the end of the step, or one could be stale by the commit."""
+        """Repeat a machine's orders, or all. They are made last in the step, so none is stale."""
         self._to_repeat.add(machine)
 
     def finish_step(self, now: float, *, may_start: bool, with_backlog: bool) -> None:
@@ -259,7 +260,7 @@ class Scheduler:
 
 @contextmanager
 def _gc_paused() -> Iterator[None]:
-    """Building a long queue makes no garbage, and looking for some would double its time."""
+    """Pause the garbage collector, which would double the time to build a long queue."""
     gc.disable()
     try:
         yield

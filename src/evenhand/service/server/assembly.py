@@ -38,12 +38,12 @@ from evenhand.service.server.options import Options
 from evenhand.service.store import Store
 from evenhand.service.store.readers import Readers
 
-# Each call of the loop's to SQLite lets a reader's thread in for this long.
+# The loop releases the GIL on each call to SQLite, and a reader's thread may keep it this long.
 _THREAD_TURN_SECONDS = 0.0002
 
 
 def run_server(home: Home, options: Options, accepted: Callable[[], None]) -> None:
-    """`accepted` is called once the options have proved good."""
+    """Serve until stopped. `accepted` is called once the options have proved good."""
     config = settings.read_config(options.config)
     declared = settings.read_declared(options.cluster) if options.cluster else Cluster(())
     if config.shared:
@@ -124,7 +124,7 @@ def _on_ray(
 
 
 def _exec_new_server(home: Home) -> None:
-    """Under the same process id. To the store, the jobs and the clients, this is like a kill."""
+    """Replace this process with a new server. To jobs and clients, it is like a restart."""
     sys.stderr.flush()
     for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""A controller with its extensions and its upkeep: all of a server but its routes."""
+"""A controller with its extensions and its housekeeping: all of a server but its routes."""
 
 import asyncio
 import sqlite3
@@ -64,7 +64,7 @@ class Core:
         return found
 
     async def run_housekeeping(self) -> None:
-        """What the server does by the clock."""
+        """The background work: pruning, sampling, notifications and health checks."""
         await asyncio.gather(
             self._tidy(),
             self._courier.run(),
@@ -73,7 +73,7 @@ class Core:
         )
 
     async def _publish_accounts(self) -> None:
-        """Those that the configuration names, and those that have had jobs since the start."""
+        """Tell the back end of the accounts in the configuration, and of those that have jobs."""
         controller, names, told = self.controller, set[str](), set[str]()
         while isinstance(controller.backend, Gateways) and controller.config.shared:
             names.update(*controller.config.accounts_named().values())
@@ -123,7 +123,7 @@ class Core:
             await controller.clock.pause()
 
     async def _check_database(self) -> None:
-        """It reads all of it, so the server does not wait for this in order to start."""
+        """Look for damage. That reads the whole file, so the server does not wait for it."""
         database = self.controller.store.database
         if damage := await self.readers.run(_SERVER, backups.damage_in):
             database.damage = describe_damage(database.path, damage)

@@ -1,4 +1,4 @@
-"""What `serve` was told. A server that a client starts is told the same."""
+"""The options of `serve`. They are saved, for a server that a client starts later."""
 
 import json
 from dataclasses import dataclass

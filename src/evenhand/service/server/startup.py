@@ -60,7 +60,7 @@ def _is_shared(options: Options) -> bool:
 
 
 def _detach(home: Home) -> None:
-    """Returns in a child, which has the lock. The parent exits once the child serves or fails."""
+    """Fork, and return in the child, with the lock. The parent exits once that serves or fails."""
     with writing(home.path):
         home.socket.unlink(missing_ok=True)
         log = open_private(home.server_log, os.O_WRONLY | os.O_APPEND)

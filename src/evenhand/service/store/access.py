@@ -12,7 +12,7 @@ _PRUNED_AT_ONCE = 1000
 
 
 class Tokens:
-    """Only a digest is stored. A secret of 256 random bits needs no salt."""
+    """Bearer tokens. Only a digest is stored: a secret of 256 random bits needs no salt."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -40,6 +40,8 @@ class Tokens:
 
 
 class Receipts:
+    """The replies to requests that had an idempotency key."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 

@@ -14,7 +14,7 @@ from evenhand.service.store.database import schema_of
 
 
 def copy_of(db: sqlite3.Connection) -> IO[bytes]:
-    """A file that has no name, open at its start."""
+    """A backup of the database, as an open temporary file that has no name."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "backup.db")
         try:
@@ -41,7 +41,7 @@ def damage_in(db: sqlite3.Connection) -> str | None:
 
 
 def restore(backup: Path, database: Path) -> Path | None:
-    """Call with the server's lock. Returns where the database that was there has gone."""
+    """Replace the database, and return where the old one went. Call with the server's lock."""
     draft = database.with_name("restoring.db")
     with reading(backup), backup.open("rb") as source, writing(draft):
         draft.touch(mode=0o600)

@@ -30,7 +30,7 @@ class StorageError(ServiceError):
 
 
 class Database:
-    """Stopping work must be recorded on a full disk too, so space is taken in advance.
+    """The connection for writing, and disk space taken in advance, to record exits on a full disk.
 
     The write-ahead log is allocated well past its usual length. A reserve file is given up in parts
     when that is not enough, as when a server starts on a disk that is already full.
@@ -59,7 +59,7 @@ class Database:
             yield
 
     def fault(self) -> str | None:
-        """Why nothing that is stored now would be there after a restart."""
+        """Why writes would not survive a restart, if they would not: a replaced file, or damage."""
         if self._files_in_place() != self._identity:
             return (
                 f"{self.path} was deleted or replaced under the server, which now changes nothing. "
@@ -68,13 +68,13 @@ class Database:
         return self.damage
 
     def describe(self, error: sqlite3.Error) -> str:
-        """Damage is remembered, so that nothing more is built on it."""
+        """The message for an error. Damage is also recorded, which stops all further writes."""
         if _is_damage(error):
             self.damage = describe_damage(self.path, error)
         return self.damage or f"The server cannot use its database: {error}."
 
     def has_room(self) -> bool:
-        """The last of the disk is kept for recording the work that was already accepted."""
+        """Whether there is space for new work. The rest is kept for jobs already accepted."""
         try:
             disk = shutil.disk_usage(self._folder)
         except FileNotFoundError:
@@ -87,7 +87,7 @@ class Database:
         return disk.free > least
 
     def give_up_reserve(self) -> bool:
-        """A part of it, since a runaway writer takes whatever is freed. False if none is left."""
+        """Free part of the reserve, since a runaway job takes all that is freed. False if empty."""
         with suppress(OSError):
             if size := self._reserve.stat().st_size:
                 part = self._part_of_disk(_RESERVE_BYTES) // _RESERVE_PARTS
@@ -149,7 +149,7 @@ def _is_damage(error: sqlite3.Error) -> bool:
 
 
 def storable(text: str) -> str:
-    """Bytes that are not UTF-8 can be run, but neither stored as text nor shown."""
+    """The text with bytes that are not UTF-8 escaped, so that SQLite can hold it."""
     return text.encode(errors="backslashreplace").decode()
 
 

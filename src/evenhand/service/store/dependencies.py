@@ -57,13 +57,13 @@ class Dependencies:
         return {JobId(on, position): need for on, position, need in rows}
 
     def broken(self, number: int) -> JobId | None:
-        """One that has ended otherwise than the job needed."""
+        """A job or task that this one waits for, and that has ended with the wrong outcome."""
         query = "SELECT on_number, on_position FROM dependencies WHERE number = ? AND is_broken = 1"
         row = self._db.execute(f"{query} LIMIT 1", (number,)).fetchone()
         return JobId(*row) if row else None
 
     def on(self, id: JobId, most: int, *, only_for_success: bool) -> list[Dependency]:
-        """Those that are not broken."""
+        """The unbroken dependencies of other jobs on this job or task."""
         rows = self._db.execute(
             "SELECT rowid, number, needs_success FROM dependencies WHERE on_number = ?"
             " AND on_position IS ? AND is_broken = 0 AND needs_success >= ? LIMIT ?",
@@ -72,7 +72,7 @@ class Dependencies:
         return [Dependency(*row) for row in rows]
 
     def awaited_in(self, number: int, first: int | None, last: int | None) -> list[JobId]:
-        """The job, and its tasks between those positions, as far as any job waits for them."""
+        """Of the job and its tasks between those positions, the ones that other jobs wait for."""
         awaited = "SELECT DISTINCT on_position FROM dependencies WHERE on_number = ?1"
         rows = self._db.execute(
             f"SELECT * FROM ({awaited} AND on_position IS NULL LIMIT 1)"

@@ -30,7 +30,7 @@ class UsageHistory:
         self._db = db
 
     def add(self, job: JobRecord, gpu_model: str, start: float, end: float) -> None:
-        """Spare work costs no share."""
+        """Record an attempt's use of one machine. A preemptible job counts as using nothing."""
         end = max(end, start + 1e-6)
         rows, weight = [], not job.is_spare
         for hour in range(int(start // _HOUR), int(end // _HOUR) + 1):
@@ -56,7 +56,7 @@ class UsageHistory:
         return map(PastUse._make, rows)
 
     def sample(self, shares: Mapping[str, float], now: float) -> None:
-        """A row with no user tells an idle minute from one in which the server was down."""
+        """Record the users' shares. A row with no user tells an idle server from a stopped one."""
         self._db.execute("DELETE FROM share_samples WHERE time < ?", (now - _SAMPLES_KEPT_SECONDS,))
         self._db.executemany(
             "INSERT OR REPLACE INTO share_samples VALUES (?, ?, ?)",

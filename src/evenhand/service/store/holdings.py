@@ -14,7 +14,7 @@ class Holdings:
         self._db = db
 
     def begin(self, run: Run, now: float) -> None:
-        """The request and the GPUs' model are copied, since both can change afterwards."""
+        """Open a holding. The request and the GPU model are copied, since both can change later."""
         self._db.execute(
             """INSERT OR REPLACE INTO holdings
             SELECT key, :attempt, :node, :now, NULL, number, account, user, team, :machine,
@@ -32,7 +32,7 @@ class Holdings:
         )
 
     def follow(self, run: Run, now: float) -> None:
-        """If the run is on another machine now, it holds that one from here on."""
+        """If the run has migrated, close its holding and open one on the new machine."""
         if self._db.execute(
             "UPDATE holdings SET ended = max(started, :now)"
             f" WHERE {_OF_RUN} AND ended IS NULL AND machine != :machine",
@@ -48,7 +48,7 @@ class Holdings:
         )
 
     def add_gpu_use(self, run: Run, use: GpuUse) -> None:
-        """It is split at each full hour, where months end in most time zones."""
+        """Record a measurement, split at each full hour, where months end in most time zones."""
         for hour in range(int(use.first // _HOUR), int(use.last // _HOUR) + 1):
             first, last = max(use.first, hour * _HOUR), min(use.last, (hour + 1) * _HOUR)
             if first < last:

@@ -29,6 +29,8 @@ _OPEN = """INSERT INTO open_jobs (number, whose, account, bytes, new)
 
 
 class Tally(NamedTuple):
+    """Numbers of unfinished tasks, by phase."""
+
     new: int
     blocked: int
     held: int
@@ -37,7 +39,7 @@ class Tally(NamedTuple):
 
 
 class Backlog(NamedTuple):
-    """Of each account's jobs that have not ended."""
+    """Each account's unfinished tasks, and the size of their stored submissions."""
 
     tasks: Counter[str]
     bytes: Counter[str]
@@ -68,7 +70,7 @@ class Jobs:
         placer: str | None,
         now: float,
     ) -> int:
-        """The job's number. `size` is how many tasks it has, and how many may run at once."""
+        """Store a job and return its number. `size` is its task count, and its limit at once."""
         backlog, (tasks, at_once) = self.backlog, size
         placement = placement_of(submission)
         command = [storable(word) for word in submission.command]
@@ -117,7 +119,11 @@ class Jobs:
         return int(number)
 
     def count_move(self, number: int, before: Phase, after: Phase, count: int, now: float) -> str:
-        """Returns the job's account. With its last task, what only an open job needs goes."""
+        """Move `count` tasks between phases in the job's tally, and return the job's account.
+
+        When the last task ends, the job's dependencies are deleted. So is its submission, unless a
+        task has failed and may be retried.
+        """
         backlog = self.backlog
         if before == "ended":
             self._reopen(number, count)
@@ -140,7 +146,7 @@ class Jobs:
         return str(account)
 
     def _reopen(self, number: int, count: int) -> None:
-        """Count so many of its tasks as new again."""
+        """Count `count` of the job's ended tasks as new again, for a retry."""
         query = "SELECT account FROM tasks WHERE number = ? LIMIT 1"
         (account,) = self._db.execute(query, (number,)).fetchone()
         query = "UPDATE submissions SET ended = NULL WHERE number = ? AND ended NOTNULL"
@@ -160,13 +166,13 @@ class Jobs:
         return bool(self._db.execute(query, (number,)).fetchall())
 
     def prune_submissions(self, before: float) -> bool:
-        """Drop some that were kept for a retry. Returns whether more may be left."""
+        """Drop some submissions that were kept for a retry. Returns whether more may be left."""
         old = f"SELECT number FROM submissions WHERE ended < ? LIMIT {_PRUNED_AT_ONCE}"
         query = f"DELETE FROM submissions WHERE number IN ({old})"
         return self._db.execute(query, (before,)).rowcount == _PRUNED_AT_ONCE
 
     def tally(self, number: int) -> Tally | None:
-        """None once the job has ended."""
+        """The job's unfinished tasks by phase, or None once it has ended."""
         query = "SELECT new, blocked, held, queued, running FROM open_jobs WHERE number = ?"
         row = self._db.execute(query, (number,)).fetchone()
         return Tally(*row) if row else None

@@ -12,7 +12,7 @@ _PRUNED_AT_ONCE = 1000
 
 
 class JournalEntry(NamedTuple):
-    """It stands for all of a job's tasks from the position `first` to `last`."""
+    """One transition of a job's tasks, from the position `first` to `last`."""
 
     time: float
     first: int | None
@@ -40,7 +40,7 @@ class Journal:
         return self._select("number = ?1 AND (?2 IS NULL OR ?2 BETWEEN first AND last)", *id)
 
     def of_array(self, number: int, most: int) -> list[JournalEntry]:
-        """What people did to it, and what befell it as a whole."""
+        """An array's entries that a person caused, or a broken dependency did."""
         where = "number = ? AND (by NOTNULL OR cause = 'dependency')"
         return self._select(where, number, most=most)
 

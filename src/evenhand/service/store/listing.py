@@ -1,4 +1,4 @@
-"""Finding tasks. Those methods whose cost a caller chooses are for a reader's connection."""
+"""Finding tasks. Methods whose cost depends on the request belong on a reader's connection."""
 
 import json
 import sqlite3
@@ -29,7 +29,7 @@ _WAITING: tuple[Phase, ...] = ("queued", "blocked", "held")
 
 
 class Found(NamedTuple):
-    """A task, as far as is needed to choose it for a change."""
+    """The columns of a task that are needed to select it for a change."""
 
     key: int
     number: int
@@ -61,7 +61,7 @@ class Listing:
         return JobId(*row[:2]) if is_task_number else id, row["account"]
 
     def resolve_range(self, text: str) -> tuple[JobId, str, frozenset[int] | None]:
-        """The same, but `7_[2-5,9]` gives the array with those positions."""
+        """Like `resolve`, but `7_[2-5,9]` gives the array and those positions."""
         number, _, positions = text.partition("_")
         if not positions or positions.strip().isdigit():
             return *self.resolve(text), None
@@ -82,7 +82,7 @@ class Listing:
         return task
 
     def representative(self, id: JobId) -> Task:
-        """For an array, the next task to start, or else one that runs, or else one that failed."""
+        """The task that stands for an array: the next to start, or a running or a failed one."""
         if id.position is not None:
             return self.first(id)
         for phase in (*_WAITING, "running"):
@@ -130,7 +130,7 @@ class Listing:
         )
 
     def run_times(self, most: int) -> list[sqlite3.Row]:
-        """Of the newest tasks that have run and ended, in order of ending."""
+        """The run times of the newest tasks that have ended, in order of ending."""
         return self._db.execute(
             "SELECT user, team, resources, nodes, ended - started"
             " FROM requests WHERE key IN ("
@@ -174,14 +174,14 @@ class Listing:
         return (found + sorted(waiting, key=lambda each: each[0].key))[:limit]
 
     def search(self, wanted: Search, account: str, limit: int) -> list[Task]:
-        """Without the waiting tasks that `unstarted_groups` gives."""
+        """A page of matching tasks, without those that `unstarted_groups` gives."""
         index, where, values = self._search_conditions(wanted, account)
         where += "" if wanted.apart else f" AND NOT ({_YET_TO_START})"
         clause = f"{index} {_JOIN} WHERE {where} AND key > ? ORDER BY key LIMIT ?"
         return self._tasks(clause, *values, wanted.cursor, limit)
 
     def unstarted_groups(self, wanted: Search, account: str) -> list[tuple[Task, list[int]]]:
-        """The first of each array's like tasks that have yet to start, and their positions."""
+        """Arrays' unstarted tasks, grouped by hold and edits: each group's first and positions."""
         index, where, values = self._search_conditions(replace(wanted, since=None), account)
         groups = self._db.execute(
             f"SELECT min(key), json_group_array(position) FROM tasks {index} {_JOIN}"
@@ -238,15 +238,16 @@ class Listing:
         return list(map(Found._make, self._db.execute(f"{query} AND outcome = 'failed'", values)))
 
     def edits(self, number: int) -> list[tuple[int, str | None]]:
-        """Of each task's key."""
+        """The key and the edited columns of each of the job's tasks that has been edited."""
         query = "SELECT key, edited FROM tasks WHERE number = ? AND edited NOTNULL"
         return [(key, edited) for key, edited in self._db.execute(query, (number,))]
 
     def half_written(self) -> list[int]:
+        """The arrays whose tasks are not all stored yet."""
         return [number for (number,) in self._db.execute("SELECT number FROM open_jobs WHERE new")]
 
     def task_groups(self, number: int) -> list[tuple[Task, int]]:
-        """The first of each group of a job's tasks that look alike to a user, and their count."""
+        """A job's tasks, grouped by state and reason: each group's first task and its size."""
         groups = self._db.execute(
             "SELECT min(key), count(*) FROM tasks WHERE number = ?"
             " GROUP BY phase, asked, outcome, cause,"

@@ -56,7 +56,7 @@ class KnownMachines:
         self._db.execute("DELETE FROM machines WHERE name = ?", (name,))
 
     def windows(self, now: float) -> dict[str, WindowConfig]:
-        """Those that have not ended."""
+        """The windows that were added by command, and have not ended."""
         rows = self._db.execute("SELECT name, settings FROM windows WHERE ends > ?", (now,))
         found = {name: json.loads(settings) for name, settings in rows}
         return {

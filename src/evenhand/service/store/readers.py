@@ -14,7 +14,7 @@ _THREADS = 8
 
 
 class Readers:
-    """An account gets one thread at a time, so its queries wait only for its own."""
+    """A pool of read-only connections. Each account gets one at a time, so none hogs the pool."""
 
     def __init__(self, path: Path) -> None:
         self._threads = ThreadPoolExecutor(_THREADS)
@@ -26,7 +26,7 @@ class Readers:
             self._idle.put(connection)
 
     async def run(self, account: str, query: Callable[[sqlite3.Connection], _Result]) -> _Result:
-        """The query sees the state of one moment."""
+        """Run the query on a thread, in a transaction, so that it sees one consistent state."""
         async with self._turns[account]:
             return await asyncio.wrap_future(self._threads.submit(self._run, query))
 

@@ -24,7 +24,7 @@ class Tasks:
         self._jobs = jobs
         self._journal = journal
         self.changed: set[int | str] = set()
-        """The numbers and the accounts of jobs whose tasks changed phase, for those who wait."""
+        """The job numbers and accounts whose tasks changed phase, for waking those who wait."""
 
     def add(self, number: int, positions: Sequence[int | None], *, held: bool, now: float) -> None:
         event: Event = "submit_held" if held else "submit"
@@ -48,7 +48,7 @@ class Tasks:
         note: str | None = None,
         **columns: Any,
     ) -> None:
-        """`columns` are set as well. `by` is the account that caused it, if any did."""
+        """Make a transition, and set `columns` too. `by` is the account that caused it, if any."""
         for batch in _batches(tasks):
             first, last = batch[0], batch[-1]
             number, before = first.id.number, first.status
@@ -56,7 +56,7 @@ class Tasks:
             values = {**columns, **after._asdict()}
             if after.phase == "ended":
                 values = {"ended": now, "released": now, **values}
-            # The signs keep SQLite from planning anew for each phase, as partial indexes make it.
+            # Unary + hides the partial indexes, which would make SQLite re-plan for each phase.
             changed = self._db.execute(
                 f"UPDATE tasks SET {_assignments(values)}"
                 " WHERE key BETWEEN ? AND ? AND +phase = ? AND +asked IS ?",
@@ -88,7 +88,7 @@ class Tasks:
             )
 
     def amend(self, key: int, **columns: Any) -> None:
-        """For what is no part of a task's status."""
+        """Set columns that are no part of the task's status, with no journal entry."""
         assert not columns.keys() & set(Status._fields)
         query = f"UPDATE tasks SET {_assignments(columns)} WHERE key = ?"
         self._db.execute(query, (*map(_stored, columns.values()), key))

@@ -22,8 +22,9 @@ def move_on(lab):
 
 
 def test_run_follows_a_terminal_to_its_next_attempt(lab):
-    with Terminal(lab.popen, "run", "--pty", "--", "sh") as terminal:
+    with Terminal(lab.popen, "run", "--pty", "--wrap", "echo ready; exec sh") as terminal:
         move_on(lab)
+        terminal.expect("ready")
         assert terminal.ask("echo $EVENHAND_JOB_ATTEMPT") == "2"
         terminal.type("exit 3\n")
         assert terminal.exit_code() == 3

@@ -22,15 +22,17 @@ from evenhand.protocol.decoding import decode
 from evenhand.protocol.job_request import window
 from evenhand.protocol.steps import RankExit, Step
 
-Parting = Literal["ended", "gone", "detached"]
-"""`gone` is an end that this client did not see."""
+Ending = Literal["ended", "gone", "detached"]
+"""Why following stopped. `gone` means that the step ended unseen by this client."""
 
-_AGAIN_SECONDS, _QUIET_SECONDS = 0.2, 2.0
-_END_AGAIN_SECONDS = 0.5
+_RETRY_SECONDS, _QUIET_SECONDS = 0.2, 2.0
+_REPEAT_EOF_SECONDS = 0.5
 _DETACH_KEYS = b"\x1d\x1d"
 
 
 class Follower:
+    """Connects this process's input, output and signals to a step, until it ends or detaches."""
+
     def __init__(
         self, connection: Connection, id: str, step: Step, outputs: Outputs, stdin: Stdin | None
     ) -> None:
@@ -38,14 +40,14 @@ class Follower:
         self._route = f"/v1/{job_route(id)}/steps/{step.step}/channel"
         self._outputs, self._stdin = outputs, stdin
         self.channels = {node: Channel() for node in step.nodes}
-        """Of the machines where it has not ended."""
+        """By node, for the nodes where the step has not ended."""
         self._first = self.channels[step.nodes[0]]
         # Asked now, since a terminal that is hung up no longer counts as one.
         self._has_keyboard = step.is_terminal and os.isatty(0)
         self._name = os.urandom(16)
-        self._parting: Parting = "ended"
+        self._ending: Ending = "ended"
         self._exits: list[RankExit] = []
-        self._stops_on_failure = self._is_interrupted = self._has_complained = False
+        self._stops_on_failure = self._is_interrupted = self._has_warned = False
         self._has_lost_output = False
         self._lost_at: float | None = None
         self._try_at, self._last_key = 0.0, b""
@@ -55,11 +57,11 @@ class Follower:
 
     @property
     def exit_code(self) -> int:
-        """That of the rank that failed first by itself."""
+        """The code of the first rank that failed by itself, rather than by being stopped."""
         failures = [(each.was_stopped, each.time, each.code) for each in self._exits if each.code]
-        return min(failures)[2] if failures else int(self._parting != "ended")
+        return min(failures)[2] if failures else int(self._ending != "ended")
 
-    def follow(self, *, stops_on_failure: bool = False) -> Parting:
+    def follow(self, *, stops_on_failure: bool = False) -> Ending:
         self._stops_on_failure = stops_on_failure
         if sys.stdout:
             sys.stdout.flush()
@@ -71,7 +73,7 @@ class Follower:
             if self._has_keyboard:
                 undo.enter_context(_raw_terminal())
                 self._resize()
-            while self.channels and self._parting != "detached":
+            while self.channels and self._ending != "detached":
                 self._connect()
                 ready = self._await_events(signals)
                 for number in os.read(signals, 256) if signals in ready else ():
@@ -87,7 +89,7 @@ class Follower:
                     channel.flush()
             with self._writing():
                 self._outputs.finish()
-        return self._parting
+        return self._ending
 
     def _signals(self) -> Sequence[signal.Signals]:
         if self._step.is_terminal:
@@ -108,23 +110,21 @@ class Follower:
                 )
             except UnknownError:
                 del self.channels[node]
-                self._parting = "gone"
+                self._ending = "gone"
                 self._send_all(Frame(Kind.STOP))
             except ServiceError as error:
-                self._try_at, self._lost_at = (
-                    time.monotonic() + _AGAIN_SECONDS,
-                    self._lost_at or now,
-                )
-                if now > self._lost_at + _QUIET_SECONDS and not self._has_complained:
-                    self._has_complained = True
+                self._try_at = time.monotonic() + _RETRY_SECONDS
+                self._lost_at = self._lost_at or now
+                if now > self._lost_at + _QUIET_SECONDS and not self._has_warned:
+                    self._has_warned = True
                     self._say(f"{error} The job goes on, and this keeps trying.")
                 return
             else:
                 self.channels[node].connect(upgraded, self._name)
                 self.was_connected = True
-        if self._has_complained:
+        if self._has_warned:
             self._say("Connected again.")
-        self._lost_at, self._has_complained = None, False
+        self._lost_at, self._has_warned = None, False
 
     def _await_events(self, signals: int) -> set[int]:
         poller = select.poll()
@@ -134,14 +134,14 @@ class Follower:
                 poller.register(channel.socket, channel.events())
         if self._stdin and self._stdin.is_wanted and self._first.backlog < WINDOW:
             poller.register(self._stdin.descriptor, select.POLLIN)
-        seconds = _AGAIN_SECONDS if self.channels else 0
+        seconds = _RETRY_SECONDS if self.channels else 0
         return {descriptor for descriptor, _ in poller.poll(1000 * seconds)}
 
     def _feed(self, frame: Frame) -> None:
         if self._has_keyboard:
             keys, self._last_key = self._last_key + frame.data, frame.data[-1:]
             if frame.kind == Kind.END_OF_INPUT or keys.endswith(_DETACH_KEYS):
-                self._parting = "detached"
+                self._ending = "detached"
                 return
         elif self._step.is_terminal and frame.kind == Kind.END_OF_INPUT:
             self._end_input_at = 0
@@ -149,25 +149,25 @@ class Follower:
         self._first.send(frame)
 
     def _end_terminal_input(self) -> None:
-        """One Ctrl-D only ends an unfinished line, and is lost if a shell then sets its modes."""
+        """Repeat Ctrl-D: one may only end a line, or be lost when a shell sets its modes."""
         if self._first.socket and (now := time.monotonic()) >= self._end_input_at:
-            self._end_input_at = now + _END_AGAIN_SECONDS
+            self._end_input_at = now + _REPEAT_EOF_SECONDS
             self._first.send(Frame(Kind.INPUT, b"\x04"))
 
     def _pass_on(self, number: signal.Signals) -> None:
         if number == signal.SIGWINCH:
             self._resize()
         elif self._step.is_terminal:
-            self._parting = "detached"
+            self._ending = "detached"
         elif number == signal.SIGINT and self._is_interrupted:
             self._send_all(Frame(Kind.STOP))
             if self._lost_at:
-                self._parting = "detached"
+                self._ending = "detached"
         else:
             self._is_interrupted |= number == signal.SIGINT
             self._send_all(Frame(Kind.SIGNAL, number.name.encode()))
             if self._lost_at and number in (signal.SIGTERM, signal.SIGHUP):
-                self._parting = "detached"
+                self._ending = "detached"
 
     def _take(self, node: int, frame: Frame) -> None:
         if frame.kind in (Kind.OUTPUT, Kind.ERRORS):
@@ -185,7 +185,7 @@ class Follower:
             self.channels.pop(node, None)
         elif frame.kind == Kind.REPLACED:
             self._say("Another client has taken this over.")
-            self._parting = "detached"
+            self._ending = "detached"
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -193,10 +193,10 @@ class Follower:
             yield
         except OSError as error:
             if self._step.is_terminal:
-                self._parting = "detached"
+                self._ending = "detached"
             elif not self._has_lost_output:
                 self._has_lost_output, code = True, 128 + signal.SIGPIPE
-                # A reader may leave when it has seen enough, but a full disk is news.
+                # A closed pipe, as after `head`, is no error to report. A full disk is.
                 if not isinstance(error, BrokenPipeError):
                     self._say(f"Cannot write the step's output: {error.strerror}.")
                     code = 1
@@ -218,7 +218,7 @@ class Follower:
 
 @contextmanager
 def _caught(numbers: Sequence[signal.Signals]) -> Iterator[int]:
-    """A pipe that gives the number of each. Only the main thread can catch any."""
+    """Catch the signals, and yield a pipe of their numbers. Only the main thread can catch any."""
     with ExitStack() as undo:
         source, sink = os.pipe()
         for descriptor in (source, sink):

@@ -19,7 +19,7 @@ def has_piped_input() -> bool:
 
 
 class Stdin:
-    """It is only looked at until the job reads some, so a `while read` loop keeps its lines."""
+    """Standard input. It is only peeked at until the job reads, so `while read` keeps its lines."""
 
     descriptor = 0
 
@@ -56,7 +56,7 @@ class Stdin:
             self._peeks, self._is_used = False, True
 
     def rewind(self) -> bool:
-        """For another attempt. False if what the last one read is gone."""
+        """Start again for another attempt. False if what the last one read is gone."""
         if self._is_file:
             os.lseek(0, self._start, os.SEEK_SET)
         elif self._is_used:
@@ -78,21 +78,31 @@ class Stdin:
 
 
 class Answer(Stdin):
-    """One line that this process has yet to decide on, in place of its own input."""
-
-    is_wanted = True
+    """A job's input of one line, which this process gives later, in place of its own input."""
 
     def __init__(self) -> None:
+        # The pipe only wakes the follower. It is never emptied, so each attempt gets the line.
         self.descriptor, self._sink = os.pipe()
+        self._line, self._is_sent = b"", False
+
+    @property
+    def is_wanted(self) -> bool:
+        return not self._is_sent
 
     def give(self, line: str) -> None:
-        os.write(self._sink, f"{line}\n".encode())
+        self._line = f"{line}\n".encode()
+        os.write(self._sink, b"!")
 
     def read(self) -> Frame:
-        return Frame(Kind.INPUT, os.read(self.descriptor, PIECE))
+        self._is_sent = True
+        return Frame(Kind.INPUT, self._line)
 
     def taken(self) -> None:
-        """It was read, and not only looked at."""
+        """There is nothing to consume."""
+
+    def rewind(self) -> bool:
+        self._is_sent = False
+        return True
 
     def close(self) -> None:
         os.close(self._sink)

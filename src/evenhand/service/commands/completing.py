@@ -13,7 +13,7 @@ from evenhand.model.units import format_duration
 from evenhand.protocol.messages import Submission
 from evenhand.protocol.slurm_variables import ONLY_PARTITION
 from evenhand.service.records import JobRecord
-from evenhand.service.scheduling.recovery import asked_by
+from evenhand.service.scheduling.recovery import requested_demand
 
 
 class Completed(NamedTuple):
@@ -23,7 +23,8 @@ class Completed(NamedTuple):
 
 
 def complete(engine: Engine, job: JobRecord | Submission) -> Completed:
-    asked = asked_by(engine, job)
+    """Apply the house rules' defaults to a request, or refuse it."""
+    asked = requested_demand(engine, job)
     for text in (*asked.where[1:4], ",".join(asked.where.partitions)):
         limits.PATH.check(len(str(text)), "A list of partitions, features or machines")
     if not (has_defaults(engine.config) or asked.is_spare or asked.where is not ANYWHERE):
@@ -35,7 +36,7 @@ def complete(engine: Engine, job: JobRecord | Submission) -> Completed:
 
 
 def with_house_rules(engine: Engine, submission: Submission) -> tuple[Submission, list[str]]:
-    """And what its user should be told."""
+    """The submission with the defaults applied, and the notices for its user."""
     config, notices, resources = engine.config, [], submission.resources
     if {*submission.partitions} - {ONLY_PARTITION} and not config.partitions:
         notices.append("No partitions are configured, so --partition is ignored.")

@@ -36,7 +36,7 @@ class Stepping:
         self._attached = Counter[tuple[int, int]]()
 
     async def start(self, id: str, request: StepRequest, caller: Caller) -> StepGrant:
-        """It only gives the step its place. The client starts it, through its channels."""
+        """Allocate a step's ranks. The client then starts them, through the step's channels."""
         check_name("name", request.name)
         for pattern in (request.output, request.error):
             limits.PATH.check(len(pattern or ""), "An output file")
@@ -123,7 +123,7 @@ class Stepping:
         return Changed(reached, [], [] if reached else [text])
 
     async def _find_ended(self, task: Task) -> None:
-        """A client that was killed has not said that its step is over."""
+        """End the steps that no keeper runs, as after their client was killed."""
         steps, asked_at = self._store.steps.open(task.key), self._controller.now()
         replies = await keepers.ask_all(self._controller, task, {"ask": "steps"})
         live, ended = ({n for reply in replies for n in reply[kind]} for kind in ("live", "ended"))
@@ -169,15 +169,12 @@ def _grant(
     task: Task, request: StepRequest, places: list[Place], scheduler: Scheduler, now: float
 ) -> StepGrant:
     store, first = scheduler.store, task.machines[places[0].node]
-    number, port = (
-        store.steps.count(task.key, task.attempt) + 1,
-        scheduler.attempts.free_port(first),
-    )
+    number = store.steps.count(task.key, task.attempt) + 1
+    port = scheduler.attempts.free_port(first)
     facts = request.name, request.is_terminal, places, port, now
     store.steps.add(step := StepRecord(task.key, task.attempt, number, *facts))
-    report = scheduler.fleet.reports.get(first)
     ranks = []
-    for rank in ranks_of(step, request, report.address if report else "127.0.0.1"):
+    for rank in ranks_of(step, request, scheduler.fleet.address_of(first)):
         output, error = (
             expanded(each, task, task.machines[rank.node], t=rank.rank, s=number, n=rank.node)
             for each in (rank.output, rank.error)

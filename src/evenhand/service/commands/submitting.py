@@ -37,7 +37,7 @@ class _Admitted(NamedTuple):
     submission: Submission
     size: tuple[int, int | None]
     needs: dict[JobId | int, int]
-    """An integer is a place in the same request."""
+    """Its dependencies. An integer is the index of an earlier job in the same request."""
     notices: list[str]
 
 
@@ -55,7 +55,7 @@ class Submitting:
         return await self.submit(jobs, caller)
 
     async def submit(self, jobs: Sequence[Submission], caller: Caller) -> BatchAccepted:
-        """All or none. It is answered once their tasks are stored, and in line if they may be."""
+        """Store all the jobs or none. Returns once their tasks are written, and queued if ready."""
         controller = self._controller
         awaited = await self._resolve_dependencies(jobs, caller)
         receipt = Receipt(controller, caller, jobs, BatchAccepted)
@@ -66,7 +66,7 @@ class Submitting:
                     ready.append(self._admit(job, place, awaited, caller))
                 # After each, so that a request that is far too large is refused early.
                 tasks += ready[-1].size[0]
-                check_room(controller, caller, tasks)
+                check_room(controller, caller.account, tasks)
             accepted = receipt.step(lambda scheduler, now: _add(scheduler, ready, caller, now))
         for id in accepted.ids:
             await controller.followed_up(int(id))
@@ -79,10 +79,8 @@ class Submitting:
         check_dependency_count(count, self._controller)
 
         def resolve(db: sqlite3.Connection) -> dict[str, JobId]:
-            listing, named = (
-                Listing(db),
-                {id for job in jobs for id in needs_of(job)},
-            )
+            listing = Listing(db)
+            named = {id for job in jobs for id in needs_of(job)}
             return {id: listing.resolve(id)[0] for id in sorted(named) if not id.startswith("#")}
 
         return await self._readers.run(caller.account, resolve) if count else {}
@@ -93,7 +91,7 @@ class Submitting:
         controller = self._controller
         for extension in controller.extensions:
             submission = extension.admit(submission, controller.config)
-        submission, doubts = with_known_team(submission, caller, controller.config)
+        submission, team_notices = with_known_team(submission, caller, controller.config)
         submission = admitted(submission, caller, controller.config)
         size: tuple[int, int | None] = 1, None
         if submission.array is not None:
@@ -119,7 +117,7 @@ class Submitting:
         if submission.notify and not shutil.which(sendmail := controller.config.hooks.sendmail):
             notices.append(f"The server has no {sendmail}, so no mail will be sent.")
         submission = replace(submission, after=[], after_any=[], after_failure=[])
-        return _Admitted(submission, size, needs, doubts + notices)
+        return _Admitted(submission, size, needs, team_notices + notices)
 
 
 def check_dependency_count(count: int, controller: Controller) -> None:
@@ -130,9 +128,9 @@ def check_dependency_count(count: int, controller: Controller) -> None:
         )
 
 
-def check_room(controller: Controller, caller: Caller, tasks: int) -> None:
+def check_room(controller: Controller, account: str, tasks: int) -> None:
     store = controller.store
-    check_backlog(store.jobs.backlog, caller.account, tasks, controller.config.limits)
+    check_backlog(store.jobs.backlog, account, tasks, controller.config.limits)
     if not store.database.has_room():
         raise ServiceError(store.database.fault() or DISK_FULL)
 
@@ -148,7 +146,9 @@ def _add(scheduler: Scheduler, jobs: list[_Admitted], caller: Caller, now: float
     for submission, size, needs, _ in jobs:
         name = submission.name or PurePosixPath(submission.command[0]).name
         earlier = (
-            scheduler.store.jobs.namesakes(caller.account, name) if submission.singleton else []
+            scheduler.store.jobs.unfinished_named(caller.account, name)
+            if submission.singleton
+            else []
         )
         awaited = dict.fromkeys(map(JobId, earlier), END) | {
             on if isinstance(on, JobId) else JobId(numbers[on]): need for on, need in needs.items()

@@ -3,30 +3,30 @@
 import asyncio
 import sqlite3
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from evenhand.engine.explain.forecast import Line
 from evenhand.engine.explain.kept import Kept, kept_for_a_cycle, kept_room
 from evenhand.model.errors import EvenhandError
 from evenhand.model.resource_names import CPU, GPU
 from evenhand.protocol.cluster import MachineStatus
-from evenhand.protocol.market import Prices, Statement
 from evenhand.protocol.messages import Job, JobFilter, Stream
 from evenhand.report.dashboard.content import ROWS, JobRow, JobsAsked, Reserved, Total
 from evenhand.service.callers import Caller
 from evenhand.service.dashboard import job_list, stays
+from evenhand.service.market.commands import MarketCommands
 from evenhand.service.queries.cluster import ClusterQueries
 from evenhand.service.queries.forecasts import FOR_OPEN_PAGES, Forecasts
-from evenhand.service.queries.jobs import JobQueries, as_heard_of
+from evenhand.service.queries.jobs import JobQueries, flag_unreachable
 from evenhand.service.queries.logs import LogQueries
 from evenhand.service.queries.rules import RuleQueries
 from evenhand.service.queries.usage import read_usage
 from evenhand.service.queries.why import WhyQueries
 from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
-from evenhand.service.store.history import History
+from evenhand.service.store.history import UsageHistory
 from evenhand.service.store.listing import Listing
 from evenhand.service.store.readers import Readers
 
@@ -38,19 +38,14 @@ _TAIL_BYTES, _QUOTE_BYTES, _TAIL_SECONDS = 32_768, 600, 2
 _HOUR, _CHART_POINTS = 3600, 240
 
 
-class Market(NamedTuple):
-    prices: Callable[[], Prices]
-    statement: Callable[[Caller, str | None, int], Awaitable[Statement]]
-
-
 class Pages:
-    def __init__(self, controller: Controller, readers: Readers, market: Market) -> None:
+    def __init__(self, controller: Controller, readers: Readers, market: MarketCommands) -> None:
         self._controller, self._readers, self._market = controller, readers, market
         self._forecasts = Forecasts(controller, FOR_OPEN_PAGES)
         self._jobs = JobQueries(controller, readers, self._forecasts)
         self._reasons = WhyQueries(controller, readers, self._forecasts)
         self._cluster, self._logs = ClusterQueries(controller, readers), LogQueries(controller)
-        self._passing: tuple[Line, list[Kept]] | None = None
+        self._soft_reservations: tuple[Line, list[Kept]] | None = None
 
     async def frame(self, caller: Caller) -> Content:
         """What every page has."""
@@ -68,7 +63,7 @@ class Pages:
         def read(db: sqlite3.Connection) -> Any:
             own = job_list.JobList(db, JobsAsked(user=me))
             active = job_list.job_rows(db, own.numbers(0, _OWN_JOBS), caller)
-            ended = job_list.job_rows(db, job_list.lately_ended(db, me, _ENDED_JOBS), caller)
+            ended = job_list.job_rows(db, job_list.recently_ended(db, me, _ENDED_JOBS), caller)
             return Listing(db).running(), active, own.total(), ended
 
         running, active, total, ended = await self._read(caller, read)
@@ -124,7 +119,7 @@ class Pages:
     async def timeline(
         self, caller: Caller, span: float, back: int, search: str, page: int
     ) -> Content:
-        """It moves on in steps, so that nothing slides while it is read."""
+        """The timeline's content. Its span advances in steps, so nothing slides as it is read."""
         step = span / 12
         since = (self._controller.now() // step - 5 - 6 * back) * step
         until = since + span
@@ -154,10 +149,10 @@ class Pages:
             resource = GPU if GPU in resources else next(iter(resources), CPU)
         # Past use is kept by the hour.
         since, every = (now - seconds) // _HOUR * _HOUR, seconds / _CHART_POINTS
-        account = None if caller.is_admin else caller.account
+        account = caller.account_filter
 
         def read(db: sqlite3.Connection) -> Any:
-            history = History(db)
+            history = UsageHistory(db)
             usage = read_usage(db, since, account, None, only_latest=True)
             past = history.held_since(since, resource)
             return past, Listing(db).running(), history.samples(now - seconds, every), usage
@@ -183,13 +178,13 @@ class Pages:
     async def market(self, caller: Caller) -> Content:
         return {
             "settings": self._controller.config.market,
-            "prices": self._market.prices().machines,
+            "prices": self._market.prices_if_any().machines,
             "statement": await self._market.statement(caller, None, ROWS),
             "boosts": {u.user: u.boost for u in self._cluster.shares().users if u.boost != 1},
         }
 
     def _me(self, caller: Caller) -> str:
-        """On a personal server, everyone's jobs are the caller's."""
+        """The user whose jobs count as the caller's own. On a personal server it is "", for all."""
         return caller.account if self._controller.config.shared else ""
 
     async def _machines(
@@ -207,28 +202,29 @@ class Pages:
             "page": page,
             "has_more": len(found) > page * _MACHINES,
             "running": [
-                as_heard_of(caller.view(task.public()), fleet)
+                flag_unreachable(caller.view(task.public()), fleet)
                 for task in running
                 if names.intersection(task.machines)
             ],
             "reserved": [
                 Reserved(caller.view(listing.by_key(each.task).public()), *each[1:])
-                for each in await self._kept()
+                for each in await self._reservations()
             ],
             "windows": RuleQueries(self._controller, self._readers).windows_over(running).windows,
         }
 
-    async def _kept(self) -> list[Kept]:
+    async def _reservations(self) -> list[Kept]:
+        """The firm reservations, and those that the last forecast's cycle would make."""
         line = await self._forecasts.latest()
-        if not self._passing or self._passing[0] is not line:
+        if not self._soft_reservations or self._soft_reservations[0] is not line:
             found = await asyncio.to_thread(lambda: kept_for_a_cycle(line.engine(), line.time))
-            self._passing = line, found
+            self._soft_reservations = line, found
         engine = self._controller.scheduler.engine
         firm = kept_room(engine.state)
         machines, tasks = {each.machine for each in firm}, {each.task for each in firm}
         return firm + [
             each
-            for each in self._passing[1]
+            for each in self._soft_reservations[1]
             if engine.is_waiting(each.task)
             and each.machine not in machines
             and each.task not in tasks
@@ -239,7 +235,7 @@ class Pages:
         return [replace(row, job=job) for (_, row), job in zip(rows, jobs, strict=True)]
 
     async def _tail(self, id: str, caller: Caller, most: int) -> tuple[dict[Stream, bytes], str]:
-        """Or why there is none. A page does not wait for a slow disk or a silent machine."""
+        """The end of a job's output, or why there is none. It does not wait for a slow machine."""
         try:
             return await asyncio.wait_for(self._logs.tail(id, caller, most), _TAIL_SECONDS), ""
         except EvenhandError as error:

@@ -21,7 +21,7 @@ from evenhand.service.store import Store
 
 
 class Hosting(Extension):
-    """On a back end without guests, it only refuses what would need them."""
+    """Admits and migrates guests. On other back ends, it only refuses what would need them."""
 
     def __init__(
         self, store: Store, backend: Backend, report: Callable[[Change[None]], None]
@@ -61,7 +61,7 @@ class Hosting(Extension):
             if run.moving_to:
                 engine.begin_moves([Migrate(run.key, run.machine, run.moving_to, "drain")])
 
-    def inform(self, engine: Engine, fleet: Fleet, now: float) -> None:
+    def machines_changed(self, engine: Engine, fleet: Fleet, now: float) -> None:
         if self.backend:
             reachable = (name for name, report in fleet.reports.items() if not report.fault)
             engine.set_evacuating(self._store.machines.drained().keys() & reachable, now)

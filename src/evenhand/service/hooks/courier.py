@@ -14,7 +14,7 @@ from evenhand.model.units import format_duration
 from evenhand.protocol.messages import TaskGroup
 from evenhand.report.live import summary_of
 from evenhand.report.queue import outcome
-from evenhand.service.hooks.outbox import NEAR, Message, Outbox
+from evenhand.service.hooks.outbox import WARNING_FRACTION, Message, Outbox
 from evenhand.service.queries.jobs import groups_of
 from evenhand.service.records import JobId, Task
 from evenhand.service.scheduling.controller import Controller
@@ -29,42 +29,38 @@ _COURIER = " courier"
 
 
 class Courier:
-    """A message that is on its way when the server dies goes again. One that fails does not."""
+    """Delivers the outbox. A message is sent again after a crash, but not if its command fails."""
 
     def __init__(
-        self, controller: Controller, readers: Readers, outbox: Outbox, news: asyncio.Event
+        self, controller: Controller, readers: Readers, outbox: Outbox, wakeup: asyncio.Event
     ) -> None:
-        self._controller, self._readers, self._outbox, self._news = (
-            controller,
-            readers,
-            outbox,
-            news,
-        )
+        self._controller, self._readers = controller, readers
+        self._outbox, self._wakeup = outbox, wakeup
 
     async def run(self) -> None:
         while True:
-            self._news.clear()
+            self._wakeup.clear()
             try:
                 seconds = await self._send_some()
             except sqlite3.Error:
                 await asyncio.sleep(seconds := _AFTER_A_FAULT)
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await self._news.wait()
+                    await self._wakeup.wait()
 
     async def _send_some(self) -> float:
-        """Returns how long there is nothing to do."""
-        store, now, waiting = (
-            self._controller.store,
-            self._controller.now(),
-            self._outbox.first(_AT_ONCE),
-        )
-        # What is sent and cannot be struck off would be sent without end.
+        """Send some messages that are due, and return the seconds to sleep."""
+        store = self._controller.store
+        now = self._controller.now()
+        waiting = self._outbox.first(_AT_ONCE)
+        # A message that is sent but cannot be deleted would be sent again and again.
         if not waiting or store.database.fault() or not store.database.has_room():
             return _LONGEST_SLEEP
         # One for each job, so that its messages keep their order.
         due = {each.number: each for each in reversed(waiting) if each.due <= now}.values()
-        await asyncio.gather(*(self._send(each) for each in due if not self._outbox.was_told(each)))
+        await asyncio.gather(
+            *(self._send(each) for each in due if not self._outbox.is_repeat(each))
+        )
         if due:
             with store.transaction():
                 for message in due:
@@ -73,7 +69,7 @@ class Courier:
 
     async def _send(self, message: Message) -> None:
         task, groups = await self._readers.run(_COURIER, partial(_read, message))
-        config, (subject, text) = self._controller.config.hooks, _words(message, task, groups)
+        config, (subject, text) = self._controller.config.hooks, _compose(message, task, groups)
         failures = {}
         if config.notify:
             variables = hook_variables(task) | {"EVENHAND_OCCASION": message.occasion}
@@ -102,13 +98,13 @@ def _read(message: Message, db: sqlite3.Connection) -> tuple[Task, list[TaskGrou
     return task, groups_of(listing, message.number) if is_summed else []
 
 
-def _words(message: Message, task: Task, groups: list[TaskGroup]) -> tuple[str, str]:
+def _compose(message: Message, task: Task, groups: list[TaskGroup]) -> tuple[str, str]:
     job, number = task.public(), message.number
     if message.occasion == "start":
         what, more = "has started", f"It runs on {', '.join(job.machines)}." * bool(job.machines)
     elif message.occasion == "limit":
         limit = format_duration(job.time_limit or 0)
-        what = f"has used {NEAR:.0%} of its time limit"
+        what = f"has used {WARNING_FRACTION:.0%} of its time limit"
         more = f"The limit is {limit}. `evenhand update {job.id} -t` asks for more."
     elif groups:
         what, more = "is done" if message.occasion == "end" else "has failed", summary_of(groups)
@@ -120,7 +116,7 @@ def _words(message: Message, task: Task, groups: list[TaskGroup]) -> tuple[str, 
 
 
 def _mail(config: HooksConfig, task: Task, subject: str, text: str) -> str | None:
-    """It is sent as the job's account, so that it can do no more than they could."""
+    """Run sendmail as the job's account, so that it has no more rights than they do."""
     address = task.job.mail_to or task.account
     if config.mail_domain and "@" not in address:
         address = f"{address}@{config.mail_domain}"

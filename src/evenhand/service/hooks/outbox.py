@@ -1,4 +1,4 @@
-"""What is to be told. It is stored with the step that causes it, so a restart loses none."""
+"""Notifications to send. Each is stored with the step that causes it, so a restart loses none."""
 
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -10,8 +10,8 @@ from evenhand.service.records import JobId, JobRecord, Task, TaskRef
 from evenhand.service.scheduling.extension import Extension
 from evenhand.service.scheduling.scheduler import Scheduler
 
-NEAR = 0.9
-"""Of a time limit."""
+WARNING_FRACTION = 0.9
+"""The part of its time limit after which a job's user is warned."""
 
 
 class Message(NamedTuple):
@@ -27,7 +27,7 @@ class Outbox(Extension):
         self._db, self._added = db, added
 
     def attempt_started(self, scheduler: Scheduler, task: Task, now: float) -> None:
-        if _is_wanted(scheduler, task.job, "start") and self.is_first(task.id.number, "start"):
+        if _is_wanted(scheduler, task.job, "start") and self._mark_sent(task.id.number, "start"):
             self._add(task.id.number, "start", None, now)
         self.running_task_edited(scheduler, task)
 
@@ -35,9 +35,8 @@ class Outbox(Extension):
         if _is_wanted(scheduler, task.job, "limit"):
             self._db.execute("DELETE FROM outbox WHERE key = ?", (task.key,))
             if task.job.time_limit and task.started:
-                self._add(
-                    task.id.number, "limit", task.key, task.started + NEAR * task.job.time_limit
-                )
+                due = task.started + WARNING_FRACTION * task.job.time_limit
+                self._add(task.id.number, "limit", task.key, due)
 
     def attempt_ended(self, scheduler: Scheduler, task: Task, exit: Exit, now: float) -> None:
         if _is_wanted(scheduler, task.job, "limit"):
@@ -53,11 +52,13 @@ class Outbox(Extension):
                 number, "fail" if store.listing.has_failed(JobId(number)) else "end", None, now
             )
 
-    def is_first(self, number: int, occasion: Occasion) -> bool:
+    def _mark_sent(self, number: int, occasion: Occasion) -> bool:
+        """Record a notification that goes once per job. False if it was recorded already."""
         query = "INSERT OR IGNORE INTO told VALUES (?, ?)"
         return bool(self._db.execute(query, (number, occasion)).rowcount)
 
-    def was_told(self, message: Message) -> bool:
+    def is_repeat(self, message: Message) -> bool:
+        """Whether this warns of a time limit, for a job that has had such a warning."""
         query = "SELECT 1 FROM told WHERE number = ? AND occasion = 'limit'"
         return message.occasion == "limit" and bool(
             self._db.execute(query, (message.number,)).fetchall()
@@ -70,7 +71,7 @@ class Outbox(Extension):
     def remove(self, message: Message) -> None:
         self._db.execute("DELETE FROM outbox WHERE id = ?", (message.id,))
         if message.occasion == "limit":
-            self.is_first(message.number, "limit")
+            self._mark_sent(message.number, "limit")
         elif message.occasion != "start":
             self._db.execute("DELETE FROM told WHERE number = ?", (message.number,))
 

@@ -11,24 +11,27 @@ from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
 
 
-class Pace(NamedTuple):
+class Reuse(NamedTuple):
+    """When a forecast is served again, instead of being made anew."""
+
     quick: float
-    """One that takes fewer seconds is made anew each time."""
-    reuse: float
-    """A slower one is used for this many times as long as it took."""
+    """One that took fewer seconds than this is never reused."""
+    factor: float
+    """A slower one is reused for this many times as long as it took."""
     oldest: float
+    """The most seconds for which any is reused."""
 
 
-ON_REQUEST = Pace(0.05, 10, 60)
-# Pages ask by themselves, all day.
-FOR_OPEN_PAGES = Pace(0.01, 100, 300)
+ON_REQUEST = Reuse(0.05, 10, 60)
+# Open dashboard pages poll all day, so they reuse a forecast for longer.
+FOR_OPEN_PAGES = Reuse(0.01, 100, 300)
 
 
 class Forecasts:
-    """One is made only when it is asked for, and all who ask meanwhile share it."""
+    """Makes a forecast of the queue on demand. All who ask meanwhile share it."""
 
-    def __init__(self, controller: Controller, pace: Pace = ON_REQUEST) -> None:
-        self._controller, self._pace = controller, pace
+    def __init__(self, controller: Controller, reuse: Reuse = ON_REQUEST) -> None:
+        self._controller, self._reuse = controller, reuse
         self._playing: asyncio.Task[Line] | None = None
         self._last: Line | None = None
         self._took = 0.0
@@ -39,16 +42,16 @@ class Forecasts:
         return await asyncio.shield(self._refresh())
 
     async def latest(self) -> Line:
-        """It does not wait for a slow one while it has the last."""
+        """Like `line`, but it returns the last forecast rather than wait for a slow new one."""
         line = self._last
-        if not (line and self._is_slow() and self._age(line) < self._pace.oldest):
+        if not (line and self._is_slow() and self._age(line) < self._reuse.oldest):
             return await self.line()
         if not self._is_fresh(line):
             self._refresh()
         return line
 
     async def of(self, tasks: Sequence[Task]) -> dict[int, Forecast]:
-        """For those in line."""
+        """The forecasts of those tasks that are queued, by key."""
         engine = self._controller.scheduler.engine
         if not (in_line := [task for task in tasks if engine.is_waiting(task.key)]):
             return {}
@@ -56,10 +59,10 @@ class Forecasts:
         return {task.key: line.of(task.key) for task in in_line if (task.queued or 0) <= line.time}
 
     def _is_slow(self) -> bool:
-        return self._took >= self._pace.quick
+        return self._took >= self._reuse.quick
 
     def _is_fresh(self, line: Line) -> bool:
-        lasts = min(self._pace.reuse * self._took, self._pace.oldest)
+        lasts = min(self._reuse.factor * self._took, self._reuse.oldest)
         return self._is_slow() and self._age(line) < lasts
 
     def _age(self, line: Line) -> float:

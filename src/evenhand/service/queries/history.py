@@ -41,7 +41,7 @@ class HistoryQueries:
     async def usage(self, caller: Caller, last: float, user: str | None) -> Usage:
         if user not in (None, caller.account):
             caller.require_admin("see another user's usage")
-        since, account = self._controller.now() - last, None if caller.is_admin else caller.account
+        since, account = self._controller.now() - last, caller.account_filter
         return await self._readers.run(
             caller.account, lambda db: read_usage(db, since, account, user)
         )
@@ -57,7 +57,7 @@ class HistoryQueries:
         return Accounts(period, names, scope.account, scope.user, rows, total)
 
     def export_attempts(self, caller: Caller, when: When) -> AsyncIterator[str]:
-        """A bad period is refused here, before the reply begins."""
+        """The CSV of attempts. A bad period is refused here, before the reply begins."""
         _, scope = self._scope(caller, when, MOST_SECONDS, None)
         read, in_bytes = self._readers.run, self._controller.fleet.in_bytes
 
@@ -66,7 +66,7 @@ class HistoryQueries:
                 caller.account, lambda db: sums.other_resources(db, scope, in_bytes)
             )
             yield sums.attempts_heading(others)
-            after: sums.Place | None = sums.FIRST_PLACE
+            after: sums.HoldingKey | None = sums.FIRST_KEY
             while after is not None:
                 rows = partial(sums.read_attempts, scope, others, after)
                 text, after = await read(caller.account, rows)
@@ -79,12 +79,12 @@ class HistoryQueries:
     ) -> tuple[Period, sums.Scope]:
         now = self._controller.now()
         period = period_of(when, now, default_last)
-        account = None if caller.is_admin else caller.account
+        account = caller.account_filter
         until = min(period.until, now)
         return period, sums.Scope(period.since, until, account, user and storable(user))
 
     async def export(self, caller: Caller, last: float) -> AsyncIterator[str]:
-        """Each finished task's last attempt. It counts as submitted when it entered the line."""
+        """A jobs.csv of each finished task's last attempt. `submit` is when it was queued."""
         now, in_bytes = self._controller.now(), self._controller.fleet.in_bytes
         resources = await self._readers.run(caller.account, _resources_used)
         # Only where some job has one, so that other servers' files stay as they were.
@@ -94,7 +94,7 @@ class HistoryQueries:
         wanted = {
             "since": now - last,
             "now": now,
-            "account": None if caller.is_admin else caller.account,
+            "account": caller.account_filter,
         }
 
         @lru_cache(1024)

@@ -56,7 +56,7 @@ class Attempts:
         for node, machine in enumerate(start.machines):
             run = Run(task.key, task.attempt, node, machine, port, now)
             store.runs.add(run)
-            self.realise(task, run)
+            self.order_run(task, run)
         for extension in self._scheduler.extensions:
             extension.attempt_started(self._scheduler, task, now)
 
@@ -74,20 +74,22 @@ class Attempts:
         by: str | None = None,
         why: str | None = None,
     ) -> None:
-        """The task stays running until its processes are gone."""
+        """Ask a running task to stop. It stays running until its processes are gone."""
         task = self._store.listing.by_key(key)
         if transitions.allows(task.status, event):
             note = None if by else f"It {why or _STOP_NOTES[event]}."
             self._store.tasks.apply(event, [task.ref], now, by, note, detail=None)
-            self.realise_all(replace(task, status=transitions.after(task.status, event)), by, why)
+            self.order_runs(replace(task, status=transitions.after(task.status, event)), by, why)
 
-    def realise_all(self, task: Task, by: str | None = None, why: str | None = None) -> None:
+    def order_runs(self, task: Task, by: str | None = None, why: str | None = None) -> None:
         for run in self._store.runs.of(task.key, task.attempt):
             if not run.exit:
-                self.realise(task, run, by, why)
+                self.order_run(task, run, by, why)
 
-    def realise(self, task: Task, run: Run, by: str | None = None, why: str | None = None) -> None:
-        """Order the run to be what the store says that it should be."""
+    def order_run(
+        self, task: Task, run: Run, by: str | None = None, why: str | None = None
+    ) -> None:
+        """Order the back end to start or stop the run, as the task's status requires."""
         scheduler, asked = self._scheduler, task.status.asked
         if asked and task.status.is_being_stopped:
             note = (why or _STOP_NOTES[asked]) + (f" by {by}" if by else "")
@@ -96,9 +98,8 @@ class Attempts:
         elif run.node and task.job.first_node_only and self._command_has_ended(task):
             scheduler.order(partial(scheduler.backend.stop, run.machine, run.name))
         elif not run.moving_to:
-            first = scheduler.fleet.reports.get(task.machines[0])
             submission = self._store.jobs.submission(task.id.number)
-            master = first.address if first else "127.0.0.1"
+            master = scheduler.fleet.address_of(task.machines[0])
             launch = launch_of(task, run, submission, master, scheduler.config)
             if scheduler.backend.fences_runs and task.may_run_elsewhere:
                 launch = replace(launch, leased=True)
@@ -128,7 +129,7 @@ class Attempts:
         if len(exits) == task.job.nodes:
             self._conclude(task, exits, now)
         elif task.job.first_node_only and self._command_has_ended(task):
-            self.realise_all(task)
+            self.order_runs(task)
         # The others have the same limit, and may be saving their work until then.
         elif exit.failed and exit.reason != "timeout":
             self.ask("abort", task.key, now)
@@ -140,6 +141,7 @@ class Attempts:
         # A member's exit may have been stored before a restart that found the clock set back.
         exit = replace(exit, ended=min(exit.ended, max(now, task.started or now)))
         metrics.ATTEMPTS.labels(verdict).inc()
+        store.holdings.end(task.key, task.attempt, exit.ended)
         for extension in scheduler.extensions:
             extension.attempt_ended(scheduler, task, exit, now)
         for name in () if task.job.placer else task.machines:
@@ -166,7 +168,8 @@ class Attempts:
                 started=None,
                 output_from=(task.output_from or task.attempt) if goes_on else None,
             )
-            scheduler.engine.requeue(task.key, now)
+            if not task.job.placer:
+                scheduler.engine.requeue(task.key, now)
             return
         store.tasks.apply(
             "succeed" if verdict == "done" else "fail" if verdict == "failed" else "stop",
@@ -184,7 +187,7 @@ class Attempts:
 
 
 def verdict_on(task: Task, exits: Sequence[Exit], most_requeues: int) -> tuple[Verdict, Exit]:
-    """A gang takes the exit of the member that failed first by itself."""
+    """What becomes of the task, and the exit to record: in a gang, the first real failure's."""
     if task.job.first_node_only and not task.status.asked:
         # The machines that only held steps were stopped because the command had ended.
         exits = [

@@ -13,7 +13,7 @@ from evenhand.model.outsiders import Outsider
 
 @dataclass(frozen=True)
 class Fleet:
-    """A machine that is no longer reported stays, as down, so that jobs for it keep waiting."""
+    """All known machines. One that is no longer reported stays, as down, so its jobs wait."""
 
     reports: Mapping[str, MachineReport]
     in_bytes: frozenset[str]
@@ -43,14 +43,17 @@ class Fleet:
             raise UnknownError(f"There is no machine {name!r:.80}. {suggest(name, self.reports)}")
         return self.reports[name]
 
-    def are_out_of_touch(self, names: Iterable[str]) -> list[str]:
+    def address_of(self, name: str) -> str:
+        return self.reports[name].address if name in self.reports else "127.0.0.1"
+
+    def unreachable(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.reports and self.reports[name].fault]
 
     def warnings(self) -> list[str]:
         return [f"{name}: {text}" for name, each in self.reports.items() for text in each.warnings]
 
-    def less(self, parts: Iterable[Mapping[str, Outsider]]) -> Cluster:
-        """What is left for the queue."""
+    def cluster_without(self, parts: Iterable[Mapping[str, Outsider]]) -> Cluster:
+        """The cluster that is left for the queue, once the extensions' parts are taken out."""
         machines = {machine.name: machine for machine in self.cluster.machines}
         for name, part in (each for found in parts for each in found.items()):
             if machine := machines.get(name):
@@ -60,7 +63,8 @@ class Fleet:
                 machines[name] = replace(machine, capacity=left)
         return replace(self.cluster, machines=tuple(machines.values()))
 
-    def tell(self, engine: Engine, drained: Mapping[str, str], now: float) -> None:
+    def sync(self, engine: Engine, drained: Mapping[str, str], now: float) -> None:
+        """Tell the engine which machines are up, and what outsiders use on each."""
         for name, report in self.reports.items():
             engine.set_machine_up(name, not (report.fault or name in drained), now)
             amounts: dict[str, float] = {}

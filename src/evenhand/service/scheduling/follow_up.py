@@ -1,7 +1,6 @@
-"""What a change leads to for other tasks: arrays are written and let into the line, and
-dependencies are met or broken.
+"""The work that follows a change: writing and queueing arrays, and settling dependencies.
 
-There may be any amount of this, so a step does only a slice. All of it can be found again from the
+There may be any amount of it, so a step does only a slice. All of it can be found again from the
 store, so a crash between slices loses nothing.
 """
 
@@ -24,11 +23,11 @@ JOB_COST = 20
 """A job of its own costs as much as this many tasks of an array."""
 
 Work = int | JobId
-"""A job whose tasks may be able to move on, or something that other jobs wait for."""
+"""A job's number, to advance its tasks; or an id, to review the dependencies on it."""
 
 
 class FollowUp:
-    """What a step causes comes before what earlier ones left over."""
+    """The queue of that work. What the present step caused goes before the backlog."""
 
     def __init__(self, scheduler: "Scheduler", store: Store) -> None:
         self._scheduler = scheduler
@@ -38,7 +37,7 @@ class FollowUp:
         self._left: OrderedDict[Work, None] = OrderedDict.fromkeys([*awaited, *jobs])
         self._positions: dict[int, Sequence[int | None]] = {}
         self._beginnings: list[tuple[float, int]] = []
-        self._awaits_time: set[tuple[float, int]] = set()
+        self._known_beginnings: set[tuple[float, int]] = set()
 
     @property
     def has_backlog(self) -> bool:
@@ -56,7 +55,7 @@ class FollowUp:
 
     def run(self, now: float, *, with_backlog: bool) -> None:
         while self._beginnings and self._beginnings[0][0] <= now:
-            self._awaits_time.remove(due := heapq.heappop(self._beginnings))
+            self._known_beginnings.remove(due := heapq.heappop(self._beginnings))
             self.add(due[1])
         budget = 2 * SLICE + 2 * JOB_COST
         while budget > 0 and (queue := self._fresh or (with_backlog and self._left)):
@@ -75,7 +74,7 @@ class FollowUp:
         self._fresh.clear()
 
     def write_tasks(self, number: int, new: int, most: int, now: float) -> int:
-        """The next of the job's tasks, of which `new` are still to be written."""
+        """Store up to `most` of the job's `new` unwritten tasks, and return how many."""
         submission = self._store.jobs.submission(number)
         if number not in self._positions:
             array = submission.array
@@ -87,7 +86,7 @@ class FollowUp:
         return len(written)
 
     def _advance(self, number: int, now: float) -> tuple[int, bool]:
-        """Returns the cost, and whether nothing is left to do."""
+        """Write, queue, block or cancel a slice of a job's tasks. Returns (cost, is_done)."""
         store, cost = self._store, JOB_COST
         if (tally := store.jobs.tally(number)) and tally.new:
             cost += self.write_tasks(number, tally.new, SLICE, now)
@@ -114,16 +113,18 @@ class FollowUp:
         return cost + max(count, 0), count < SLICE
 
     def _is_early(self, job: JobRecord, now: float) -> bool:
+        """Whether the job's time to begin is still to come. If so, a wake-up is set for it."""
         if job.begin_at is None:
             return False
         if job.begin_at <= now:
             self._store.amend_job(job.number, begin_at=None)
-        elif (beginning := (job.begin_at, job.number)) not in self._awaits_time:
-            self._awaits_time.add(beginning)
+        elif (beginning := (job.begin_at, job.number)) not in self._known_beginnings:
+            self._known_beginnings.add(beginning)
             heapq.heappush(self._beginnings, beginning)
         return job.begin_at > now
 
     def _review(self, id: JobId) -> tuple[int, bool]:
+        """Meet or break a slice of the dependencies on `id`. Returns (cost, is_done)."""
         listing, dependencies = self._store.listing, self._store.dependencies
         is_over, has_failed = not listing.is_unfinished(id), listing.has_failed(id)
         if not (is_over or has_failed):

@@ -16,15 +16,15 @@ _NEVER_INHERITED = (
     *("EVENHAND_JOB_", "EVENHAND_ARRAY_", "EVENHAND_STEP_", "SLURM_ARRAY_"),
     *("EVENHAND_TOKEN", "RAY_AUTH_TOKEN"),
 )
-# What a job has from being one. Outside a job, these are the submitter's own settings.
-_OF_A_PARENT = re.compile(
+# Dropped when a job submits another. Outside a job, these are the submitter's own settings.
+_SET_BY_PARENT_JOB = re.compile(
     r"(SLURMD?|PET|TORCHELASTIC|MASTER)_.*|CUDA_VISIBLE_DEVICES|NNODES|NPROC_PER_NODE"
     r"|(LOCAL_|GROUP_|ROLE_|NODE_)?(RANK|WORLD_SIZE)"
 )
 
 
 def launch_of(task: Task, run: Run, submission: Submission, master: str, config: Config) -> Launch:
-    """`master` is the address of the task's first machine."""
+    """The order that starts a run. `master` is the address of the task's first machine."""
     job, warning, hooks = task.job, submission.signal, config.hooks
     environment = _inherited(submission) | _own_variables(task)
     if run.port and not submission.as_slurm:
@@ -85,7 +85,7 @@ def _inherited(submission: Submission) -> dict[str, str]:
     kept = {name: value for name, value in given.items() if not name.startswith(_NEVER_INHERITED)}
     if "EVENHAND_JOB_ID" not in given and "SLURM_JOB_ID" not in given:
         return kept
-    kept = {name: value for name, value in kept.items() if not _OF_A_PARENT.fullmatch(name)}
+    kept = {name: value for name, value in kept.items() if not _SET_BY_PARENT_JOB.fullmatch(name)}
     # The parent's own folder goes when the parent ends.
     if f"/evenhand-{given.get('EVENHAND_RUN')}-" in kept.get("TMPDIR", ""):
         del kept["TMPDIR"]

@@ -32,9 +32,10 @@ _EVICTED = {
 
 
 class Scheduler:
-    """Use it inside a transaction, and give its orders only after the commit.
+    """Keeps the store and the engine in step, and collects orders for the back end.
 
-    All that it holds comes from the store, so a new one takes its place after a failure.
+    Use it inside a transaction, and give its orders only after the commit. All that it holds comes
+    from the store, so a new one takes its place after a failure.
     """
 
     def __init__(
@@ -62,7 +63,7 @@ class Scheduler:
     # Machines and rules
 
     def reconfigure(self, fleet: Fleet, config: Config, now: float) -> None:
-        """Changes nothing if the two do not go together."""
+        """Apply new machines or rules. If they conflict, it raises and changes nothing."""
         rules = self._with_windows(config, now)
         cluster = self._checked_cluster(fleet, rules, now)
         has_new_rules = rules.rules() != self.engine.config.rules()
@@ -72,7 +73,7 @@ class Scheduler:
                 self.engine, self.refused = self._recover(cluster, fleet, rules, now)
             else:
                 policy = Policy.named(config.policy)
-                with _no_collections():
+                with _gc_paused():
                     self.refused = self.engine.reconfigure(
                         cluster, policy, rules, now, has_new_rules
                     )
@@ -80,34 +81,34 @@ class Scheduler:
                     # They may weigh the past differently, or charge it to other teams.
                     recovery.remember_past_use(self.engine, self.store, now)
         self.fleet, self.config, self._cluster = fleet, config, cluster
-        self._tell_machines(self.engine, fleet, now)
+        self._sync_machines(self.engine, fleet, now)
 
     def set_drained(self, names: Sequence[str], reason: str | None, now: float) -> None:
         for name in names:
             self.store.machines.set_drained(name, reason)
-        self._tell_machines(self.engine, self.fleet, now)
+        self._sync_machines(self.engine, self.fleet, now)
 
     def set_window(self, name: str, window: WindowConfig | None, now: float) -> None:
         self.store.machines.set_window(name, window, now)
         self.reconfigure(self.fleet, self.config, now)
 
     def _with_windows(self, config: Config, now: float) -> Config:
-        """To the engine, those that admins have added are rules like those of the file."""
+        """The configuration, plus the windows that admins have added by command."""
         added = self.store.machines.windows(now)
         return config.model_copy(update={"windows": added | config.windows}) if added else config
 
     def _checked_cluster(self, fleet: Fleet, config: Config, now: float) -> Cluster:
         for extension in self.extensions:
             extension.check(config, now)
-        return fleet.less(each.set_aside(fleet, config) for each in self.extensions)
+        return fleet.cluster_without(each.set_aside(fleet, config) for each in self.extensions)
 
     def _recover(
         self, cluster: Cluster, fleet: Fleet, config: Config, now: float
     ) -> tuple[Engine, dict[int, str]]:
         engine, store = Engine(cluster, Policy.named(config.policy), config), self.store
-        self._tell_machines(engine, fleet, now)
+        self._sync_machines(engine, fleet, now)
         recovery.remember_past_use(engine, store, now)
-        with _no_collections():
+        with _gc_paused():
             refused = recovery.report_tasks(engine, store, fleet, now)
         for extension in self.extensions:
             extension.restore(engine, now)
@@ -115,10 +116,10 @@ class Scheduler:
         engine.recall(store.engine_memory.load() if store.journal.last_time() <= now else {}, now)
         return engine, refused
 
-    def _tell_machines(self, engine: Engine, fleet: Fleet, now: float) -> None:
-        fleet.tell(engine, self.store.machines.drained(), now)
+    def _sync_machines(self, engine: Engine, fleet: Fleet, now: float) -> None:
+        fleet.sync(engine, self.store.machines.drained(), now)
         for extension in self.extensions:
-            extension.inform(engine, fleet, now)
+            extension.machines_changed(engine, fleet, now)
 
     # Tasks
 
@@ -131,7 +132,7 @@ class Scheduler:
         now: float,
         placer: str | None = None,
     ) -> int:
-        """`size` is how many tasks the job has, and how many may run at once."""
+        """Store a job and return its number. `size` is its task count, and its limit at once."""
         number = self.store.jobs.add(submission, account, size, placer, now)
         # A job is known by its tasks, so some are written at once. A placer needs them all.
         self.follow_up.write_tasks(number, size[0], size[0] if placer else JOB_COST, now)
@@ -142,9 +143,9 @@ class Scheduler:
     def enqueue(self, job: JobRecord, tasks: Sequence[TaskRef], now: float) -> None:
         self.store.tasks.apply("queue", tasks, now, queued=now)
         for edited, alike in groupby(() if job.placer else tasks, lambda task: task.edited):
-            self._tell_engine(self.store.listing.job(job.number, edited), list(alike), now)
+            self._submit_to_engine(self.store.listing.job(job.number, edited), list(alike), now)
 
-    def _tell_engine(self, job: JobRecord, tasks: Sequence[TaskRef], now: float) -> None:
+    def _submit_to_engine(self, job: JobRecord, tasks: Sequence[TaskRef], now: float) -> None:
         try:
             demand = recovery.demand_of(self.engine, job)
             for task in tasks:
@@ -153,22 +154,22 @@ class Scheduler:
             self.refused |= dict.fromkeys((task.key for task in tasks), str(error))
 
     def edit(self, tasks: Sequence[TaskRef], edited: str, now: float, by: str, note: str) -> None:
-        """They are of one job, and are to have these columns in place of its own."""
+        """Give tasks of one job the columns `edited`, in place of the job's own."""
         self.store.tasks.note("update", tasks, now, by, note, edited=edited)
         job = self.store.listing.job(tasks[0].id.number, edited)
         for task in tasks:
             if self.engine.knows(task.key):
                 self.engine.edit(task.key, recovery.demand_of(self.engine, job), job.priority, now)
             elif self.refused.pop(task.key, None):
-                self._tell_engine(job, [task], now)
+                self._submit_to_engine(job, [task], now)
             if task.status.phase == "running":
-                self.attempts.realise_all(running := self.store.listing.by_key(task.key))
+                self.attempts.order_runs(running := self.store.listing.by_key(task.key))
                 for extension in self.extensions:
                     extension.running_task_edited(self, running)
 
     def block(self, tasks: Sequence[TaskRef], now: float) -> None:
         self.store.tasks.apply("block", tasks, now)
-        self._let_go(tasks, now)
+        self._drop_from_engine(tasks, now)
 
     def requeue(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
         for task in tasks:
@@ -190,21 +191,21 @@ class Scheduler:
         self.ended(waiting, now, succeeded=False)
 
     def abandon(self, tasks: Sequence[TaskRef], why: str, now: float) -> None:
-        """Cancel waiting tasks, since what had to come first has failed."""
+        """Cancel waiting tasks whose dependency is broken."""
         self.store.tasks.apply("cancel", tasks, now, note=why, cause="dependency", detail=why)
         self.ended(tasks, now, succeeded=False)
 
     def hold(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
         self.store.tasks.apply("hold", tasks, now, by)
-        self._let_go(tasks, now)
+        self._drop_from_engine(tasks, now)
 
     def release(self, tasks: Sequence[TaskRef], now: float, by: str) -> None:
         self.store.tasks.apply("release", tasks, now, by)
-        self._let_go(tasks, now)
+        self._drop_from_engine(tasks, now)
 
     def ended(self, tasks: Sequence[TaskRef], now: float, *, succeeded: bool) -> None:
-        """Call once the store has them as ended."""
-        self._let_go(tasks, now)
+        """Tell the engine, dependent jobs and extensions of tasks that are stored as ended."""
+        self._drop_from_engine(tasks, now)
         for number, group in groupby(sorted(tasks), lambda task: task.id.number):
             own = list(group)
             span = own[0].id.position, own[-1].id.position
@@ -212,7 +213,7 @@ class Scheduler:
             for extension in self.extensions:
                 extension.tasks_ended(self, own, succeeded, now)
 
-    def _let_go(self, tasks: Sequence[TaskRef], now: float) -> None:
+    def _drop_from_engine(self, tasks: Sequence[TaskRef], now: float) -> None:
         self.follow_up.add(*sorted({task.id.number for task in tasks}))
         for task in tasks:
             self.refused.pop(task.key, None)
@@ -222,7 +223,7 @@ class Scheduler:
     # The end of a step
 
     def repeat_orders(self, machine: str | None) -> None:
-        """They are made at the end of the step, or one could be stale by the commit."""
+        """Repeat a machine's orders, or all. They are made last in the step, so none is stale."""
         self._to_repeat.add(machine)
 
     def finish_step(self, now: float, *, may_start: bool, with_backlog: bool) -> None:
@@ -231,7 +232,7 @@ class Scheduler:
             for run in self.store.runs.open(self._to_repeat.pop()):
                 for extension in self.extensions:
                     extension.repeat_orders(self, run)
-                self.attempts.realise(self.store.listing.by_key(run.key), run)
+                self.attempts.order_run(self.store.listing.by_key(run.key), run)
         if may_start:
             self._decide(now)
         memory = self.engine.memory()
@@ -258,8 +259,8 @@ class Scheduler:
 
 
 @contextmanager
-def _no_collections() -> Iterator[None]:
-    """Building a long queue makes no garbage, and looking for some would double its time."""
+def _gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would double the time to build a long queue."""
     gc.disable()
     try:
         yield

@@ -38,12 +38,12 @@ from evenhand.service.server.options import Options
 from evenhand.service.store import Store
 from evenhand.service.store.readers import Readers
 
-# Each call of the loop's to SQLite lets a reader's thread in for this long.
+# The loop releases the GIL on each call to SQLite, and a reader's thread may keep it this long.
 _THREAD_TURN_SECONDS = 0.0002
 
 
 def run_server(home: Home, options: Options, accepted: Callable[[], None]) -> None:
-    """`accepted` is called once the options have proved good."""
+    """Serve until stopped. `accepted` is called once the options have proved good."""
     config = settings.read_config(options.config)
     declared = settings.read_declared(options.cluster) if options.cluster else Cluster(())
     if config.shared:
@@ -118,13 +118,13 @@ def _on_ray(
 
     address = options.address or (node.head_address if node else None)
     rejoining = Rejoining(
-        partial(_start_afresh, home), has_served or bool(node), node.address if node else None
+        partial(_exec_new_server, home), has_served or bool(node), node.address if node else None
     )
     return RayBackend(address, server, config, expected, rejoining)
 
 
-def _start_afresh(home: Home) -> None:
-    """Under the same process id. To the store, the jobs and the clients, this is like a kill."""
+def _exec_new_server(home: Home) -> None:
+    """Replace this process with a new server. To jobs and clients, it is like a restart."""
     sys.stderr.flush()
     for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
         with suppress(OSError):
@@ -187,7 +187,7 @@ async def _serve(
         systemd.notify_ready()
         async with asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(controller.backend.watch(controller))
-            keeping = tasks.create_task(core.keep_house())
+            keeping = tasks.create_task(core.run_housekeeping())
             await asyncio.gather(*(server.serve([each]) for server, each in servers.items()))
             watching.cancel()
             keeping.cancel()

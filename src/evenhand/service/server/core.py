@@ -1,4 +1,4 @@
-"""A controller with its extensions and its upkeep: all of a server but its routes."""
+"""A controller with its extensions and its housekeeping: all of a server but its routes."""
 
 import asyncio
 import sqlite3
@@ -18,7 +18,6 @@ from evenhand.service.hooks.health import keep_checking
 from evenhand.service.hooks.outbox import Outbox
 from evenhand.service.market.trading import Market
 from evenhand.service.queries.cluster import ClusterQueries
-from evenhand.service.scheduling.accounting import Accounting
 from evenhand.service.scheduling.clock import Clock
 from evenhand.service.scheduling.controller import Controller
 from evenhand.service.scheduling.fleet import Fleet
@@ -45,11 +44,11 @@ class Core:
         self.readers = readers
         self.market = Market(store)
         self.hosting = Hosting(store, backend, lambda event: self.controller.report(event))
-        news = asyncio.Event()
-        outbox = Outbox(store.database.connection, news.set)
-        extensions = self.market, self.hosting, Accounting(), outbox
+        wakeup = asyncio.Event()
+        outbox = Outbox(store.database.connection, wakeup.set)
+        extensions = self.market, self.hosting, outbox
         self.controller: Controller = Controller(store, backend, clock, extensions, fleet, config)
-        self._courier = Courier(self.controller, readers, outbox, news)
+        self._courier = Courier(self.controller, readers, outbox, wakeup)
         if isinstance(backend, GpuMeters):
             backend.report_gpu_use(self.controller.measured)
 
@@ -64,14 +63,17 @@ class Core:
             found += extension.warnings(controller.fleet, controller.config)
         return found
 
-    async def keep_house(self) -> None:
-        """What the server does by the clock."""
+    async def run_housekeeping(self) -> None:
+        """The background work: pruning, sampling, notifications and health checks."""
         await asyncio.gather(
-            self._tidy(), self._courier.run(), keep_checking(self.controller), self._name_accounts()
+            self._tidy(),
+            self._courier.run(),
+            keep_checking(self.controller),
+            self._publish_accounts(),
         )
 
-    async def _name_accounts(self) -> None:
-        """Those that the configuration names, and those that have had jobs since the start."""
+    async def _publish_accounts(self) -> None:
+        """Tell the back end of the accounts in the configuration, and of those that have jobs."""
         controller, names, told = self.controller, set[str](), set[str]()
         while isinstance(controller.backend, Gateways) and controller.config.shared:
             names.update(*controller.config.accounts_named().values())
@@ -121,7 +123,7 @@ class Core:
             await controller.clock.pause()
 
     async def _check_database(self) -> None:
-        """It reads all of it, so the server does not wait for this in order to start."""
+        """Look for damage. That reads the whole file, so the server does not wait for it."""
         database = self.controller.store.database
         if damage := await self.readers.run(_SERVER, backups.damage_in):
             database.damage = describe_damage(database.path, damage)

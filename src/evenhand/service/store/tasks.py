@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from evenhand.protocol.messages import Event
@@ -10,7 +11,7 @@ from evenhand.service import transitions
 from evenhand.service.records import JobId, TaskRef
 from evenhand.service.store.database import storable
 from evenhand.service.store.jobs import Jobs
-from evenhand.service.store.journal import Entry, Journal
+from evenhand.service.store.journal import Journal, JournalEntry
 from evenhand.service.transitions import Phase, Status
 
 _REFS = "SELECT key, number, position, phase, asked, outcome, edited FROM tasks"
@@ -23,7 +24,7 @@ class Tasks:
         self._jobs = jobs
         self._journal = journal
         self.changed: set[int | str] = set()
-        """The numbers and the accounts of jobs whose tasks changed phase, for those who wait."""
+        """The job numbers and accounts whose tasks changed phase, for waking those who wait."""
 
     def add(self, number: int, positions: Sequence[int | None], *, held: bool, now: float) -> None:
         event: Event = "submit_held" if held else "submit"
@@ -35,7 +36,7 @@ class Tasks:
             (number, account, status.phase, json.dumps(positions)),
         )
         span = positions[0], positions[-1], len(positions)
-        self._journal.add(number, Entry(now, *span, event, status, None, account, None))
+        self._journal.add(number, JournalEntry(now, *span, event, status, None, account, None))
         self.changed.add(number)
 
     def apply(
@@ -47,44 +48,47 @@ class Tasks:
         note: str | None = None,
         **columns: Any,
     ) -> None:
-        """`columns` are set as well. `by` is the account that caused it, if any did."""
-        for run in _runs_alike(tasks):
-            first, last = run[0], run[-1]
+        """Make a transition, and set `columns` too. `by` is the account that caused it, if any."""
+        for batch in _batches(tasks):
+            first, last = batch[0], batch[-1]
             number, before = first.id.number, first.status
             after = transitions.after(before, event)
             values = {**columns, **after._asdict()}
             if after.phase == "ended":
                 values = {"ended": now, "released": now, **values}
-            # The signs keep SQLite from planning anew for each phase, as partial indexes make it.
+            # Unary + hides the partial indexes, which would make SQLite re-plan for each phase.
             changed = self._db.execute(
                 f"UPDATE tasks SET {_assignments(values)}"
                 " WHERE key BETWEEN ? AND ? AND +phase = ? AND +asked IS ?",
                 (*map(_stored, values.values()), first.key, last.key, *before[:2]),
             ).rowcount
-            assert changed == len(run), f"task {first.id} is no longer {before}"
+            assert changed == len(batch), f"task {first.id} is no longer {before}"
             if after.phase != before.phase:
-                account = self._jobs.count_move(number, before.phase, after.phase, len(run), now)
+                account = self._jobs.count_move(number, before.phase, after.phase, len(batch), now)
                 self.changed |= {number, account}
             if after != before:
-                span, cause = (first.id.position, last.id.position, len(run)), columns.get("cause")
-                self._journal.add(number, Entry(now, *span, event, after, cause, by, note))
+                span, cause = (
+                    (first.id.position, last.id.position, len(batch)),
+                    columns.get("cause"),
+                )
+                self._journal.add(number, JournalEntry(now, *span, event, after, cause, by, note))
 
     def note(
         self, event: Event, tasks: Iterable[TaskRef], now: float, by: str, note: str, **columns: Any
     ) -> None:
         """Put something in the journal that changes no status."""
-        for run in _runs_alike(tasks):
-            first, last = run[0], run[-1]
+        for batch in _batches(tasks):
+            first, last = batch[0], batch[-1]
             if columns:
                 query = f"UPDATE tasks SET {_assignments(columns)} WHERE key BETWEEN ? AND ?"
                 self._db.execute(query, (*map(_stored, columns.values()), first.key, last.key))
-            span = first.id.position, last.id.position, len(run)
+            span = first.id.position, last.id.position, len(batch)
             self._journal.add(
-                first.id.number, Entry(now, *span, event, first.status, None, by, note)
+                first.id.number, JournalEntry(now, *span, event, first.status, None, by, note)
             )
 
     def amend(self, key: int, **columns: Any) -> None:
-        """For what is no part of a task's status."""
+        """Set columns that are no part of the task's status, with no journal entry."""
         assert not columns.keys() & set(Status._fields)
         query = f"UPDATE tasks SET {_assignments(columns)} WHERE key = ?"
         self._db.execute(query, (*map(_stored, columns.values()), key))
@@ -111,22 +115,11 @@ class Tasks:
         ]
 
 
-def _runs_alike(tasks: Iterable[TaskRef]) -> Iterator[list[TaskRef]]:
-    """Neighbours in one job with one status, which take one statement and one entry."""
-    run: list[TaskRef] = []
-    for task in sorted(tasks):
-        if run:
-            last = run[-1]
-            if (task.key - 1, task.id.number, task.status) != (
-                last.key,
-                last.id.number,
-                last.status,
-            ):
-                yield run
-                run = []
-        run.append(task)
-    if run:
-        yield run
+def _batches(tasks: Iterable[TaskRef]) -> Iterator[list[TaskRef]]:
+    """Tasks of one job and status with consecutive keys, which share an UPDATE and an entry."""
+    numbered = enumerate(sorted(tasks))
+    for _, batch in groupby(numbered, lambda n: (n[1].key - n[0], n[1].id.number, n[1].status)):
+        yield [task for _, task in batch]
 
 
 def _assignments(columns: Mapping[str, Any]) -> str:

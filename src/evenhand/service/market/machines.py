@@ -6,11 +6,13 @@ from evenhand.model.resource_names import CPU, MEMORY
 from evenhand.service.scheduling.fleet import Fleet
 
 
-class Venues:
+class MarketMachines:
+    """The market's part of each machine, and why any cannot be used."""
+
     def __init__(self, fleet: Fleet, config: Config) -> None:
-        self.of: dict[str, Venue] = {}
+        self.venues: dict[str, Venue] = {}
         self.cpus: dict[str, list[int]] = {}
-        """Machines that are declared on one computer get different CPUs of it."""
+        """Each machine's CPU numbers. Machines declared on one computer get different ones."""
         self.faults: dict[str, str] = {}
         taken: dict[str, int] = {}
         for name, part in config.market.machines.items() if config.market else ():
@@ -21,7 +23,7 @@ class Venues:
             memory = (
                 all_memory * cpus / max(all_cpus, cpus, 1) if part.memory is None else part.memory
             )
-            self.of[name] = Venue(max(cpus, 1), memory, part.speed)
+            self.venues[name] = Venue(max(cpus, 1), memory, part.speed)
             first = taken.get(report.address, 0) if report else 0
             self.cpus[name] = list(range(first, first + min(cpus, int(all_cpus))))
             if not report:

@@ -1,4 +1,4 @@
-"""Short jobs beside pueue and HyperQueue, and how long a command takes to answer."""
+"""Short jobs beside pueue and HyperQueue, and how long the help takes to print."""
 
 import compileall
 import shutil
@@ -51,7 +51,7 @@ def short_jobs(client):
     assert {job.state for job in client.queue(all=True)} == {"done"}
 
 
-def commands(site):
+def help_text(site):
     def timer(*command):
         options = {"env": site.environment, "stdout": subprocess.DEVNULL, "check": True}
         return partial(timed, partial(subprocess.run, command, **options))
@@ -59,14 +59,10 @@ def commands(site):
     # As pip does when it installs.
     compileall.compile_dir(Path(evenhand.__file__).parent, quiet=1)
     program = Path(sys.executable).with_name("evenhand")
-    site.client.submit(["sleep", "600"], cpu=SLOTS)
-    lines = {"--help": ["--help"], "submit": ["submit", "true"], "queue": ["queue"]}
-    timers = {name: timer(program, *arguments) for name, arguments in lines.items()}
-    times = interleaved(21, python=timer(sys.executable, "-c", "pass"), **timers)
-    for name in lines:
-        multiple = statistics.median(ratios(times[name], times["python"]))
-        beside = f"{multiple:.0f} × starting Python"
-        yield Figure(f"`evenhand {name}`", times[name], "s", 0.3, beside=beside)
+    python = timer(sys.executable, "-c", "pass")
+    times = interleaved(21, python=python, help=timer(program, "--help"))
+    beside = f"{statistics.median(ratios(times['help'], times['python'])):.0f} × starting Python"
+    yield Figure("`evenhand --help`", times["help"], "s", 0.3, beside=beside)
 
 
 def figures():
@@ -75,6 +71,6 @@ def figures():
         site = Site(Path(folder)).serve(f"machine,cpu,memory\nbox,{SLOTS},64G\n")
         try:
             yield from short_jobs(site.client)
-            yield from commands(site)
+            yield from help_text(site)
         finally:
             site.close()

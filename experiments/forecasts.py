@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evenhand.engine.explain.forecast import Line, by_limits
+from evenhand.engine.explain.forecast import QueueForecast, by_limits
 from evenhand.engine.policy import Policy
 from evenhand.model.config import Config
 from evenhand.replay.driver import begin
@@ -31,7 +31,7 @@ def measure(name, with_limits, step):
         if loop.arrived <= row:
             loop.run(row, 2 * rows)
         if engine.is_waiting(row):
-            line = Line(engine, loop.now).play()
+            line = QueueForecast(engine, loop.now).play()
             told, stay = line.of(row), line.played(by_limits)[0].get(row)
             by_limit = stay and stay.start
             found[row] = loop.now, told.earliest, told.likely, told.latest, by_limit

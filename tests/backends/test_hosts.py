@@ -76,6 +76,8 @@ def lab():
         settings = f'cgroups = false\nray.lease = "{LEASE}s"\nusers.nobody.weight = 1\n'
         head.sh("cat >> /etc/evenhand/evenhand.toml", settings)
         head.sh("sed -i /^memory_per_cpu/d /etc/evenhand/evenhand.toml")
+        early = head.run(*head.as_account("nobody"), "queue")
+        assert "/run/evenhand/socket" in early.stderr, "nobody gets a personal server meanwhile"
         lab.node = head.start("evenhand", "node")
         head.start(
             "evenhand", "serve", "--config", "/etc/evenhand/evenhand.toml", "--backend", "ray"
@@ -97,6 +99,8 @@ def test_a_machine_offers_its_memory_keeps_its_token_and_is_named_for_a_missing_
     assert far["capacity"] == {"cpu": 4, "memory": int(memory - min(2 << 30, memory / 4))}
     assert "far: It has no account daemon" in lab.near.run("evenhand", "doctor").stdout
     assert lab.far.sh("stat -c %a:%U /etc/evenhand/ray-token") == "600:root"
+    again = ["sh", "-c", "evenhand join head --token-file /etc/evenhand/ray-token --cpus 2 --yes"]
+    assert "node.toml has another name or count of CPUs" in lab.far.run(*again).stderr
     (raylet,) = (each for each in lab.far.processes() if each.name() == "raylet")
     assert raylet.environ()["RAY_memory_monitor_refresh_ms"] == "0"
 

@@ -108,3 +108,15 @@ def test_why_gives_the_reason_for_a_drain(served):
     said = served.cli("why", served.client.submit(["true"])).stdout
     served.client.resume("box")
     assert "box is drained. New disk." in said
+
+
+def test_a_file_that_is_no_command_is_told_from_a_missing_one(served, tmp_path):
+    (tmp_path / "train.py").write_text("print(1)\n")
+    assert "its interpreter" in served.cli("submit", "train.py", cwd=tmp_path).stderr
+    assert "no command 'trian.py'" in served.cli("submit", "trian.py", cwd=tmp_path).stderr
+
+
+def test_the_story_of_a_requeue_has_the_exit_code_of_a_crash_while_saving(served):
+    script = "[ $EVENHAND_JOB_ATTEMPT = 2 ] && exit; trap 'exit 3' TERM; sleep 60 & wait"
+    job = served.finish(["sh", "-c", script], time_limit=2, requeue_on=["timeout"])
+    assert "Its exit code was 3." in served.cli("show", job.id).stdout

@@ -129,7 +129,8 @@ def test_why_names_the_blockers_the_start_and_a_change(evenhand, write):
     assert lines[-12:-7] + lines[-4:] == [
         "Task 0, when submitted at 600 s:",
         "Job 412 (ana: 64G memory, 4 gpu, up to 2h) is first in line.",
-        "  big    2 of 8 gpu free; reserved for this job, free by 3600 s (in 50m)",
+        "  big    2 of 8 gpu free; reserved for this job, free by 3600 s (in 50m), "
+        "unless another goes first",
         "  mid    40G of 128G memory free",
         "  old-1  too small: it has 2 gpu",
         "  2 other machines are too small",

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from evenhand.engine.explain import forecast
-from evenhand.engine.explain.forecast import Line
+from evenhand.engine.explain.forecast import QueueForecast
 from evenhand.model.explanation import Forecast, Level
 from tests.engine.lab import Lab
 
@@ -11,7 +11,7 @@ HOUR, DAY = 3600, 86400
 
 
 def line(lab):
-    return Line(lab.engine, lab.now).play()
+    return QueueForecast(lab.engine, lab.now).play()
 
 
 @pytest.mark.parametrize("policy", ["balanced", "mdrf", "easy", "fifo"])

@@ -1,7 +1,7 @@
 import pytest
 
 from evenhand import InputError
-from evenhand.engine.explain.forecast import Line
+from evenhand.engine.explain.forecast import QueueForecast
 from evenhand.engine.tasks import bought_boost
 from evenhand.report.why import Why
 from tests.engine.lab import Lab
@@ -125,6 +125,18 @@ def test_spare_work_passes_caps_costs_no_share_and_gives_way_after_its_minimum()
     assert (lab.started[ordinary], len(lab.evicted), lab.counts()) == (630, 2, {"ana": 4})
 
 
+@pytest.mark.parametrize("is_set_first", [True, False])
+def test_spare_work_is_shared_by_a_weight_that_an_event_set(is_set_first):
+    lab = Lab("balanced", {"cpu": 8})
+    steps = [
+        lambda: lab.engine.set_weight("ana", 3, 0),
+        lambda: [lab.submit(user, 8, cpu=1, spare=True) for user in ("ana", "ben")],
+    ]
+    for step in steps if is_set_first else reversed(steps):
+        step()
+    assert lab.counts() == {"ana": 6, "ben": 2}
+
+
 def test_an_ordinary_task_takes_idle_room_before_it_evicts():
     lab = Lab("drf", A100, T4)
     lab.submit("ana", gpu=3, spare=True, model="a100")
@@ -149,7 +161,7 @@ def test_a_boost_can_be_tried_on_the_forecast():
     urgent = lab.submit("ana", 10, cpu=1, limit=HOUR)
     lab.decide()
     boosts = None, bought_boost("ana", 1000, DAY, 0)
-    starts = [Line(lab.engine, 0, boost).play().of(urgent).likely for boost in boosts]
+    starts = [QueueForecast(lab.engine, 0, boost).play().of(urgent).likely for boost in boosts]
     assert starts == [4 * HOUR, 3 * HOUR]
 
 

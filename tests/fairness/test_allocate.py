@@ -133,3 +133,12 @@ def test_gpu_shares_that_fill_each_device_are_not_called_wasteful():
     jobs = pl.DataFrame({"user": "ana", "count": 9, "gpu": 0.6})
     found = allocate(jobs, pl.DataFrame({"machine": "m", "gpu": 2})).allocation
     assert (found.users[0].tasks, found.audit["pareto_efficiency"].verdict) == (2, "none found")
+
+
+def test_everyones_weight_is_that_of_a_user_with_none_of_their_own():
+    jobs = pl.DataFrame({"user": ["a"] * 8 + ["b"] * 8, "cpu": 1})
+    config = {"everyone": {"weight": 3}, "users": {"b": {"weight": 1}}}
+    cluster = pl.DataFrame({"machine": "m", "cpu": 8})
+    same = {"users": {"a": {"weight": 3}}}
+    found, expected = (allocate(jobs, cluster, config=each).to_dict() for each in (config, same))
+    assert found == expected

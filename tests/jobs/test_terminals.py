@@ -78,6 +78,12 @@ def test_a_short_jobs_terminal_shows_its_output_once(lab):
         assert terminal.unread.count(b"/dev/pts/") == 1
 
 
+def test_a_shell_that_is_run_from_a_terminal_without_pty_says_so(lab):
+    with Terminal(lab.popen, "run", "--", "bash") as terminal:
+        terminal.expect("Add --pty")
+        assert terminal.exit_code() == 0
+
+
 def test_a_waiting_terminal_says_why_and_an_interrupt_cancels_it(lab):
     lab.started(cpu=4, time_limit="1h")
     with Terminal(lab.popen, "run", "--pty", "-c", "4") as terminal:

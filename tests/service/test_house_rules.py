@@ -242,5 +242,16 @@ def test_a_boost_is_shown_before_it_is_paid(lab):
 def test_the_configuration_that_setup_writes_is_the_guides_and_its_hints_are_valid():
     written = setup._CONFIG.format(admins='["ana"]', memory=3500, cpus=8, gpus=4)
     assert written in (Path(__file__).parents[2] / "docs" / "admin.md").read_text()
-    config = Config.parse(tomllib.loads(re.sub(r"^# (?=[a-z])", "", written, flags=re.M)), "setup")
+    config = Config.parse(tomllib.loads(re.sub(r"^# (?=[a-z[])", "", written, flags=re.M)), "setup")
     assert (config.user("ben").max_held["gpu"].value, config.max_time_limit) == (4, 7 * 86400)
+
+
+def test_doctor_finds_rules_that_do_not_suit_the_machines(site):
+    file = site.folder / "next.toml"
+    file.write_text('everyone.max_held.cpus = 3\npartitions.a.machines = "bxo"\n')
+    refusal = "No machine has a resource 'cpus'"
+    assert refusal in site.cli("doctor", "--config", file).stdout
+    result = site.serve().cli("doctor", "--config", file)
+    assert result.returncode == 1
+    assert refusal in result.stdout
+    assert "there is no machine bxo" in result.stdout

@@ -9,6 +9,8 @@ import pytest
 from evenhand import InputError
 from evenhand.slurm.install import install, uninstall
 from tests.live import eventually
+from tests.slurm.lab import slurm_lab
+from tests.terminal import Terminal
 
 
 def test_each_rank_has_the_gpus_that_it_asked_for(lab):
@@ -190,3 +192,54 @@ def test_a_path_that_is_not_utf8_does_not_break_the_listings(lab):
     shown = lab.sh(r"s -H -o $'out-\xff' --wrap true; squeue -h -o %T; scontrol show job $j")
     assert shown[0] == "PENDING"
     assert any("StdOut=" in line and "out-" in line for line in shown)
+
+
+def test_the_qos_preemptible_is_spare_work(lab):
+    lines = lab.sh(
+        "for q in scavenger preemptible high; do s -H -q $q --wrap true; done;"
+        "squeue -h -S i -o %q; squeue -h -q normal -o %i | wc -l; sacctmgr -nP show qos format=name"
+    )
+    assert lines == ["preemptible", "preemptible", "normal", "1", "normal", "preemptible"]
+    assert [job.preemptible for job in lab.client.queue()] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("sbatch --preemptible --wrap true", "--qos=preemptible"),
+        ("sbatch --requeue-on=timeout --wrap true", "`evenhand submit`"),
+        ("scontrol reconfigure", "`evenhand reload`"),
+        ("scontrol create reservation", "`evenhand window add`"),
+    ],
+)
+def test_a_refusal_names_what_to_use_instead(lab, line, hint):
+    result = lab.shell(line)
+    assert result.returncode
+    assert hint in result.stderr
+
+
+def test_sinfo_shows_maintenance_only_while_it_lasts(lab):
+    lab.client.add_window("now", "n1", duration="1h")
+    lab.client.add_window("later", "n2", start="now+1day", duration="1h")
+    try:
+        assert lab.sh("sinfo -h -N -o '%N %t %C'") == ["n1 maint 0/0/4/4", "n2 idle 0/4/0/4"]
+        assert "State=IDLE+MAINTENANCE+RESERVED" in lab.sh("scontrol -o show node n1")[0]
+    finally:
+        lab.client.remove_window("now")
+        lab.client.remove_window("later")
+
+
+def test_squeue_names_the_cap_that_a_job_waits_for(tmp_path):
+    with slurm_lab(tmp_path, "machine,cpu\nn1,4\n", "everyone.max_held.cpu = 1") as lab:
+        lab.sh("s --wrap 'touch up; sleep 60'; up; s --wrap true")
+        assert lab.sh("squeue -h -t pd -o %r") == ["AssocGrpCpuLimit"]
+
+
+def test_srun_says_that_a_detached_terminal_ends_its_job(lab):
+    def srun(*words, **options):
+        return subprocess.Popen(["srun", *words], env=lab.environment, **options)
+
+    with Terminal(srun, "--pty", "sh") as terminal:
+        assert terminal.ask("echo up") == "up"
+        terminal.type("\x1d\x1d")
+        terminal.expect("ends with srun")

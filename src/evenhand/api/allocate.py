@@ -14,7 +14,7 @@ from evenhand.fairness.optimum import divisible_optimum
 from evenhand.fairness.problem import Problem
 from evenhand.model import limits
 from evenhand.model.amounts import Resources
-from evenhand.model.config import Config, UserConfig
+from evenhand.model.config import Config
 from evenhand.model.machines import Cluster
 from evenhand.model.notices import notice
 from evenhand.model.workload import Workload
@@ -41,7 +41,7 @@ def allocate(
     workload, (machines,) = load_trace(jobs, [cluster], Layout.of(columns, mapping), timed=False)
     check_config(settings, workload, [rules])
     tasks = workload.tasks
-    capped = any(user.max_held or user.allowance for user in settings.users.values())
+    capped = any(user.has_quota for user in (settings.everyone, *settings.users.values()))
     in_columns = tasks["team"].count() or tasks["gpu_model"].count() or (tasks["nodes"] > 1).any()
     if settings.teams or capped or in_columns:
         notice("allocate takes only amounts and users' weights: no teams, caps, models or gangs.")
@@ -61,7 +61,7 @@ def _problem(workload: Workload, cluster: Cluster, config: Config) -> Problem:
         tuple(machine.name for machine in cluster.machines),
         np.array([[each.capacity.get(r, 0.0) for r in resources] for each in cluster.machines]),
         tuple(users),
-        np.array([config.users.get(user, UserConfig()).weight for user in users]),
+        np.array([config.user(user).weight for user in users]),
         groups["user"].cast(pl.Enum(users)).to_physical().cast(pl.Int64).to_numpy(),
         np.column_stack([groups[name] for name in resources]),
         groups["count"].cast(pl.Float64).to_numpy(),

@@ -62,7 +62,7 @@ class Comparison(Findings):
             "runs": [run.to_dict() for run in self.runs],
             "fidelity": self.fidelity and asdict(self.fidelity),
             "repeats": self.repeats,
-            "moved_by": self.moved_by,
+            "longest_delay": self.longest_delay,
             "ranges": [asdict(each) for each in self.ranges],
             "changes": [asdict(each) for each in self.changes],
             "shortest": self.shortest,

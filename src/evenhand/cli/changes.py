@@ -183,8 +183,8 @@ def retry(
     not_on: requests.NotOn = None,
     json: Json = False,
 ) -> None:
-    """Run a job's failed tasks again, under the same ids, and with more if they need it."""
+    """Run a job's failed tasks again, with the same ids and script, and more if they need it."""
     changed = evenhand.Client().retry(id, **requests.request_arguments(context.params))
-    report_changes(changed, "has no failed task", json)
+    report_changes(changed, "has no failed task. A cancelled job must be submitted again", json)
     if changed.ids and not json:
         notice(f"Tasks of job {id} that run again: {len(changed.ids):,}.")

@@ -20,6 +20,8 @@ from evenhand.protocol.job_request import request_of, send_request
 if TYPE_CHECKING:
     from evenhand.protocol.messages import WhyReply
 
+_PROMPTS = {"sh", "bash", "zsh", "fish", "python", "python3", "ipython", "R", "julia"}
+
 
 def _job_from_flags(
     command: Annotated[
@@ -109,7 +111,7 @@ def _job_from_flags(
         "error": error,
         "signal": warning,
         "exclusive": exclusive or None,
-        "preemptible": preemptible,
+        "preemptible": preemptible or None,
         "notify": notify,
         "mail_to": mail_to,
         "requeue_on": requeue_on,
@@ -164,10 +166,14 @@ def _command_of(
 def _note_missing(job: str, program: str, arguments: dict[str, Any]) -> None:
     """Warn if the program is not found. An earlier job may make it, or another machine have it."""
     folder = Path(arguments.get("folder", "."))
-    if not (
-        "script" in arguments
-        or is_program(str((folder / program).absolute()) if "/" in program else program)
-    ):
+    if "script" in arguments:
+        return
+    if is_program(str((folder / program).absolute()) if "/" in program else program):
+        return
+    if (folder / program).is_file():
+        fix = "Write its interpreter before it, or make it executable and give its path."
+        notice(f"{program!r} is a file, but no command, so job {job} will fail. {fix}")
+    else:
         notice(f"There is no command {program!r} here. Job {job} will fail if it finds none.")
 
 
@@ -178,6 +184,8 @@ def _run(command: list[str], arguments: dict[str, Any]) -> int:
     from evenhand.cli.processes import note_detached
     from evenhand.client.interactive import exit_status
 
+    if not arguments["pty"] and os.isatty(0) and " ".join(command).split("/")[-1] in _PROMPTS:
+        notice("The job gets no terminal, so nothing that you type reaches it. Add --pty.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         job = evenhand.Client().run(command, on_wait=_say_why, **arguments)

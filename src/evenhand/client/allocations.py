@@ -17,7 +17,7 @@ _AT_ONCE_SECONDS, _END_SECONDS = 0.5, 15.0
 
 
 @dataclass
-class Allocation:
+class HeldJob:
     id: str
     exit_code: int = 0
     """What the job ends with."""
@@ -31,7 +31,7 @@ class AllocationCalls(InteractiveCalls):
         *,
         on_wait: Callable[[str], None] | None = None,
         **options: Any,
-    ) -> Iterator[Allocation]:
+    ) -> Iterator[HeldJob]:
         """Wait for a job with `submit`'s arguments, and hold it for `run_step` within the block.
 
         `purpose` is listed as its command. `on_wait` gets its id if it does not start at once.
@@ -43,7 +43,7 @@ class AllocationCalls(InteractiveCalls):
         options |= {"script": _HOLDER, "first_node_only": True, "requeue": False}
         id = self._submit(replace(submission_of(purpose, **options), stdin="pipe"), None)
         first = await_allocation(self, id, on_wait).attempt
-        held, answer = Allocation(id), Answer()
+        held, answer = HeldJob(id), Answer()
 
         def hold() -> None:
             with suppress(EvenhandError):

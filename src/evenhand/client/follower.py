@@ -43,7 +43,7 @@ class Follower:
         """By node, for the nodes where the step has not ended."""
         self._first = self.channels[step.nodes[0]]
         # Asked now, since a terminal that is hung up no longer counts as one.
-        self._has_keyboard = step.is_terminal and os.isatty(0)
+        self._has_keyboard = step.has_terminal and os.isatty(0)
         self._name = os.urandom(16)
         self._ending: Ending = "ended"
         self._exits: list[RankExit] = []
@@ -92,7 +92,7 @@ class Follower:
         return self._ending
 
     def _signals(self) -> Sequence[signal.Signals]:
-        if self._step.is_terminal:
+        if self._step.has_terminal:
             return signal.SIGWINCH, signal.SIGHUP, signal.SIGTERM, signal.SIGINT
         numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
         # A program that handles one, as for a checkpoint, keeps it. The ranks get their own.
@@ -143,7 +143,7 @@ class Follower:
             if frame.kind == Kind.END_OF_INPUT or keys.endswith(_DETACH_KEYS):
                 self._ending = "detached"
                 return
-        elif self._step.is_terminal and frame.kind == Kind.END_OF_INPUT:
+        elif self._step.has_terminal and frame.kind == Kind.END_OF_INPUT:
             self._end_input_at = 0
             return
         self._first.send(frame)
@@ -157,7 +157,7 @@ class Follower:
     def _pass_on(self, number: signal.Signals) -> None:
         if number == signal.SIGWINCH:
             self._resize()
-        elif self._step.is_terminal:
+        elif self._step.has_terminal:
             self._ending = "detached"
         elif number == signal.SIGINT and self._is_interrupted:
             self._send_all(Frame(Kind.STOP))
@@ -192,7 +192,7 @@ class Follower:
         try:
             yield
         except OSError as error:
-            if self._step.is_terminal:
+            if self._step.has_terminal:
                 self._ending = "detached"
             elif not self._has_lost_output:
                 self._has_lost_output, code = True, 128 + signal.SIGPIPE
@@ -211,7 +211,7 @@ class Follower:
             channel.send(frame)
 
     def _say(self, text: str) -> None:
-        line = f"\r\nevenhand: {text}\r\n" if self._step.is_terminal else f"evenhand: {text}\n"
+        line = f"\r\nevenhand: {text}\r\n" if self._step.has_terminal else f"evenhand: {text}\n"
         with suppress(OSError):
             os.write(2, line.encode(errors="replace"))
 

@@ -93,7 +93,7 @@ class InteractiveCalls(JobCalls):
         from evenhand.client.outputs import Outputs
         from evenhand.client.stdin import Stdin
 
-        terminals = [each for each in self.steps(id) if each.is_terminal]
+        terminals = [each for each in self.steps(id) if each.has_terminal]
         if step is not None:
             if not (terminals := [each for each in terminals if each.step == step]):
                 raise InputError(
@@ -112,7 +112,7 @@ class InteractiveCalls(JobCalls):
             if follower.was_connected or step is not None:
                 return code
         has_terminal = os.isatty(0) and os.isatty(1)
-        request = StepRequest(_name_of(command), 1, node=node, is_terminal=has_terminal)
+        request = StepRequest(_name_of(command), 1, node=node, has_terminal=has_terminal)
         variables = {name: os.environ[name] for name in ("TERM", "COLORTERM") if name in os.environ}
         size = window() if has_terminal else []
         start = StepStart([], list(command), None, variables, True, size, True, False, True)
@@ -192,7 +192,7 @@ class InteractiveCalls(JobCalls):
             self._post(Step, f"{job_route(id)}/steps/{step.step}/end", StepEnd(step.attempt, 1))
             raise
         has_input = start.has_input and (os.isatty(0) or has_piped_input())
-        stdin = Stdin(is_for_terminal=step.is_terminal) if has_input else None
+        stdin = Stdin(is_for_terminal=step.has_terminal) if has_input else None
         follower = Follower(self._connection, id, step, outputs, stdin)
         follower.on_exit = on_exit or follower.on_exit
         start = replace(start, has_input=has_input, append=start.append or step.attempt > 1)
@@ -225,7 +225,7 @@ class InteractiveCalls(JobCalls):
         ending = follower.follow(stops_on_failure=stops_on_failure)
         if ending == "detached":
             return None
-        if ending == "gone" and (follower.was_connected or not step.is_terminal):
+        if ending == "gone" and (follower.was_connected or not step.has_terminal):
             notice(f"Step {step.step} of job {id} was lost, or ended with the job.")
         # The server finds out by itself if this does not arrive.
         with suppress(EvenhandError):
@@ -250,7 +250,7 @@ class InteractiveCalls(JobCalls):
         from evenhand.client.stdin import Stdin
 
         for attempt in self._attempts(id, first):
-            step, outputs = main_step(attempt, is_terminal=True), Outputs()
+            step, outputs = main_step(attempt, has_terminal=True), Outputs()
             follower = Follower(self._connection, id, step, outputs, Stdin(is_for_terminal=True))
             if (ending := follower.follow()) == "detached":
                 return
@@ -294,9 +294,9 @@ class InteractiveCalls(JobCalls):
             time.sleep(_ROOM_SECONDS[1])
 
 
-def main_step(attempt: int, *, is_terminal: bool = False) -> Step:
+def main_step(attempt: int, *, has_terminal: bool = False) -> Step:
     """The job's own command, with as much as a `Follower` needs in order to reach it."""
-    return Step(MAIN_STEP, attempt, "", 1, [0], is_terminal, 0, None, None)
+    return Step(MAIN_STEP, attempt, "", 1, [0], has_terminal, 0, None, None)
 
 
 def write_out(pieces: Iterable[tuple[api.Stream, bytes]]) -> int:

@@ -93,6 +93,8 @@ class Engine:
     def _spare_work(self) -> SpareWork:
         if self.spare is None:
             self.spare = SpareWork(self.state)
+            for user, weight in self.state.users.weights.items():
+                self.spare.state.users.set_weight(user, weight)
         return self.spare
 
     def _state_of(self, task: int) -> State:
@@ -228,8 +230,9 @@ class Engine:
         self._request_cycles(now)
 
     def set_weight(self, user: str, weight: float, now: Seconds) -> None:
-        self.state.users.set_weight(user, weight)
-        self.state.request_cycle(now)
+        for state in self._states():
+            state.users.set_weight(user, weight)
+        self._request_cycles(now)
 
     def boost(self, boost: Boost, now: Seconds) -> None:
         users = self.state.users

@@ -28,8 +28,8 @@ def as_member(head: str, address: str | None, name: str | None, cpus: int | None
             own = connection.getsockname()[0]
     except OSError as error:
         raise InputError(
-            f"No head answers at {head} ({error.strerror or error}). Run `evenhand setup --head` "
-            "there, and open the machines' firewalls to one another."
+            f"No head answers at {head} ({error.strerror or error}). Check its spelling, run "
+            "`evenhand setup --head` there, and open the machines' firewalls to one another."
         ) from None
     return _node({"head": host, "port": port, "address": _ours(address or own)}, name, cpus)
 

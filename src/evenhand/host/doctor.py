@@ -12,21 +12,24 @@ from typing import Literal
 import psutil
 
 from evenhand.backends.this_machine import ThisMachine
-from evenhand.engine.policy import checked
+from evenhand.engine.core import Engine
+from evenhand.engine.policy import Policy, checked
 from evenhand.host import system
 from evenhand.model import systemd
-from evenhand.model.accounts import account_name, strangers
+from evenhand.model.accounts import account_name
 from evenhand.model.build import describe_build, is_compiled
 from evenhand.model.config import Config
-from evenhand.model.errors import EvenhandError
+from evenhand.model.errors import EvenhandError, InputError
 from evenhand.model.home import SHARED_HOME, SHARED_SOCKET, Home, clients_use_shared_server
+from evenhand.model.machines import Cluster, Machine
 from evenhand.model.node import FAULT_FILE, NODE_FILE, TOKEN_FILE, NodeConfig
-from evenhand.model.resource_names import GPU
+from evenhand.model.resource_names import GPU, MEMORY
 from evenhand.model.units import format_amount
 from evenhand.protocol.addresses import is_url
 from evenhand.protocol.cluster import Health, Machines, MachineStatus
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.decoding import decode
+from evenhand.service.queries.rules import config_warnings
 
 _START_SECONDS = 60
 _LOW_DISK = 1 << 30
@@ -110,14 +113,11 @@ class _Examination:
             is_hidden = os.geteuid() != 0 and not os.access(self._file, os.R_OK)
             yield Finding("configuration", "warning" if is_hidden else "fault", str(error))
             return
-        yield Finding("configuration", "ok", f"{self._file} is valid.")
+        yield Finding("configuration", "ok", f"{self._file} can be read.")
         if not config.shared:
             return
         if flaw := system.flaw_in_config(self._file.absolute()):
             yield Finding("configuration", "fault", flaw, "Give it to root, and `chmod go-w` it.")
-        for key, name in strangers(config.accounts_named()):
-            found = f"{key} names {name!r}, and this machine has no such account."
-            yield Finding("configuration", "warning", found, "Check its spelling.")
         if not config.memory_per_cpu:
             found = "A job that gives no --mem may take all of the machine's memory."
             yield Finding("configuration", "warning", found, 'Set memory_per_cpu, such as "2G".')
@@ -148,7 +148,10 @@ class _Examination:
             fix = "Copy the head's there, and give it to root with mode 600."
             yield Finding("cluster", "fault", f"{TOKEN_FILE} is missing, or open to others.", fix)
         if FAULT_FILE.exists():
-            fix = "Every machine needs the head's token, and its versions of Python and Ray."
+            fix = (
+                "Every machine needs the head's token, and its versions of Python and Ray. "
+                "`evenhand join` replaces a wrong token."
+            )
             yield Finding("cluster", "fault", FAULT_FILE.read_text(), fix)
         else:
             yield Finding("cluster", "ok", f"It is {node.name}, with the head {node.head_address}.")
@@ -193,14 +196,31 @@ class _Examination:
                 yield Finding("server", "fault", "The shared server does not answer.", fix)
             else:
                 yield Finding("server", "warning", str(error))
-            yield from (Finding("machine", "fault", w) for w in ThisMachine(()).offer().warnings)
+            offer = ThisMachine(()).offer()
+            yield from (Finding("machine", "fault", each) for each in offer.warnings)
+            # The server may be given other machines, unless `setup` made it for this one.
+            is_whole = self._is_installed and not self._node
+            own = [part.machine for part in offer.parts.values()]
+            yield from self._refusals(own, "fault" if is_whole else "warning")
             return
         yield Finding("server", "ok", f"It answers at {self._connection.address}.")
         yield from (Finding("server", "fault", each) for each in health.faults)
+        known = [Machine(m.machine, m.capacity, m.gpu_model) for m in machines.machines]
+        yield from self._refusals(known, "fault")
+        for warning in config_warnings(self._config, _cluster_of(known)):
+            yield Finding("configuration", "warning", f"{self._file}, {warning}")
         for machine in machines.machines:
             yield from self._machine(machine)
         if self._config.shared and any(each.capacity.get(GPU) for each in machines.machines):
             yield from _docker()
+
+    def _refusals(self, machines: list[Machine], verdict: Verdict) -> Iterator[Finding]:
+        """What in the configuration would keep a server from starting on these machines."""
+        try:
+            if machines:
+                Engine(_cluster_of(machines), Policy.named(self._config.policy), self._config)
+        except InputError as error:
+            yield Finding("configuration", verdict, f"{self._file}, {error}")
 
     def _machine(self, machine: MachineStatus) -> Iterator[Finding]:
         name, shared = machine.machine, self._config.shared
@@ -253,6 +273,10 @@ class _Examination:
                 cards = ",".join(map(str, outsider.devices))
                 found = f"{name}: {outsider.name} keeps GPU {cards} out of use."
                 yield Finding("machine", "warning", found, "End it, or list it in gpus.exempt.")
+
+
+def _cluster_of(machines: list[Machine]) -> Cluster:
+    return Cluster(tuple(machines), "the machines", frozenset({MEMORY}))
 
 
 def _docker() -> Iterator[Finding]:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import socket
 import subprocess
 import sysconfig
 from collections.abc import Sequence
@@ -21,7 +22,8 @@ from evenhand.model.accounts import credentials
 from evenhand.model.config import Config
 from evenhand.model.errors import InputError, ServiceError, located
 from evenhand.model.files import read_text, writing
-from evenhand.model.node import NODE_FILE, TOKEN_FILE, NodeConfig
+from evenhand.model.home import SHARED_HOME, SHARED_SOCKET, Home
+from evenhand.model.node import GATEWAY, NODE_FILE, TOKEN_FILE, NodeConfig
 from evenhand.model.process_files import open_private
 from evenhand.slurm.install import install
 
@@ -34,9 +36,11 @@ cpu_per_gpu = {cpus}    # for a GPU job that gives no -c
 min_run_time = "10m"    # before a job can be evicted
 
 # Take the # off those that you want, and run `evenhand reload`.
-# everyone.max_held.gpu = {gpus}    # for each person; --preemptible jobs may use the rest
 # default_time_limit = "1d"
 # max_time_limit = "7d"
+
+# [everyone]
+# max_held.gpu = {gpus}    # for each person; --preemptible jobs may use the rest
 """
 _LOGIND = """\
 # Otherwise a user's last logout deletes their running jobs' shared memory and semaphores.
@@ -87,7 +91,7 @@ class Plan:
 def plan_setup(admins: Sequence[str]) -> Plan:
     """The plan for a server on one machine. What an admin has written is never overwritten."""
     plan = Plan()
-    _plan_config(plan, admins)
+    _plan_config(plan, admins, None)
     _plan_unit(plan, _command())
     _plan_machine(plan, ["evenhand"])
     return plan
@@ -96,10 +100,10 @@ def plan_setup(admins: Sequence[str]) -> Plan:
 def plan_head(admins: Sequence[str], node: NodeConfig) -> Plan:
     """The plan for a server that others can join. It may be one that `plan_setup` has made."""
     plan, serve = Plan(), f"serve --config {system.CONFIG} --backend ray"
-    _plan_config(plan, admins)
+    _plan_config(plan, admins, node.cpus)
     _plan_node(plan, node)
     if not systemd.is_running():
-        plan.by_hand = ["evenhand node", f"evenhand {serve}"]
+        _plan_by_hand(plan, ["evenhand node", f"evenhand {serve}"], Home(SHARED_HOME).socket)
         return plan
     _plan_unit(plan, _command())
     _plan_own_file(
@@ -119,8 +123,16 @@ def plan_join(node: NodeConfig) -> Plan:
     if systemd.is_running():
         _plan_machine(plan, ["evenhand-node"])
     else:
-        plan.by_hand = ["evenhand node"]
+        _plan_by_hand(plan, ["evenhand node"], GATEWAY)
     return plan
+
+
+def _plan_by_hand(plan: Plan, commands: list[str], server: Path) -> None:
+    plan.by_hand = commands
+    _plan_command(plan)
+    # Without the link, a user who comes before the server has started gets a personal one.
+    if not SHARED_SOCKET.is_symlink():
+        plan.links[str(SHARED_SOCKET)] = str(server)
 
 
 def _plan_node(plan: Plan, node: NodeConfig) -> None:
@@ -128,6 +140,11 @@ def _plan_node(plan: Plan, node: NodeConfig) -> None:
         old = NodeConfig.read(NODE_FILE)
         if (old.is_head, old.head_address) != (node.is_head, node.head_address):
             raise InputError(f"{NODE_FILE} names the head {old.head_address}. Edit or remove it.")
+        if node.cpus not in (None, old.cpus) or node.name not in (old.name, socket.gethostname()):
+            raise InputError(
+                f"{NODE_FILE} has another name or count of CPUs, and is never overwritten. "
+                "Edit it, and restart `evenhand node`."
+            )
     given = node.model_dump(exclude_defaults=True)
     lines = [f"{key} = {json.dumps(value)}" for key, value in given.items()]
     _plan_own_file(plan, NODE_FILE, "\n".join([*lines, _RESERVE]))
@@ -141,13 +158,17 @@ def _command() -> Path:
     return Path(sysconfig.get_path("scripts"), "evenhand")
 
 
-def _plan_machine(plan: Plan, units: list[str]) -> None:
+def _plan_command(plan: Plan) -> None:
     command = _command()
-    _plan_own_file(plan, system.LOGIND_DROP_IN, _LOGIND)
     if system.COMMAND.resolve() != command.resolve():
         if system.COMMAND.exists():
             raise InputError(f"{system.COMMAND} is another installation. Remove it, or run that.")
         plan.links[str(system.COMMAND)] = str(command)
+
+
+def _plan_machine(plan: Plan, units: list[str]) -> None:
+    _plan_own_file(plan, system.LOGIND_DROP_IN, _LOGIND)
+    _plan_command(plan)
     if system.unit_properties("systemd-logind", "ActiveState").get("ActiveState") == "active":
         # It reads its files again. A restart could end a desktop's session.
         plan.commands.append(["systemctl", "kill", "--signal=HUP", "systemd-logind"])
@@ -199,7 +220,7 @@ def carry_out(plan: Plan, secret: str = "") -> None:
             raise ServiceError(f"`{shlex.join(command)}` failed. The server's log ends:\n{log}")
 
 
-def _plan_config(plan: Plan, admins: Sequence[str]) -> None:
+def _plan_config(plan: Plan, admins: Sequence[str], cpus: int | None) -> None:
     for name in admins:
         try:
             credentials(name)
@@ -208,11 +229,12 @@ def _plan_config(plan: Plan, admins: Sequence[str]) -> None:
     if not system.CONFIG.exists():
         if not admins and os.environ.get("SUDO_USER", "root") != "root":
             admins = [os.environ["SUDO_USER"]]
+        cpus = cpus or len(os.sched_getaffinity(0))
         # A job on every CPU still leaves the system a tenth of the memory.
-        memory = 0.9 * psutil.virtual_memory().total / len(os.sched_getaffinity(0))
+        memory = 0.9 * psutil.virtual_memory().total / cpus
         values = {"admins": json.dumps(list(admins)), "memory": max(int(memory) // _MIB, 1)}
         gpus = len(device_files())
-        values["cpus"] = max(len(os.sched_getaffinity(0)) // gpus, 1) if gpus else 1
+        values["cpus"] = max(cpus // gpus, 1) if gpus else 1
         values["gpus"] = max(gpus // 2, 1) if gpus else 4
         plan.files[str(system.CONFIG)] = _CONFIG.format(**values)
         return

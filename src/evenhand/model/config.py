@@ -112,14 +112,14 @@ class LimitsConfig(Document):
     """What keeps one account from stalling the server, or filling its disk."""
 
     log_size: Annotated[Size, Field(ge=1024)] = float(1 << 30)
-    least_cpu: Annotated[float, Field(ge=0)] = 0.1
+    min_cpu: Annotated[float, Field(ge=0)] = 0.1
     tasks_per_account: Annotated[int, Field(ge=1)] = 400_000
     tasks: Annotated[int, Field(ge=1)] = 1_000_000
     stored_per_account: Annotated[Size, Field(ge=1024)] = float(4 << 30)
     dependencies: Annotated[int, Field(ge=1)] = 20_000
     connections_per_account: Annotated[int, Field(ge=4)] = 2000
     request_time: Period = 30.0
-    kill_after: Duration = 600.0
+    max_kill_after: Duration = 600.0
     requeues: Annotated[int, Field(ge=0)] = 1000
 
 

@@ -11,6 +11,17 @@ Basis = Literal["promise", "estimates", "no_history", "no_machine", "too_far", "
 
 
 @dataclass(frozen=True)
+class QuotaBlock:
+    owner: str
+    kind: Literal["max_held", "allowance", "max_running"]
+    resource: str
+    limit: float
+    left: float
+    needed: float
+    renews: float | None
+
+
+@dataclass(frozen=True)
 class Forecast:
     """When a waiting task should start. The times are None where nothing can be said."""
 
@@ -21,6 +32,8 @@ class Forecast:
     earliest: float | None = None
     likely: float | None = None
     latest: float | None = None
+    quota: QuotaBlock | None = None
+    """The cap or allowance that keeps it from starting now."""
 
 
 @dataclass(frozen=True)
@@ -50,17 +63,6 @@ class Blocker:
     """When the reserved task can start here, if the running tasks' time limits tell."""
     window: str | None = None
     """The one that the task would overlap here. `free_by` is then its end."""
-
-
-@dataclass(frozen=True)
-class QuotaBlock:
-    owner: str
-    kind: Literal["max_held", "allowance", "max_running"]
-    resource: str
-    limit: float
-    left: float
-    needed: float
-    renews: float | None
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Explanation:
     """Where teams put another user first: the level of that side of the tree, and of this one."""
     kept_by: str | None = None
     """The user or team whose quota has room for the task, but keeps it for one that goes first."""
-    is_spare: bool = False
+    preemptible: bool = False
     """It waits until the room is idle, and its place is among spare work."""
     spare_leaves: list[str] = field(default_factory=list)
     """The machines that it has been given, and that spare work is leaving."""

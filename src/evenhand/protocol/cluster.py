@@ -148,7 +148,7 @@ class TokenRequest:
     name: str
     account: str | None = None
     read_only: bool = False
-    lasts: float | None = None
+    expires_in: float | None = None
     """In seconds. By default it never expires."""
 
 

@@ -12,7 +12,8 @@ from evenhand.model.resource_names import CPU, MEMORY
 if TYPE_CHECKING:
     from evenhand.protocol.messages import Job
 
-CLUSTER, ONLY_PARTITION, ONLY_QOS = "evenhand", "main", "normal"
+CLUSTER, ONLY_PARTITION = "evenhand", "main"
+USUAL_QOS, SPARE_QOS = "normal", "preemptible"
 """What Slurm's users expect a name for, where the admin has given none."""
 
 
@@ -32,7 +33,7 @@ def job_variables(job: "Job", labels: Mapping[str, str]) -> dict[str, str]:
         "JOB_USER": job.account,
         "JOB_ACCOUNT": job.team,
         "JOB_PARTITION": partition_of(job, labels).partition(",")[0],
-        "JOB_QOS": ONLY_QOS,
+        "JOB_QOS": qos_of(job),
         "CLUSTER_NAME": CLUSTER,
         "JOB_CPUS_PER_NODE": repeated([cpus] * job.nodes),
         "TASKS_PER_NODE": repeated(spread(tasks or room * job.nodes, job.nodes)),
@@ -73,6 +74,10 @@ def array_variables(positions: Sequence[int]) -> dict[str, str]:
 
 def named(values: Mapping[str, object]) -> dict[str, str]:
     return {f"SLURM_{name}": str(value) for name, value in values.items() if value is not None}
+
+
+def qos_of(job: "Job") -> str:
+    return SPARE_QOS if job.preemptible else USUAL_QOS
 
 
 def partition_of(job: "Job", labels: Mapping[str, str]) -> str:

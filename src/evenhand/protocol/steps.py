@@ -20,7 +20,7 @@ class StepRequest:
     """CPUs and GPUs that are asked for are the step's alone, so it may have to wait for them."""
     output: str | None = None
     error: str | None = None
-    is_terminal: bool = False
+    has_terminal: bool = False
     attempt: int | None = None
     """If given, the step is refused in any other attempt."""
     among: list[int] | None = None
@@ -47,7 +47,7 @@ class Step:
     name: str
     ranks: int
     nodes: list[int]
-    is_terminal: bool
+    has_terminal: bool
     started: float
     ended: float | None
     exit_code: int | None

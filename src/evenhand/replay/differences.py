@@ -48,7 +48,7 @@ class Findings:
     runs: list[Run]
     fidelity: Fidelity | None
     repeats: int
-    moved_by: Seconds
+    longest_delay: Seconds
     """The most by which a repeat delays a submission."""
     ranges: list[RunRanges]
     """One for each run but `recorded`."""

@@ -34,7 +34,7 @@ class Trial:
     cost: float | None
     """Of the machines beyond today's, if there are prices."""
     meets: bool
-    met: int
+    replays_met: int
     replays: int
     dropped: int
     """The most tasks that one replay left unplaceable or stranded."""
@@ -179,7 +179,7 @@ class Outcome:
     """For each user, the tasks that no choice can run. With any, there are no `ways`."""
     ways_without_them: list[Trial]
     repeats: int
-    moved_by: Seconds
+    longest_delay: Seconds
     excesses: list[Excess]
     fidelity: Fidelity | None
     _today: Run = field(repr=False)

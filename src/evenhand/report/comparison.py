@@ -55,10 +55,10 @@ def _figures(
     return cells | {f"{n} used": percent(used[n]) if n in used else "-" for n in resources}
 
 
-def describe_repeats(repeats: int, moved_by: Seconds) -> str:
+def describe_repeats(repeats: int, longest_delay: Seconds) -> str:
     return (
         f"{repeats + 1} replays: one at the original times, and {repeats} with each submission "
-        f"delayed by up to {format_duration(moved_by)}"
+        f"delayed by up to {format_duration(longest_delay)}"
     )
 
 
@@ -74,5 +74,5 @@ def caveats(found: Findings) -> list[str]:
     ]
     method = "Each run was replayed once, so any of these differences may be noise."
     if found.repeats:
-        method = f"Waits are means over {describe_repeats(found.repeats, found.moved_by)}."
+        method = f"Waits are means over {describe_repeats(found.repeats, found.longest_delay)}."
     return [*shared, *own, method]

@@ -77,7 +77,7 @@ def _headline(found: Outcome) -> str:
 
 def _details(found: Outcome, best: Trial) -> Iterator[str]:
     yield f"It {_result(found, best)}."
-    if best.met < best.replays:
+    if best.replays_met < best.replays:
         yield "So it has no margin: chance alone can take it past the target."
     if best.counts != found.now.counts:
         yield f"Today's cluster {_result(found, found.now)}."
@@ -100,7 +100,7 @@ def _result(found: Outcome, trial: Trial) -> str:
     waits = listed([f"{name} {span_of(trial.wait[name])}" for name in found.target], 5)
     dropped = f", and {counted(trial.dropped, 'task')} dropped" * (trial.dropped > 0)
     replays = counted(trial.replays, "replay")
-    return f"meets the target in {trial.met} of {replays}, with {waits}{dropped}"
+    return f"meets the target in {trial.replays_met} of {replays}, with {waits}{dropped}"
 
 
 def why_not(found: Outcome) -> Iterator[str]:
@@ -157,7 +157,7 @@ def plan_figures(found: Outcome) -> Table:
             if found.repeats and name in found.target:
                 yield f">{name} range", span_of(wait)
         yield ">dropped", f"{trial.dropped:,}"
-        yield ">met in", f"{trial.met} of {trial.replays}"
+        yield ">met in", f"{trial.replays_met} of {trial.replays}"
         yield "target", f"met{' without them' * bool(trial.dropped)}" if trial.meets else "missed"
 
     headings = [heading for heading, _ in cells(found.now)]
@@ -168,7 +168,7 @@ def plan_caveats(found: Outcome) -> list[str]:
     method = "Each choice was replayed once, so it may meet the target by chance."
     if found.repeats:
         method = (
-            f"Waits are medians over up to {describe_repeats(found.repeats, found.moved_by)}. "
+            f"Waits are medians over up to {describe_repeats(found.repeats, found.longest_delay)}. "
             "A choice is not replayed again once its outcome is certain."
         )
     today = found._today.summary

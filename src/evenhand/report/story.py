@@ -66,7 +66,7 @@ def print_story(story: Story) -> None:
 
 
 def _step_row(step: Step) -> tuple[str, ...]:
-    name = shorten(step.name, 32) + " (terminal)" * step.is_terminal
+    name = shorten(step.name, 32) + " (terminal)" * step.has_terminal
     ending = "" if step.exit_code is None else f"exit {step.exit_code}"
     times = timestamp(step.started), timestamp(step.ended) if step.ended else ""
     return str(step.attempt), str(step.step), name, f"{step.ranks:,}", *times, ending

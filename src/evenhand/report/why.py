@@ -86,7 +86,7 @@ class Why:
         if why.change:
             flags = " ".join(self._flags(why.request, why.change.request))
             yield f"With {flags} it would start now on {', '.join(why.change.machines)}."
-        elif not why.is_spare:
+        elif not why.preemptible:
             yield "No smaller or shorter request was found that would start now."
 
     def _request(self, request: Request) -> str:
@@ -98,7 +98,7 @@ class Why:
 
     def _place(self) -> str:
         why = self._why
-        if why.is_spare:
+        if why.preemptible:
             return "preemptible"
         if why.place == 1:
             return "first in line"
@@ -160,6 +160,10 @@ class Why:
             if blocker.free_by is None
             else f"by {self._clock(blocker.free_by)}"
         )
+        is_promised = self._why.forecast and self._why.forecast.basis == "promise"
+        # Unless it is promised, a job that arrives later can take this job's reservation.
+        if blocker.reserved_for == self._why.job and blocker.free_by and not is_promised:
+            when += ", unless another goes first"
         return f"{state}; reserved for {whom}, free {when}"
 
     def _flags(self, before: Request, after: Request) -> Iterator[str]:

@@ -210,7 +210,7 @@ class StepRecord:
     attempt: int
     number: int
     name: str
-    is_terminal: bool
+    has_terminal: bool
     places: list[Place]
     port: int | None
     started: float
@@ -220,4 +220,4 @@ class StepRecord:
     def public(self) -> Step:
         ranks, nodes = sum(each.ranks for each in self.places), [each.node for each in self.places]
         times = self.started, self.ended, self.exit_code
-        return Step(self.number, self.attempt, self.name, ranks, nodes, self.is_terminal, *times)
+        return Step(self.number, self.attempt, self.name, ranks, nodes, self.has_terminal, *times)

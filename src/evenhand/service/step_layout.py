@@ -84,7 +84,7 @@ def ranks_of(step: StepRecord, request: StepRequest, master: str) -> Iterator[Ra
     for place in step.places:
         for local in range(place.ranks):
             variables: dict[str, object] = {"EVENHAND_STEP_ID": step.number}
-            if not step.is_terminal:
+            if not step.has_terminal:
                 variables |= {"RANK": rank, "WORLD_SIZE": total, "LOCAL_RANK": local}
                 variables |= {"LOCAL_WORLD_SIZE": place.ranks}
                 variables |= {"MASTER_ADDR": master, "MASTER_PORT": step.port}

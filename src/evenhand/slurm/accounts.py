@@ -6,7 +6,7 @@ from typing import NamedTuple
 from evenhand.model.accounts import account_name
 from evenhand.model.errors import InputError
 from evenhand.protocol.connection import Connection
-from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS
+from evenhand.protocol.slurm_variables import CLUSTER, SPARE_QOS, USUAL_QOS
 from evenhand.slurm.columns import Field, print_report
 from evenhand.slurm.getopt import listed, options_of, read_line, split_list
 
@@ -42,8 +42,8 @@ _FIELDS = [
     Field("user", "User", lambda row: row.user),
     Field("cluster", "Cluster", lambda _: CLUSTER),
     Field("share fairshare", "Share", lambda row: f"{row.weight:g}", 9),
-    Field("qos", "QOS", lambda _: ONLY_QOS, 20),
-    Field("defaultqos", "Def QOS", lambda _: ONLY_QOS, 9),
+    Field("qos", "QOS", lambda _: f"{USUAL_QOS},{SPARE_QOS}", 20),
+    Field("defaultqos", "Def QOS", lambda _: USUAL_QOS, 9),
     Field("defaultaccount", "Def Acct", lambda row: row.default_team),
     Field("description", "Descr", lambda row: row.team, 20),
     Field("organization", "Org", lambda row: row.team, 20),
@@ -93,7 +93,8 @@ def sacctmgr(words: list[str]) -> None:
             name = key.lower().removesuffix("s").replace("name", kind[:-1]) if equals else kind[:-1]
             settings.setdefault(name, []).extend(split_list(value if equals else word))
     has_associations = "associations" in given or "withassoc" in map(str.lower, rest)
-    rows = [_Association(ONLY_QOS if kind == "qos" else "", "", 1, 0, "")]
+    names = (USUAL_QOS, SPARE_QOS) if kind == "qos" else ("",)
+    rows = [_Association(name, "", 1, 0, "") for name in names]
     if kind not in ("qos", "clusters"):
         rows = _chosen(settings.get("user", []), settings.get("account", []))
         if kind == "users":

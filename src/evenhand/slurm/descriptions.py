@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from evenhand.model.hostlist import compress_hosts
 from evenhand.model.limits import ARRAY_TASKS
-from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS, cpus_on_each
+from evenhand.protocol.slurm_variables import CLUSTER, cpus_on_each
 from evenhand.slurm import listing
 from evenhand.slurm.columns import date, long_limit, long_span
 from evenhand.slurm.getopt import SLURM_VERSION
@@ -38,7 +38,7 @@ def of_job(row: JobRow) -> Lines:
             "Priority": int(job.reason != "held"),
             "Nice": -job.priority,
             "Account": job.team or _NULL,
-            "QOS": ONLY_QOS,
+            "QOS": row.qos,
             "WCKey": labels.get("wckey"),
         },
         {"JobState": row.state, "Reason": row.reason, "Dependency": row.dependency or _NULL},
@@ -90,6 +90,7 @@ def of_node(node: Node, partitions: "list[Partition]") -> Lines:
     machine = node.machine
     use = node.use.upper()
     state = {"up": use, "down": "DOWN"}.get(machine.state, f"{use}+DRAIN")
+    state += {"maint": "+MAINTENANCE+RESERVED", "reserved": "+RESERVED"}.get(node.window or "", "")
     own = [each.partition for each in partitions if node.name in each.machines]
     return [
         {"NodeName": node.name, "CoresPerSocket": 1},

@@ -12,6 +12,14 @@ VERSION_LINE = f"slurm-evenhand {SLURM_VERSION}"
 
 Support = Literal["honoured", "no effect", "refused"]
 
+_OWN_FLAGS = {
+    "--preemptible": "Write --qos=preemptible.",
+    **dict.fromkeys(
+        ("--requeue-on", "--retries", "--kill-after"),
+        "Give it to `evenhand submit`, on the command line.",
+    ),
+}
+
 
 class RefusalError(InputError):
     """An error with Slurm's exit status. `without_prefix` leaves out `sbatch: error:`."""
@@ -104,10 +112,8 @@ def _find(spelling: str, known: dict[str, Option]) -> Option:
         choices = ", ".join(sorted(f"--{each.name}" for each in matches))
         raise InputError(f"option {spelling!r:.80} is ambiguous. Write one of {choices}.")
     hint = suggest(spelling, long)
-    raise InputError(
-        f"unrecognized option {spelling!r:.80}. "
-        + (hint if hint.endswith("?") else "--help lists those that there are.")
-    )
+    hint = hint if hint.endswith("?") else "--help lists those that there are."
+    raise InputError(f"unrecognized option {spelling!r:.80}. {_OWN_FLAGS.get(spelling, hint)}")
 
 
 def refusal_of(option: Option) -> str:

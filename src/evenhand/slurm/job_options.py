@@ -34,7 +34,7 @@ _FOR_ALL = [
     *options_of("clusters,cluster,M=", note=f"Only {CLUSTER}, or all."),
     *options_of("gpu-bind=", note="none, single:N, per_task:N or map_gpu:LIST."),
     *options_of("gres-flags=", note="Only disable-binding: no CPU is tied to a GPU."),
-    *options_of("qos,q=", "no effect", "There is one."),
+    *options_of("qos,q=", note="preemptible, or scavenger, is spare work. Others change nothing."),
     *options_of("time-min=", "no effect", "A job gets all of its time."),
     *options_of("oversubscribe,s", "no effect", "As in Slurm, unless a partition allows it."),
     *options_of("hint= threads-per-core= ntasks-per-core=", "no effect", "A CPU counts as a core."),

@@ -13,12 +13,13 @@ from evenhand.model.hostlist import compress_hosts, expand_hosts
 from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.paging import search_pages
-from evenhand.protocol.slurm_variables import count_in, cpus_on_each, partition_of
+from evenhand.protocol.slurm_variables import count_in, cpus_on_each, partition_of, qos_of
 from evenhand.protocol.terms import loosely
 from evenhand.slurm.columns import size
 from evenhand.slurm.getopt import listed
 
 if TYPE_CHECKING:
+    from evenhand.model.explanation import Forecast
     from evenhand.protocol.messages import Job
     from evenhand.protocol.search import Match
     from evenhand.protocol.steps import Step
@@ -69,6 +70,16 @@ _REASONS = {
     "out_of_touch": "NodeDown",
     "start": "JobLaunchFailure",
 }
+# Slurm counts every resource but CPUs and memory as it does GPUs.
+_QUOTAS = {
+    "max_running": {GPU: "AssocMaxJobsLimit"},
+    "max_held": {CPU: "AssocGrpCpuLimit", MEMORY: "AssocGrpMemLimit", GPU: "AssocGrpGRES"},
+    "allowance": {
+        CPU: "AssocGrpCPUMinutesLimit",
+        MEMORY: "AssocGrpMemMinutes",
+        GPU: "AssocGrpGRESMinutes",
+    },
+}
 _JOB_AND_STEP = r"([0-9]{1,18}(?:_[0-9]{1,18}|_\[[-0-9,:%]+\])?)(?:_\*)?(?:\.([0-9]{1,9}|[a-z]+))?"
 _DEPENDENCIES = {"success": "afterok", "failure": "afternotok", "end": "afterany"}
 
@@ -106,8 +117,7 @@ class JobRow:
     def reason(self) -> str:
         job = self.job
         if job.state == "waiting":
-            is_behind = job.forecast and (job.forecast.place or 0) > 1
-            return _REASONS.get(job.reason or "", "Priority" if is_behind else "Resources")
+            return _REASONS.get(job.reason or "") or _reason_in_line(job.forecast)
         if job.state == "cancelled" and job.reason == "dependency":
             return "DependencyNeverSatisfied"
         usual = "NonZeroExitCode" if job.state == "failed" else "None"
@@ -149,6 +159,10 @@ class JobRow:
     def partition(self) -> str:
         names = partition_of(self.job, self.labels)
         return names.partition(",")[0] if self.started else names
+
+    @property
+    def qos(self) -> str:
+        return qos_of(self.job)
 
     @property
     def cpus(self) -> int:
@@ -203,6 +217,13 @@ class JobRow:
 
     def is_in(self, partitions: Iterable[str]) -> bool:
         return bool({*partition_of(self.job, self.labels).split(",")}.intersection(partitions))
+
+
+def _reason_in_line(forecast: "Forecast | None") -> str:
+    if forecast and forecast.quota:
+        quota: Any = forecast.quota
+        return _QUOTAS[quota["kind"]].get(quota["resource"]) or _QUOTAS[quota["kind"]][GPU]
+    return "Priority" if forecast and (forecast.place or 0) > 1 else "Resources"
 
 
 def find(connection: Connection, **wanted: Any) -> list[JobRow]:

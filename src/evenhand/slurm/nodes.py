@@ -1,6 +1,7 @@
 """Machines and partitions as Slurm describes them."""
 
 import math
+import time
 from typing import TYPE_CHECKING, Any
 
 from evenhand.model.resource_names import CPU, GPU, MEMORY
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 STATES = {
     "down": "down",
+    "maint": "maint",
+    "reserved": "resv",
     "draining": "drng",
     "drained": "drain",
     "mixed": "mix",
@@ -34,10 +37,14 @@ class Node:
             int(each.get(MEMORY, 0)) >> 20 for each in (capacity, held)
         )
         self.features = ",".join(self.machine.features) or "(null)"
+        self.window: str | None = None
+        """`maint` or `reserved`, while a window is in force here."""
 
     @property
     def state(self) -> str:
-        return self.use if self.machine.state == "up" else self.machine.state
+        if self.machine.state != "up":
+            return self.machine.state
+        return self.window if self.window and self.use == "idle" else self.use
 
     @property
     def use(self) -> str:
@@ -69,6 +76,10 @@ def read_cluster(connection: Connection) -> tuple[dict[str, Node], "list[Partiti
     """The machines by name, and the partitions. With none configured, one has every machine."""
     machines = connection.call("GET", "/v1/machines").json()["machines"]
     nodes = {each["machine"]: Node(each) for each in machines}
+    if any(each["windows"] for each in machines):
+        for window in connection.call("GET", "/v1/windows").json()["windows"]:
+            for name in nodes.keys() & window["machines"] if window["start"] <= time.time() else ():
+                nodes[name].window = "reserved" if window["team"] else "maint"
     reply = connection.call("GET", "/v1/partitions").json()
     only = {"partition": ONLY_PARTITION, "is_default": True, "machines": list(nodes)}
     only |= {"users": [], "teams": [], "default_time_limit": reply["default_time_limit"]}

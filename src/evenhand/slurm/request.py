@@ -13,7 +13,7 @@ from evenhand.model.notices import notice
 from evenhand.model.resource_names import CPU, GPU, MEMORY
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.job_request import DEFAULT_CPU, absolute
-from evenhand.protocol.slurm_variables import ONLY_QOS, named
+from evenhand.protocol.slurm_variables import SPARE_QOS, USUAL_QOS, named
 from evenhand.slurm.getopt import split_list
 from evenhand.slurm.job_options import MEMORIES, Options, priority_of, whole_minutes
 
@@ -34,6 +34,7 @@ _AS_GIVEN = {
     "output": "output",
     "error": "error",
 }
+_SPARE_NAMES = SPARE_QOS, "scavenger"
 _COUNT_TASKS = {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}
 _SET_CPUS = {*_COUNT_TASKS, "cpus-per-task", "cpus-per-gpu", "mem-per-cpu", "mincpus"}
 # An entry of --export ends at a comma that is not in quotes.
@@ -162,6 +163,7 @@ def arguments_of(options: Options, shape: Shape) -> dict[str, Any]:
         "nodes": shape.nodes,
         "time_limit": options.get("time"),
         "exclusive": "exclusive" in options,
+        "preemptible": options.get("qos") in _SPARE_NAMES,
         "hold": "hold" in options,
         "priority": priority_of(options.get("nice", 0)),
         "append": options.get("open-mode") == "append",
@@ -181,8 +183,8 @@ def strict_arguments(options: Options, connection: Connection) -> dict[str, Any]
         raise InputError("--licenses are a machine's own here. Use --gres for so many on each.")
     if options.get("mail-user", "") is None:
         notice("--mail-user is not one address, so any mail goes to your account.")
-    if options.get("qos", "") not in (ONLY_QOS, "") and "quiet" not in options:
-        notice("evenhand has one QOS, so --qos changes nothing.")
+    if options.get("qos", "") not in (USUAL_QOS, *_SPARE_NAMES, "") and "quiet" not in options:
+        notice(f"evenhand has the QOS {USUAL_QOS} and {SPARE_QOS}, so this --qos changes nothing.")
     arguments = arguments_of(options, shape) | {"as_slurm": True, "first_node_only": True}
     arguments["time_limit"] = whole_minutes(options.get("time"))
     if "signal" in options:

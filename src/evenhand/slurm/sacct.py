@@ -12,7 +12,7 @@ from evenhand.model.hostlist import compress_hosts
 from evenhand.model.resource_names import MEMORY
 from evenhand.model.units import parse_duration
 from evenhand.protocol.connection import Connection
-from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS, cpus_on_each
+from evenhand.protocol.slurm_variables import CLUSTER, cpus_on_each
 from evenhand.slurm import columns, listing
 from evenhand.slurm.columns import Field, date, long_limit, long_span, size
 from evenhand.slurm.getopt import last, listed, options_of, read_line
@@ -148,7 +148,7 @@ def _fields(unit: str | None) -> list[Field]:
         ("NTasks", 8, lambda row: row.tasks or ""),
         ("Partition", 10, _of_job(lambda each: each.partition)),
         ("Planned", 10, _of_job(lambda each: long_span(each.seconds_waited))),
-        ("QOS", 10, _of_job(lambda _: ONLY_QOS)),
+        ("QOS", 10, _of_job(lambda row: row.qos)),
         ("Reason", 22, _of_job(lambda each: each.reason if not each.started else "None")),
         ("ReqCPUS", 8, lambda row: row.cpus),
         ("ReqMem", 10, _of_job(asked)),

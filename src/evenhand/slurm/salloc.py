@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from evenhand.client import Client
-from evenhand.client.allocations import Allocation, await_allocation
+from evenhand.client.allocations import HeldJob, await_allocation
 from evenhand.model.errors import InputError, ServiceError
 from evenhand.protocol.connection import Connection
 from evenhand.protocol.job_request import send_request
@@ -46,9 +46,7 @@ def salloc(words: list[str]) -> int:
 
 
 @contextmanager
-def allocated(
-    name: str, client: Client, command: list[str], options: Options
-) -> Iterator[Allocation]:
+def allocated(name: str, client: Client, command: list[str], options: Options) -> Iterator[HeldJob]:
     wait = _Wait(name, client, options)
     with client.allocation(command, on_wait=wait.begin, **_arguments(options)) as held:
         if wait.was_told:

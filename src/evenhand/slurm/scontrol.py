@@ -38,6 +38,11 @@ SHOWN = (
     "config",
     "reservations",
 )
+_INSTEAD = {
+    **dict.fromkeys(("reconfigure", "reconfig"), "Use `evenhand reload`."),
+    "create": "For a reservation, use `evenhand window add`. Partitions are in evenhand.toml.",
+    "delete": "For a reservation, use `evenhand window remove`. Partitions are in evenhand.toml.",
+}
 _SHOWN_BY_KEY = {"jobid": "jobs", "nodename": "nodes", "partitionname": "partitions"}
 JOB_KEYS = (
     *("TimeLimit", "JobName", "Name", "Partition", "Dependency", "Nice", "StartTime", "Features"),
@@ -78,9 +83,8 @@ def _keyword(word: str, known: Iterable[str]) -> str:
     if exact := [name for name in names if name.lower() == word.lower()]:
         return exact[0]
     if len(names) != 1:
-        raise RefusalError(
-            f"invalid keyword: {word:.80}. evenhand has {', '.join(known)}.", without_prefix=True
-        )
+        fix = _INSTEAD.get(word.lower(), f"evenhand has {', '.join(known)}.")
+        raise RefusalError(f"invalid keyword: {word:.80}. {fix}", without_prefix=True)
     return names[0]
 
 

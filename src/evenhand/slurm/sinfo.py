@@ -57,7 +57,8 @@ def _least(value: Callable[[Node], int]) -> Callable[[_Group], str]:
 def _use(group: _Group, size: Callable[[Node], tuple[int, int]]) -> list[int]:
     """The allocated, idle, other and total amounts, from each node's held and total."""
     held, total = (sum(size(node)[part] for node in group.nodes) for part in (0, 1))
-    idle = sum(size(node)[1] - size(node)[0] for node in group.nodes if node.machine.state == "up")
+    usable = [node for node in group.nodes if node.machine.state == "up" and node.window != "maint"]
+    idle = sum(size(node)[1] - size(node)[0] for node in usable)
     return [held, idle, total - held - idle, total]
 
 
@@ -181,7 +182,7 @@ def _columns(
 def _filter(given: dict[str, list[str]]) -> Callable[[Node], bool]:
     known = {name: {name} for name in STATES} | {short: {name} for name, short in STATES.items()}
     known |= {"drain": {"draining", "drained"}, "all": set(STATES)}
-    known |= {name: set() for name in ("comp", "completing", "fail", "maint", "resv", "unknown")}
+    known |= {name: set() for name in ("comp", "completing", "fail", "unknown")}
     states = set[str]() if "states" in given else set(STATES)
     for name in listed(given, "states"):
         if name.lower() not in known:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from evenhand.model.hostlist import compress_hosts
 from evenhand.protocol.connection import Connection
-from evenhand.protocol.slurm_variables import CLUSTER, ONLY_QOS, cpus_on_each
+from evenhand.protocol.slurm_variables import CLUSTER, cpus_on_each
 from evenhand.slurm import columns, listing
 from evenhand.slurm.columns import Column, Field, date, short_limit, short_span
 from evenhand.slurm.getopt import RefusalError, last, listed, options_of, read_line
@@ -64,7 +64,7 @@ FIELDS = [
     Field("U userid", "UID", lambda row: listing.uid_of(row.job.account)),
     Field("a account", "ACCOUNT", lambda row: row.job.team or "(null)"),
     Field("P partition", "PARTITION", lambda row: row.partition),
-    Field("q qos", "QOS", lambda _: ONLY_QOS),
+    Field("q qos", "QOS", lambda row: row.qos),
     Field("t statecompact", "ST", lambda row: STATES[row.state]),
     Field("T state", "STATE", lambda row: row.state),
     Field("r reason", "REASON", lambda row: row.reason),
@@ -202,8 +202,7 @@ def _jobs(given: dict[str, list[str]], table: list[Column]) -> list[JobRow]:
     )
     if len(ids) == 1 and not rows and not listing.find(connection, ids=ids, since=0):
         raise RefusalError(f"slurm_load_jobs error: {listing.INVALID_ID}", without_prefix=True)
-    if ONLY_QOS not in (listed(given, "qos") or [ONLY_QOS]):
-        return []
+    rows = [row for row in rows if row.qos in (listed(given, "qos") or [row.qos])]
     rows = [row for row in listing.narrowed(rows, given) if row.state in states]
     order = list(STATES)
     rows.sort(key=lambda row: (row.partition, order.index(row.state), -_priority(row)))

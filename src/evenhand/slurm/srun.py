@@ -7,6 +7,7 @@ import socket
 import sys
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,9 +58,14 @@ def srun(words: list[str]) -> int:
     with allocated("srun", client, command, options) as held:
         (match,) = client.search(ids=[held.id], since=0)
         own = {key: value for key, value in options.items() if key not in _ONLY_OF_THE_JOB}
-        held.exit_code = _Step(client, match, own, {}, match.labels).run(command, name)
+        step = _Step(client, match, own, {}, match.labels)
+        held.exit_code = step.run(command, name)
         if (job := client.job(held.id)).reason:
             say("srun", {}, f"error: Job {job.id}: {job.detail or job.reason}")
+        elif "pty" in own and not step.has_ended:
+            # The terminal may be gone.
+            with suppress(OSError):
+                say("srun", {}, f"Job {job.id} ends with srun. `evenhand run --pty` can detach.")
     return held.exit_code
 
 
@@ -94,6 +100,10 @@ class _Step:
         self._machine_of: dict[int, str] = {}
         self._codes: dict[int, int] = {}
         self._timers = StepTimers(self._job.id, options)
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._codes)
 
     def run(self, command: list[str], name: str) -> int:
         options, job = self._options, self._job

@@ -183,9 +183,9 @@ class _Keeper:
         if not launch.stdin:
             self._first, read_failure = spawn(launch, outlets, self._limit)
             return read_failure
-        is_terminal = launch.stdin == "terminal"
-        ours, theirs = open_terminal(launch.window) if is_terminal else os.pipe()[::-1]
-        outlets |= dict.fromkeys((0, 1, 2) if is_terminal else (0,), theirs)
+        has_terminal = launch.stdin == "terminal"
+        ours, theirs = open_terminal(launch.window) if has_terminal else os.pipe()[::-1]
+        outlets |= dict.fromkeys((0, 1, 2) if has_terminal else (0,), theirs)
         with ExitStack() as opened:
             opened.callback(os.close, ours)
             opened.callback(os.close, theirs)

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from evenhand.engine.core import Engine
@@ -36,7 +37,7 @@ class Stay(NamedTuple):
     end: Seconds
 
 
-class Line:
+class QueueForecast:
     """The waiting tasks in the order in which they should start, with their forecasts.
 
     Making one takes a snapshot. `play` then simulates it with no engine, so any thread may call it.
@@ -54,6 +55,7 @@ class Line:
         self._snapshot = Snapshot(state, tasks, now)
         self._tables = self._snapshot.tables
         self._promises = _promises(state)
+        self._has_quotas = bool(state.users.quotas)
         if boost:
             self._tables["boosts"].append(tuple(boost))
             self._tables["timers"] = [(now, state.moves.evacuate_at)]
@@ -63,7 +65,7 @@ class Line:
                 by = engine.spare.room_by(task, now)
                 self.forecasts[id] = Forecast("promise", 1, now, by, by)
 
-    def play(self) -> "Line":
+    def play(self) -> "QueueForecast":
         likely, is_whole = self.played(by_estimates)
         late, _ = self.played(by_limits)
         self.order, self.stays = list(likely), list(likely.values())
@@ -74,7 +76,16 @@ class Line:
             waiting = {row[0] for row in self._tables["tasks"]} - likely.keys()
             for task in waiting - {row[0] for row in self._tables["running"]}:
                 self.forecasts[task] = Forecast("no_machine")
+        if self._has_quotas:
+            self._note_quotas()
         return self
+
+    def _note_quotas(self) -> None:
+        engine = self.engine()
+        engine.state.catch_up(self.time)
+        for id, task in engine.state.tasks.items():
+            if engine.is_waiting(id) and (quota := engine.state.quota_block(task, self.time)):
+                self.forecasts[id] = replace(self.of(id), quota=quota)
 
     def of(self, task: int) -> Forecast:
         return self.forecasts.get(task) or Forecast(

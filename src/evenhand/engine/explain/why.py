@@ -8,7 +8,7 @@ from typing import get_args
 
 from evenhand.engine.core import Engine
 from evenhand.engine.explain.changes import candidate_changes
-from evenhand.engine.explain.forecast import Line
+from evenhand.engine.explain.forecast import QueueForecast
 from evenhand.engine.explain.kept import reserve_as_a_cycle_would
 from evenhand.engine.explain.snapshot import Snapshot
 from evenhand.engine.policies.candidates import Waiting
@@ -33,16 +33,16 @@ def explain(
     task_id: int,
     now: Seconds,
     name_of: Callable[[int], str],
-    line: Line | None = None,
+    line: QueueForecast | None = None,
 ) -> Explanation:
     """Why the task waits. `name_of` names a task, and `line` is a recent one, already played."""
-    return Question(engine, task_id, now, line or Line(engine, now).play()).answer(name_of)
+    return Question(engine, task_id, now, line or QueueForecast(engine, now).play()).answer(name_of)
 
 
 class Question:
     """Why one task waits. Making it takes a snapshot, so any thread may then call `answer`."""
 
-    def __init__(self, engine: Engine, task_id: int, now: Seconds, line: Line) -> None:
+    def __init__(self, engine: Engine, task_id: int, now: Seconds, line: QueueForecast) -> None:
         state = engine.state
         self._known = _about_spare_work(engine, task_id, now, line)
         if self._known:
@@ -95,7 +95,9 @@ class Question:
         )
 
 
-def _about_spare_work(engine: Engine, id: int, now: Seconds, line: Line) -> Explanation | None:
+def _about_spare_work(
+    engine: Engine, id: int, now: Seconds, line: QueueForecast
+) -> Explanation | None:
     """The explanation for a task that is spare work or waits only for some, named by its id."""
     if not (spare := engine.spare) or not (id in spare.placed or id in spare.state.tasks):
         return None
@@ -120,7 +122,7 @@ def _about_spare_work(engine: Engine, id: int, now: Seconds, line: Line) -> Expl
         change=None,
         boosts={},
         forecast=line.of(id),
-        is_spare=is_spare,
+        preemptible=is_spare,
         spare_leaves=[machine.name for machine in task.machines()],
     )
 
@@ -138,7 +140,7 @@ def within_one_cycle(state: State, kept: Task) -> list[Task]:
     return sorted(tasks, key=lambda task: task.turn)
 
 
-def _place(engine: Engine, task: Task, line: Line) -> tuple[int, int, list[str]]:
+def _place(engine: Engine, task: Task, line: QueueForecast) -> tuple[int, int, list[str]]:
     """The task's place, how many of its user's tasks are ahead, and the other users who are.
 
     Tasks that the forecast did not reach come after those that it did, in order of submission.

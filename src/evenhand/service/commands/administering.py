@@ -60,7 +60,7 @@ class Administering:
         if account != caller.account and not (caller.is_owner and self._controller.config.shared):
             raise ForbiddenError("Only a shared server's owner may make another account's token.")
         check_name("name", request.name)
-        if request.lasts is not None and not 0 < request.lasts <= limits.MOST_SECONDS:
+        if request.expires_in is not None and not 0 < request.expires_in <= limits.MOST_SECONDS:
             raise InputError("The token's life is out of range. Give one above zero, or none.")
         try:
             credentials(account)

@@ -68,10 +68,14 @@ def admitted(submission: Submission, caller: Caller, config: Config) -> Submissi
 def _kill_after(submission: Submission, config: Config) -> float:
     if submission.kill_after is None:
         return config.kill_after
-    if not 0 <= submission.kill_after <= (most := max(config.limits.kill_after, config.kill_after)):
+    if (
+        not 0
+        <= submission.kill_after
+        <= (most := max(config.limits.max_kill_after, config.kill_after))
+    ):
         raise InputError(
             f"The time between SIGTERM and SIGKILL is out of range. Give up to "
-            f"{format_duration(most)}, or ask an admin to raise limits.kill_after."
+            f"{format_duration(most)}, or ask an admin to raise limits.max_kill_after."
         )
     return submission.kill_after
 
@@ -82,8 +86,8 @@ def admitted_resources(asked: dict[str, float], config: Config) -> dict[str, flo
     if config.shared and not resources.get(CPU):
         raise InputError("On a shared server, a job needs some CPU. Ask for -c 0.1 or more.")
     # This bounds how many tasks run at once.
-    if 0 < resources.get(CPU, 0) < config.limits.least_cpu:
-        resources[CPU] = config.limits.least_cpu
+    if 0 < resources.get(CPU, 0) < config.limits.min_cpu:
+        resources[CPU] = config.limits.min_cpu
     if config.memory_per_cpu and not resources.get(MEMORY):
         resources[MEMORY] = config.memory_per_cpu * resources.get(CPU, 0)
     return resources

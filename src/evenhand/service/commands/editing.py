@@ -61,11 +61,14 @@ class Editing:
         await self._controller.followed_up(self._store.listing.resolve_range(text)[0].number)
         chosen = await self._choose(text, edit, caller, is_retry=False)
         if not (chosen.waiting or chosen.running):
-            raise InputError(f"Job {text} has ended. `evenhand retry` runs failed tasks again.")
+            raise InputError(
+                f"Job {text} has ended. `evenhand retry` runs failed tasks again. "
+                "A cancelled job must be submitted again."
+            )
         if not chosen.waiting and given - _WHILE_RUNNING:
             raise InputError(
                 f"Job {text} is running, so only its time limit, name and priority can change. "
-                "Requeue and hold it to change the rest."
+                "To change the rest, cancel it and submit it again."
             )
         for key in chosen.running if edit.time_limit is not None else ():
             await self._check_running(self._store.listing.by_key(key), edit, caller)

@@ -95,7 +95,7 @@ class Stepping:
             step = self._step(task, attempt, number)
             if all(each.node != node for each in step.places):
                 raise UnknownError(f"Step {number} of job {task.id} is not running on that node.")
-            request |= {"may_start": not step.ended, "is_terminal": step.is_terminal}
+            request |= {"may_start": not step.ended, "has_terminal": step.has_terminal}
         if node >= len(runs):
             raise UnknownError(f"Job {task.id} has no such attempt or node.")
         async with keepers.calling(self._controller, runs[node], request) as (_, host):
@@ -171,7 +171,7 @@ def _grant(
     store, first = scheduler.store, task.machines[places[0].node]
     number = store.steps.count(task.key, task.attempt) + 1
     port = scheduler.attempts.free_port(first)
-    facts = request.name, request.is_terminal, places, port, now
+    facts = request.name, request.has_terminal, places, port, now
     store.steps.add(step := StepRecord(task.key, task.attempt, number, *facts))
     ranks = []
     for rank in ranks_of(step, request, scheduler.fleet.address_of(first)):

@@ -5,18 +5,18 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from evenhand.engine.explain.forecast import Line
+from evenhand.engine.explain.forecast import QueueForecast
 from evenhand.engine.explain.kept import Kept, kept_for_a_cycle, kept_room
 from evenhand.model.errors import EvenhandError
 from evenhand.model.resource_names import CPU, GPU
 from evenhand.protocol.cluster import MachineStatus
+from evenhand.protocol.market import Prices, Statement
 from evenhand.protocol.messages import Job, JobFilter, Stream
 from evenhand.report.dashboard.content import ROWS, JobRow, JobsAsked, Reserved, Total
 from evenhand.service.callers import Caller
 from evenhand.service.dashboard import job_list, stays
-from evenhand.service.market.commands import MarketCommands
 from evenhand.service.queries.cluster import ClusterQueries
 from evenhand.service.queries.forecasts import FOR_OPEN_PAGES, Forecasts
 from evenhand.service.queries.jobs import JobQueries, flag_unreachable
@@ -38,14 +38,22 @@ _TAIL_BYTES, _QUOTE_BYTES, _TAIL_SECONDS = 32_768, 600, 2
 _HOUR, _CHART_POINTS = 3600, 240
 
 
+class Market(Protocol):
+    """What the pages need of the market. No extension imports another."""
+
+    def prices_if_any(self) -> Prices: ...
+
+    async def statement(self, caller: Caller, user: str | None, limit: int, /) -> Statement: ...
+
+
 class Pages:
-    def __init__(self, controller: Controller, readers: Readers, market: MarketCommands) -> None:
+    def __init__(self, controller: Controller, readers: Readers, market: Market) -> None:
         self._controller, self._readers, self._market = controller, readers, market
         self._forecasts = Forecasts(controller, FOR_OPEN_PAGES)
         self._jobs = JobQueries(controller, readers, self._forecasts)
         self._reasons = WhyQueries(controller, readers, self._forecasts)
         self._cluster, self._logs = ClusterQueries(controller, readers), LogQueries(controller)
-        self._soft_reservations: tuple[Line, list[Kept]] | None = None
+        self._soft_reservations: tuple[QueueForecast, list[Kept]] | None = None
 
     async def frame(self, caller: Caller) -> Content:
         """What every page has."""

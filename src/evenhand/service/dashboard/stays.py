@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Collection, Iterator
 
 from evenhand.engine.core import Engine
-from evenhand.engine.explain.forecast import Line, expected_end
+from evenhand.engine.explain.forecast import QueueForecast, expected_end
 from evenhand.report.dashboard.content import Stay
 from evenhand.service.records import JobId, Task
 
@@ -40,7 +40,7 @@ def present_stays(task: Task, engine: Engine, now: float) -> Iterator[Stay]:
         yield Stay("running", machine, str(task.id), job.name, job.user, start, end, "", likely)
 
 
-def expected_stays(db: sqlite3.Connection, line: Line, until: float) -> Iterator[Stay]:
+def expected_stays(db: sqlite3.Connection, line: QueueForecast, until: float) -> Iterator[Stay]:
     """The forecast's runs. It may be a little old, so tasks that left the queue are skipped."""
     stays = {each.task: each for each in line.stays[:_MOST_EXPECTED] if each.start < until}
     rows = db.execute(

@@ -4,7 +4,7 @@ import asyncio
 import math
 from dataclasses import replace
 
-from evenhand.engine.explain.forecast import Line
+from evenhand.engine.explain.forecast import QueueForecast
 from evenhand.engine.tasks import bought_boost
 from evenhand.market import auction
 from evenhand.model import limits
@@ -87,7 +87,7 @@ class MarketCommands:
         if named and not engine.is_waiting(named.key):
             raise InputError(f"Job {named.id} is not in line. `evenhand why {named.id}` says why.")
         bought = bought_boost(user, request.credits, request.duration, now)
-        lines = Line(engine, now), Line(engine, now, bought)
+        lines = QueueForecast(engine, now), QueueForecast(engine, now, bought)
         factor = engine.factor_with(bought, now)
         without, boosted = [await asyncio.to_thread(line.play) for line in lines]
         own = map(listing.by_key, boosted.order_of(user)[:_MOST_PREVIEWED])

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evenhand.engine.explain.forecast import Line
+from evenhand.engine.explain.forecast import QueueForecast
 from evenhand.model.explanation import Forecast
 from evenhand.service.records import Task
 from evenhand.service.scheduling.controller import Controller
@@ -32,16 +32,16 @@ class Forecasts:
 
     def __init__(self, controller: Controller, reuse: Reuse = ON_REQUEST) -> None:
         self._controller, self._reuse = controller, reuse
-        self._playing: asyncio.Task[Line] | None = None
-        self._last: Line | None = None
+        self._playing: asyncio.Task[QueueForecast] | None = None
+        self._last: QueueForecast | None = None
         self._took = 0.0
 
-    async def line(self) -> Line:
+    async def line(self) -> QueueForecast:
         if self._last and self._is_fresh(self._last):
             return self._last
         return await asyncio.shield(self._refresh())
 
-    async def latest(self) -> Line:
+    async def latest(self) -> QueueForecast:
         """Like `line`, but it returns the last forecast rather than wait for a slow new one."""
         line = self._last
         if not (line and self._is_slow() and self._age(line) < self._reuse.oldest):
@@ -61,21 +61,21 @@ class Forecasts:
     def _is_slow(self) -> bool:
         return self._took >= self._reuse.quick
 
-    def _is_fresh(self, line: Line) -> bool:
+    def _is_fresh(self, line: QueueForecast) -> bool:
         lasts = min(self._reuse.factor * self._took, self._reuse.oldest)
         return self._is_slow() and self._age(line) < lasts
 
-    def _age(self, line: Line) -> float:
+    def _age(self, line: QueueForecast) -> float:
         return self._controller.now() - line.time
 
-    def _refresh(self) -> asyncio.Task[Line]:
+    def _refresh(self) -> asyncio.Task[QueueForecast]:
         if self._playing is None or self._playing.done():
             self._playing = asyncio.create_task(self._play())
         return self._playing
 
-    async def _play(self) -> Line:
+    async def _play(self) -> QueueForecast:
         began = time.monotonic()
-        line = Line(self._controller.scheduler.engine, self._controller.now())
+        line = QueueForecast(self._controller.scheduler.engine, self._controller.now())
         await asyncio.to_thread(line.play)
         self._last, self._took = line, time.monotonic() - began
         return line

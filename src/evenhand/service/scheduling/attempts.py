@@ -149,6 +149,7 @@ class Attempts:
             model = (report and report.machine.gpu_model) or ""
             store.history.add(task.job, model.lower(), task.started or now, exit.ended)
         how = exit.reason or f"exit {exit.code}"
+        code = None if exit.code is None else f"Its exit code was {exit.code}."
         if verdict in ("evicted", "retry", "requeued"):
             detail = f"Attempt {task.attempt} ended with {how}."
             if task.status.asked == "requeue" and exit.reason != "prolog":
@@ -159,7 +160,7 @@ class Attempts:
                 "requeue",
                 [task.ref],
                 now,
-                note=" ".join(filter(None, [detail, exit.detail])),
+                note=" ".join(filter(None, [detail, exit.detail, exit.reason and code])),
                 cause=verdict,
                 detail=detail,
                 failures=task.failures + (verdict == "retry"),
@@ -175,7 +176,7 @@ class Attempts:
             "succeed" if verdict == "done" else "fail" if verdict == "failed" else "stop",
             [task.ref],
             now,
-            note=exit.detail or (None if exit.code is None else f"Its exit code was {exit.code}."),
+            note=exit.detail or code,
             ended=exit.ended,
             exit_code=exit.code,
             cause=exit.reason,

@@ -18,7 +18,10 @@ class Tokens:
         self._db = db
 
     def create(self, request: TokenRequest, account: str, now: float) -> Token:
-        secret, expires = f"evh_{secrets.token_urlsafe(32)}", request.lasts and now + request.lasts
+        secret, expires = (
+            f"evh_{secrets.token_urlsafe(32)}",
+            request.expires_in and now + request.expires_in,
+        )
         names = storable(request.name), storable(account)
         (row,) = self._db.execute(
             "INSERT INTO tokens VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING *",

@@ -13,7 +13,7 @@ class Steps:
         self._db = db
 
     def add(self, step: StepRecord) -> None:
-        facts = storable(step.name), step.is_terminal, json.dumps(step.places), step.port
+        facts = storable(step.name), step.has_terminal, json.dumps(step.places), step.port
         self._db.execute(
             "INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
             (step.key, step.attempt, step.number, *facts, step.started),
@@ -51,8 +51,8 @@ class Steps:
     def _select(self, clause: str, *values: Any) -> list[StepRecord]:
         rows = self._db.execute(f"SELECT * FROM steps {clause}", values)
         return [
-            StepRecord(key, attempt, number, name, bool(is_terminal), _places(places), *rest)
-            for key, attempt, number, name, is_terminal, places, *rest in rows
+            StepRecord(key, attempt, number, name, bool(has_terminal), _places(places), *rest)
+            for key, attempt, number, name, has_terminal, places, *rest in rows
         ]
 
 

@@ -51,16 +51,16 @@ class StepHost:
         self._launch, self._cpus, self._handoff, self._main = launch, cpus, handoff, main
         self._channel, self._spool, self._children = Channel(), _Spool(), processes.Reaper()
         self._step, self._has_started = Started(), False
-        self._is_terminal = self._stops_on_failure = self._is_done = False
+        self._has_terminal = self._stops_on_failure = self._is_done = False
         self._input, self._input_ends = bytearray(), False
         self._written, self._input_was_read = 0, False
         self._tick = _TICK_SECONDS
         self._last_seen = time.monotonic()
         self._kill_at = self._exit_at = math.inf
         if main:
-            is_terminal = launch.stdin == "terminal"
-            outputs = {main.descriptor: (Kind.OUTPUT, 0)} if is_terminal else {}
-            self._begin(Started({}, outputs, main.descriptor), is_terminal)
+            has_terminal = launch.stdin == "terminal"
+            outputs = {main.descriptor: (Kind.OUTPUT, 0)} if has_terminal else {}
+            self._begin(Started({}, outputs, main.descriptor), has_terminal)
 
     def run(self) -> None:
         processes.adopt_orphans()
@@ -93,7 +93,7 @@ class StepHost:
         if channel.backlog < WINDOW or not (channel.socket or self._spool.is_full):
             events |= dict.fromkeys(step.outputs, select.POLLIN)
         # A terminal that nobody has open is always ready, though it may be full.
-        if self._input and step.input is not None and (step.outputs or not self._is_terminal):
+        if self._input and step.input is not None and (step.outputs or not self._has_terminal):
             events[step.input] = events.get(step.input, 0) | select.POLLOUT
         poller = select.poll()
         for descriptor, mask in events.items():
@@ -105,7 +105,7 @@ class StepHost:
         now, channel = time.monotonic(), self._channel
         if not self._has_started:
             return now > self._last_seen + _START_SECONDS or self._exit_at < math.inf
-        is_awaited = channel.socket or not (self._is_terminal or self._main or self._job_is_ending)
+        is_awaited = channel.socket or not (self._has_terminal or self._main or self._job_is_ending)
         return self._is_done and not (channel.backlog and is_awaited and now < self._exit_at)
 
     @property
@@ -115,7 +115,7 @@ class StepHost:
     def _on_job_ending(self) -> None:
         """Handle the keeper's SIGTERM. The ranks get it too, but a shell needs SIGHUP."""
         self._exit_at = time.monotonic() + _FLUSH_SECONDS
-        if self._is_terminal and not self._main:
+        if self._has_terminal and not self._main:
             self._signal_ranks(signal.SIGHUP)
 
     # The client
@@ -127,7 +127,7 @@ class StepHost:
         self._channel.connect(socket.socket(fileno=passed[0]))
 
     def _handle_frame(self, frame: Frame) -> None:
-        master = self._step.input if self._is_terminal else None
+        master = self._step.input if self._has_terminal else None
         if frame.kind == Kind.START and not self._has_started:
             start = decode(StepStart, json.loads(frame.data))
             self._stops_on_failure = start.stops_on_failure
@@ -137,7 +137,7 @@ class StepHost:
             self._input += frame.data
             self._tick = _FIRST_TICK_SECONDS
         elif frame.kind == Kind.END_OF_INPUT:
-            self._input_ends = not self._is_terminal
+            self._input_ends = not self._has_terminal
         elif frame.kind == Kind.RESIZE and master is not None:
             termios.tcsetwinsize(master, json.loads(frame.data))
         elif frame.kind == Kind.HELLO and master is not None:
@@ -150,8 +150,8 @@ class StepHost:
         elif frame.kind == Kind.STOP:
             self._stop()
 
-    def _begin(self, step: Started, is_terminal: bool) -> None:
-        self._step, self._is_terminal, self._has_started = step, is_terminal, True
+    def _begin(self, step: Started, has_terminal: bool) -> None:
+        self._step, self._has_terminal, self._has_started = step, has_terminal, True
         for descriptor in {*step.outputs, *([] if step.input is None else [step.input])}:
             os.set_blocking(descriptor, False)
 
@@ -163,14 +163,14 @@ class StepHost:
             channel.acknowledge()
         if channel.socket:
             self._last_seen = now
-        elif self._is_terminal:
+        elif self._has_terminal:
             channel.drop_oldest(WINDOW // 2)
         if now > self._last_seen + self._launch.reattach_time and self._step.input is not None:
             self._hang_up()
 
     def _hang_up(self) -> None:
         """End the input of a step whose client has been away for `reattach_time`."""
-        if self._is_terminal:
+        if self._has_terminal:
             self._close_input()
             self._stop()
         elif self._main and not self._input_ends:
@@ -195,8 +195,8 @@ class StepHost:
             pass
         except OSError:
             self._input.clear()
-            self._input_ends = not self._is_terminal
-        if self._written and not (self._input_was_read or self._is_terminal):
+            self._input_ends = not self._has_terminal
+        if self._written and not (self._input_was_read or self._has_terminal):
             (unread,) = struct.unpack("i", fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
             if unread < self._written:
                 self._input_was_read = True
@@ -233,7 +233,7 @@ class StepHost:
         return bool(data)
 
     def _emit(self, frame: Frame) -> None:
-        if self._is_terminal or not (self._spool.has_frames or self._channel.backlog >= WINDOW):
+        if self._has_terminal or not (self._spool.has_frames or self._channel.backlog >= WINDOW):
             self._channel.send(frame)
         elif not self._spool.add(frame):
             while earlier := self._spool.take():
@@ -255,7 +255,7 @@ class StepHost:
         if self._main:
             # Leaving sooner would hang up a program that has only closed its terminal.
             has_ended = step.input is None or (self._job_is_ending and not step.outputs)
-        elif self._is_terminal:
+        elif self._has_terminal:
             # What a shell leaves running in the background stays until the job ends.
             has_ended = not step.ranks
         elif not (has_ended := not has_children) and not step.ranks:
@@ -284,7 +284,7 @@ class StepHost:
             self._kill_at = time.monotonic() + self._launch.kill_after
             tree = processes.descendants()
             if not self._job_is_ending:
-                processes.send(tree, signal.SIGHUP if self._is_terminal else signal.SIGTERM)
+                processes.send(tree, signal.SIGHUP if self._has_terminal else signal.SIGTERM)
             processes.send(tree, signal.SIGCONT)
 
 

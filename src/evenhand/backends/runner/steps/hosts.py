@@ -22,7 +22,7 @@ class _Handle(NamedTuple):
     pid: int
     handoff: socket.socket
     """Clients' connections are handed through it."""
-    is_terminal: bool
+    has_terminal: bool
 
 
 class StepHosts:
@@ -43,7 +43,7 @@ class StepHosts:
             and request["may_start"]
             and step not in {MAIN_STEP, *self._live, *self._ended}
         ):
-            self._start(step, request["is_terminal"], None, None)
+            self._start(step, request["has_terminal"], None, None)
         if step not in self._live:
             return False
         with suppress(OSError):
@@ -66,7 +66,7 @@ class StepHosts:
         self._forget_ended()
         chosen, others = list[int](), list[int]()
         for number, handle in self._live.items():
-            is_chosen = not handle.is_terminal if step is None else number == step
+            is_chosen = not handle.has_terminal if step is None else number == step
             (chosen if is_chosen else others).append(handle.pid)
         return chosen, others
 
@@ -79,7 +79,9 @@ class StepHosts:
             self._live.pop(step).handoff.close()
             self._ended.add(step)
 
-    def _start(self, step: int, is_terminal: bool, main: MainInput | None, log: int | None) -> None:
+    def _start(
+        self, step: int, has_terminal: bool, main: MainInput | None, log: int | None
+    ) -> None:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             # A job may have stopped its host, which must not stop the keeper.
@@ -87,7 +89,7 @@ class StepHosts:
             pid = os.fork() or self._become_host(theirs, main, log)
         # An earlier process may have had this number.
         self._children.codes.pop(pid, None)
-        self._live[step] = _Handle(pid, ours, is_terminal)
+        self._live[step] = _Handle(pid, ours, has_terminal)
 
     def _become_host(
         self, handoff: socket.socket, main: MainInput | None, log: int | None

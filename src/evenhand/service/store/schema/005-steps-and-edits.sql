@@ -34,7 +34,7 @@ CREATE TABLE steps (
     attempt INTEGER NOT NULL,
     step INTEGER NOT NULL,
     name TEXT NOT NULL,
-    is_terminal INTEGER NOT NULL,
+    has_terminal INTEGER NOT NULL,
     -- For each of its machines: the node, the number of ranks, and the CPUs and GPUs that it holds.
     places TEXT NOT NULL,
     port INTEGER,

@@ -118,5 +118,5 @@ def test_a_file_that_is_no_command_is_told_from_a_missing_one(served, tmp_path):
 
 def test_the_story_of_a_requeue_has_the_exit_code_of_a_crash_while_saving(served):
     script = "[ $EVENHAND_JOB_ATTEMPT = 2 ] && exit; trap 'exit 3' TERM; sleep 60 & wait"
-    job = served.finish(["sh", "-c", script], time_limit=2, requeue_on=["timeout"])
+    job, _ = served.finish(["sh", "-c", script], time_limit=2, requeue_on=["timeout"])
     assert "Its exit code was 3." in served.cli("show", job.id).stdout

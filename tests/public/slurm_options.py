@@ -7,7 +7,7 @@ from evenhand.slurm import accounts, job_options, sacct, scancel, scontrol, sinf
 PAGE = Path(__file__).parents[2] / "docs" / "slurm-options.md"
 _INTRODUCTION = """# Slurm's options
 
-`make reference` writes this page from the code. [Moving from Slurm](from-slurm.md) has the rest."""
+`make reference` writes this page from the code. [Move from Slurm](from-slurm.md) has the rest."""
 _COMMON = [
     each
     for each in job_options.OPTIONS["sbatch"]

@@ -21,8 +21,8 @@ OPEN_EACH = "for n in 0 1 2 3; do (: < /dev/nvidia$n) 2> /dev/null && printf $n;
 
 
 def documented(marker):
-    """The block of docs/admin.md that follows the marker."""
-    page = (image.ROOT / "docs/admin.md").read_text()
+    """The block of the admin's guides that follows the marker."""
+    page = "".join((image.ROOT / "docs" / f).read_text() for f in ("admin.md", "isolation.md"))
     return re.search(rf"<!-- needs: {marker} -->\n```sh\n(.*?)```", page, re.DOTALL)[1]
 
 

@@ -72,6 +72,21 @@ def test_a_failed_prolog_drains_its_machine_and_the_job_runs_elsewhere(lab, hook
     assert lines_of(lab.work / "ran", 3) == ["prolog mid", "prolog big", "epilog big 5"]
 
 
+def test_a_job_that_is_cancelled_during_its_prolog_never_starts(lab, hooks):
+    began, go = lab.work / "began", lab.work / "go"
+    hooks(prolog=f"touch {began}; until [ -e {go} ]; do sleep 0.05; done")
+    id = lab.submit("trap '' TERM; touch ran", only_on="big")
+    eventually(began.exists)
+    lab.client.cancel(id)
+    # The order to stop has reached the machine once a later one has.
+    began.unlink()
+    lab.submit("true", only_on="big")
+    eventually(began.exists)
+    go.touch()
+    (job,) = lab.client.wait(id, timeout=PATIENCE)
+    assert (job.state, job.exit_code, (lab.work / "ran").exists()) == ("cancelled", None, False)
+
+
 def test_an_epilog_that_hangs_drains_its_machine_and_leaves_the_job_done(lab, hooks):
     hooks(epilog="sleep 600", timeout="0.5s")
     assert lab.run("true", only_on="mid")[0].state == "done"

@@ -83,3 +83,11 @@ def test_the_policy_slurm_is_compared_where_the_sites_settings_are_known(jobs, w
     for settings in "", "PriorityWeightAge=5\n":
         runs = compare(jobs, write("slurm.conf", CONF + settings), repeats=0).runs
         assert ("slurm" in [run.label for run in runs]) == bool(settings)
+
+
+def test_jobs_that_are_freed_from_their_model_are_not_held_against_the_record(write):
+    jobs = write("jobs.csv", "user,submit,start,duration,gpu,gpu_model\nola,0,50,100,1,v100\n")
+    machines = write("machines.csv", "machine,gpu,gpu_model\nold,1,v100\n")
+    options = {"policies": ["easy"], "repeats": 0}
+    assert compare(jobs, [machines], **options).fidelity
+    assert not compare(jobs, [machines], any_gpu=True, **options).fidelity

@@ -53,8 +53,8 @@ class TraceOptions:
 
     @property
     def is_as_recorded(self) -> bool:
-        """Whether the recorded waits are comparable: the same load, on all the machines."""
-        return self.load == 1 and self.sample_machines is None
+        """Whether the recorded waits are comparable: the same jobs, on all the machines."""
+        return self.load == 1 and self.sample_machines is None and not self.any_gpu
 
     def command(self, name: str, own: Mapping[str, Sequence[Any]]) -> str:
         """The command line that reproduces the call. `own` has the values of its other options."""

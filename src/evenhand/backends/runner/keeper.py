@@ -129,10 +129,9 @@ class _Keeper:
                 detail = "Its machine failed the admin's prolog."
                 return Exit(launch.run, time.time(), None, "prolog", detail, machine_fault=fault)
             self.passed_prolog = True
-            # A prolog can outlast the lease, and the job may be running elsewhere by now.
-            if self._is_fenced():
+            if launch.prolog and (ending := self._ending_during_prolog()):
                 self._end_tree(0)
-                return Exit(launch.run, time.time(), None, *_FENCED)
+                return Exit(launch.run, time.time(), None, *ending)
             self._limit.prepare()
             for stderr in (False, True) if launch.separate_stderr else (False,):
                 self._logs.append(Log(self._folder.log(launch.run, stderr), launch.most_log_bytes))
@@ -156,6 +155,13 @@ class _Keeper:
             detail = _THREADS
         usage = children.cpu_seconds, max(self._peak, children.largest_resident)
         return Exit(launch.run, time.time(), code, reason, detail, *usage)
+
+    def _ending_during_prolog(self) -> Ending | None:
+        # A prolog can outlast the lease, and the job may be running elsewhere by now.
+        if self._is_fenced():
+            return _FENCED
+        caught = signal.sigtimedwait(_ON_SIGNAL, 0)
+        return _ON_SIGNAL[caught.si_signo] if caught else None
 
     def run_hook(self, name: str, line: str | None, exit: Exit | None = None) -> str | None:
         """Run the prolog or the epilog, and return how it failed, if it did.

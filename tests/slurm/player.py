@@ -18,14 +18,15 @@ PROGRAMS = {
 }
 
 
-def play(folder):
+def play(folder, numbers):
     (folder / "bin").mkdir()
     for name, line in PROGRAMS.items():
         (folder / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
         (folder / "bin" / name).chmod(0o755)
     os.environ["PATH"] += f":{folder / 'bin'}"
     functions, results = (folder / "functions.sh").read_text(), {}
-    for number, case in enumerate(CASES):
+    for number in numbers:
+        case = CASES[number]
         (work := folder / f"case{number}").mkdir()
         for line in (case, "scancel --me; while squeue -h | grep -q .; do sleep 0.1; done"):
             result = subprocess.run(
@@ -41,4 +42,4 @@ def play(folder):
 
 
 if __name__ == "__main__":
-    play(Path(sys.argv[1]))
+    play(Path(sys.argv[1]), [*map(int, sys.argv[2:])] or range(len(CASES)))

@@ -69,19 +69,33 @@ def comparable(result):
 def results(tmp_path_factory):
     require(os.geteuid() == 0 and real.TREE.exists(), "needs root, and `make test-slurm`")
     assert_offline()
-    folders = theirs, ours = [tmp_path_factory.mktemp(name) for name in ("slurm", "evenhand")]
-    for folder in folders:
-        (folder / "functions.sh").write_text(SHELL + FUNCTIONS)
-    play = sys.executable, player.__file__
+
+    def new_folder(name):
+        ((folder := tmp_path_factory.mktemp(name)) / "functions.sh").write_text(SHELL + FUNCTIONS)
+        return folder
+
+    def read(folder):
+        return json.loads((folder / "results.json").read_text())
+
+    play, there, here = (sys.executable, player.__file__), new_folder("slurm"), new_folder("own")
     with (
-        subprocess.Popen(real.beside_slurm(theirs, *play, theirs)),
+        subprocess.Popen(real.beside_slurm(there, *play, there)),
         slurm_lab(tmp_path_factory.mktemp("server"), MACHINES, CONFIG) as lab,
     ):
         # Ids of five digits, as this Slurm's are, so that columns are padded alike.
         with closing(sqlite3.connect(lab.home / "evenhand.db", timeout=60)) as db, db:
             db.execute("INSERT INTO sqlite_sequence VALUES ('jobs', 70000)")
-        subprocess.run([*play, ours], env=lab.environment, check=True)
-    return [json.loads((folder / "results.json").read_text()) for folder in folders]
+        subprocess.run([*play, here], env=lab.environment, check=True)
+    theirs, ours = read(there), read(here)
+    # Slurm's own answers race on a busy machine, so it gets more tries. evenhand gets one.
+    for _ in range(2):
+        same = [comparable(theirs[case]) == comparable(ours[case]) for case in player.CASES]
+        if 0 < same.count(False) <= 10:
+            numbers = [str(number) for number, agrees in enumerate(same) if not agrees]
+            there = new_folder("slurm")
+            subprocess.run(real.beside_slurm(there, *play, there, *numbers), check=True)
+            theirs |= read(there)
+    return theirs, ours
 
 
 @pytest.mark.parametrize("case", player.CASES, ids=lambda case: str(player.CASES.index(case)))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.live import PATIENCE, eventually
+from tests.live import PATIENCE, eventually, is_alive
 
 NAME = "$(touch pwned)`x`\nBcc: all@lab.org"
 
@@ -85,6 +85,13 @@ def test_a_job_that_is_cancelled_during_its_prolog_never_starts(lab, hooks):
     go.touch()
     (job,) = lab.client.wait(id, timeout=PATIENCE)
     assert (job.state, job.exit_code, (lab.work / "ran").exists()) == ("cancelled", None, False)
+
+
+def test_a_process_that_an_epilog_leaves_is_ended_and_the_job_keeps_its_outcome(lab, hooks):
+    hooks(epilog=f"sleep 600 & echo $! > {lab.work}/left")
+    job, output = lab.run("echo hello")
+    assert (job.state, output) == ("done", "hello\n")
+    assert not is_alive(int((lab.work / "left").read_text()))
 
 
 def test_an_epilog_that_hangs_drains_its_machine_and_leaves_the_job_done(lab, hooks):

@@ -145,7 +145,6 @@ class _Keeper:
         grace = 0 if reason == "oom" else launch.kill_after
         if reason == "evicted":
             grace = self._warn_of_eviction()
-        self._is_ending = True
         self._end_tree(grace)
         self._hosts.close()
         code = children.codes.get(self._first or 0)
@@ -207,6 +206,8 @@ class _Keeper:
             append_as(launch.account, file, line)
         for log in self._logs:
             log.close(line if log is self._logs[-1] and not file else None)
+        # `_wait` drains these, and is called again for what an epilog leaves.
+        self._logs.clear()
 
     def _last_line(self, exit: Exit) -> str | None:
         if exit.reason in (None, "start"):
@@ -338,7 +339,7 @@ class _Keeper:
 
     def _end_tree(self, grace: float) -> None:
         """End every descendant: SIGTERM, and SIGKILL after `grace` seconds."""
-        deadline = None
+        self._is_ending, deadline = True, None
         while self._children.reap():
             if self._is_fenced():
                 deadline = time.monotonic()

@@ -65,32 +65,11 @@ def prepare() -> None:
         signal.signal(number, signal.SIG_DFL)
 
 
-def keep(
-    launch: Launch,
-    folder: RunnerFolder,
-    record: int,
-    limit: Limit,
-    runner: int,
-    control: ControlSocket,
-) -> Exit:
-    """Take one run from its prolog to its recorded exit."""
-    keeper = _Keeper(launch, folder, record, limit, runner, control)
-    exit = keeper.run()
-    keeper.close_logs(exit)
-    limit.release()
-    if keeper.passed_prolog and (fault := keeper.run_hook("epilog", launch.epilog, exit)):
-        exit = replace(exit, machine_fault=fault)
-    if keeper.tmp:
-        tmpdirs.remove(keeper.tmp)
-    folder.note_exit(record, exit)
-    return exit
-
-
 def not_started(run: str, error: OSError) -> Exit:
     return Exit(run, time.time(), None, "start", f"Cannot start a process: {error.strerror}.")
 
 
-class _Keeper:
+class Keeper:
     def __init__(
         self,
         launch: Launch,
@@ -111,24 +90,36 @@ class _Keeper:
         self._peak = 0
         self._logs: list[Log] = []
         self._drain_in: float | None = None
-        self.tmp: str | None = None
-        self.passed_prolog = False
+        self._tmp: str | None = None
+        self._passed_prolog = False
 
-    def run(self) -> Exit:
+    def keep(self) -> Exit:
+        """Take the run from its prolog to its recorded exit."""
+        exit = self._run()
+        self._close_logs(exit)
+        self._limit.release()
+        if self._passed_prolog and (fault := self._run_hook("epilog", self._launch.epilog, exit)):
+            exit = replace(exit, machine_fault=fault)
+        if self._tmp:
+            tmpdirs.remove(self._tmp)
+        self._folder.note_exit(self._record, exit)
+        return exit
+
+    def _run(self) -> Exit:
         launch, children = self._launch, self._children
         if self._is_fenced():
             return Exit(launch.run, time.time(), None, *_FENCED)
         detail: str | None
         try:
             if launch.tmp_parent:
-                self.tmp = launch.environment["TMPDIR"] = tmpdirs.create(launch)
+                self._tmp = launch.environment["TMPDIR"] = tmpdirs.create(launch)
             self._control.open()
-            self._folder.note_keeper(self._record, self.tmp)
-            if fault := self.run_hook("prolog", launch.prolog):
+            self._folder.note_keeper(self._record, self._tmp)
+            if fault := self._run_hook("prolog", launch.prolog):
                 self._end_tree(0)
                 detail = "Its machine failed the admin's prolog."
                 return Exit(launch.run, time.time(), None, "prolog", detail, machine_fault=fault)
-            self.passed_prolog = True
+            self._passed_prolog = True
             if launch.prolog and (ending := self._ending_during_prolog()):
                 self._end_tree(0)
                 return Exit(launch.run, time.time(), None, *ending)
@@ -162,7 +153,7 @@ class _Keeper:
         caught = signal.sigtimedwait(_ON_SIGNAL, 0)
         return _ON_SIGNAL[caught.si_signo] if caught else None
 
-    def run_hook(self, name: str, line: str | None, exit: Exit | None = None) -> str | None:
+    def _run_hook(self, name: str, line: str | None, exit: Exit | None = None) -> str | None:
         """Run the prolog or the epilog, and return how it failed, if it did.
 
         It runs as the runner's account, and so gets none of the variables that the user chose.
@@ -198,7 +189,7 @@ class _Keeper:
             self._hosts.start_main(MainInput(ours, self._first), self._logs[0].inlet)
         return read_failure
 
-    def close_logs(self, exit: Exit) -> None:
+    def _close_logs(self, exit: Exit) -> None:
         """Close the output. If the job did not end by itself, a last line says why."""
         launch, line = self._launch, self._last_line(exit)
         file = launch.error or (None if launch.separate_stderr else launch.output)

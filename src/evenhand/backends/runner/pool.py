@@ -139,9 +139,9 @@ class Pool:
                 while records := socket.recv_fds(channel, 1, 1)[1]:
                     os.set_inheritable(records[0], False)
                     launch, limit = pickle.load(file)
-                    exit = keeper.keep(
+                    exit = keeper.Keeper(
                         launch, self._folder, records[0], limit, self._runner, control
-                    )
+                    ).keep()
                     os.close(records[0])
                     channel.sendall(pickle.dumps(exit))
         except BaseException:

@@ -82,6 +82,8 @@ def test_a_shell_that_is_run_from_a_terminal_without_pty_says_so(lab):
     with Terminal(lab.popen, "run", "--", "bash") as terminal:
         terminal.expect("Add --pty")
         assert terminal.exit_code() == 0
+    with Terminal(lab.popen, "run", "--", "echo", "/bin/bash") as terminal:
+        assert terminal.expect(r"(?s)^(.*?)/bin/bash").count("--pty") == 0
 
 
 def test_a_waiting_terminal_says_why_and_an_interrupt_cancels_it(lab):

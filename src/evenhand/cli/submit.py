@@ -184,7 +184,8 @@ def _run(command: list[str], arguments: dict[str, Any]) -> int:
     from evenhand.cli.processes import note_detached
     from evenhand.client.interactive import exit_status
 
-    if not arguments["pty"] and os.isatty(0) and " ".join(command).split("/")[-1] in _PROMPTS:
+    is_prompt = len(command) == 1 and Path(command[0]).name in _PROMPTS
+    if is_prompt and not arguments["pty"] and os.isatty(0):
         notice("The job gets no terminal, so nothing that you type reaches it. Add --pty.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
